@@ -1,0 +1,18 @@
+# Debian installs each LLVM under a prefix of its own, which CMake does not search.
+list(APPEND CMAKE_PREFIX_PATH /usr/lib/llvm-22)
+find_package(MLIR REQUIRED CONFIG)
+find_package(LLD REQUIRED CONFIG)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "attune needs LLVM and MLIR 22, and found ${LLVM_PACKAGE_VERSION} in ${LLVM_DIR}")
+endif()
+
+add_library(attune_llvm INTERFACE)
+target_include_directories(attune_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(attune_llvm INTERFACE LLVM)
+
+find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
