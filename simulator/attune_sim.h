@@ -1,0 +1,83 @@
+/* What HIP cannot say about a simulated GPU.
+ *
+ * libattune_sim.so exports these calls beside HIP's. A driver that finds attune_sim_api_version in the
+ * library it opened is talking to the simulator, and every time that it reads is an estimate.
+ *
+ * Settings belong to the calling thread's current device (hipSetDevice) and apply to later launches.
+ * Calls that return int return a hipError_t, 0 for success.
+ */
+#ifndef ATTUNE_SIMULATOR_ATTUNE_SIM_H_
+#define ATTUNE_SIMULATOR_ATTUNE_SIM_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ATTUNE_SIM_API __attribute__((visibility("default")))
+#define ATTUNE_SIM_API_VERSION 1
+
+ATTUNE_SIM_API int attune_sim_api_version(void);
+
+/* The HIP ordinal of the first device that simulates `chip` ("mi300x" or "mi355x"), or -1.
+ *
+ * The devices are those of the comma-separated list ATTUNE_SIM_DEVICES, by default "mi300x,mi355x". */
+ATTUNE_SIM_API int attune_sim_device_ordinal(const char* chip);
+
+/* The calling thread's last failure in one line, or "". For a kernel it names the instruction, its address,
+ * the workgroup, the wave, and the source line if the code object has a line table.
+ *
+ * Kernels run inside the call that launches them, so that call returns their failure. Unlike a real GPU the
+ * device stays usable. The text is valid until the thread's next failing call. */
+ATTUNE_SIM_API const char* attune_sim_last_failure(void);
+
+typedef enum attune_sim_mode {
+  /* Launches compute their results, and take no time on the clock that events read. The default. */
+  ATTUNE_SIM_EXECUTE = 0,
+  /* Launches leave device memory unchanged, and advance the clock by the timing model's estimate. Values that
+   * steer the kernel (lengths, page tables) must be in device memory; other data may be left unwritten. */
+  ATTUNE_SIM_ESTIMATE = 1
+} attune_sim_mode;
+
+ATTUNE_SIM_API int attune_sim_set_mode(attune_sim_mode mode);
+
+/* Makes launches execute only the `count` workgroups whose (x, y, z) ids are in `ids`. Ids outside a launch's
+ * grid are ignored. A count of 0 restores the whole grid. Estimates always cover the whole grid. */
+ATTUNE_SIM_API int attune_sim_select_workgroups(const uint32_t* ids, size_t count);
+
+/* hipMalloc at a chosen, nonzero device address below 2^47, for buffers that straddle a 2 GiB or 4 GiB
+ * boundary. hipMalloc itself uses addresses from 2^44 up. Release it with hipFree. */
+ATTUNE_SIM_API int attune_sim_malloc_at(void** pointer, uint64_t address, size_t size_bytes);
+
+/* Mistakes that a plain interpreter would hide. Unknown instructions and accesses outside an allocation are
+ * always failures. */
+typedef enum attune_sim_check {
+  /* A register or LDS byte is used before s_waitcnt guarantees its load. */
+  ATTUNE_SIM_CHECK_WAIT_COUNTS = 1,
+  /* Two waves or workgroups touch a byte in no defined order, and one of them writes it. */
+  ATTUNE_SIM_CHECK_RACES = 2,
+  /* Two dependent instructions have fewer wait states between them than the hardware needs. */
+  ATTUNE_SIM_CHECK_WAIT_STATES = 4,
+  /* The result depends on behaviour that is undefined, or on which AMD's documents disagree. */
+  ATTUNE_SIM_CHECK_DISPUTED = 8,
+  ATTUNE_SIM_CHECK_ALL = 15
+} attune_sim_check;
+
+/* Chooses the checks, a sum of attune_sim_check, that executed launches apply. There are none by default.
+ * A finding fails its launch, unless `keep_going` is nonzero: then attune_sim_findings collects it. */
+ATTUNE_SIM_API int attune_sim_set_checks(unsigned checks, int keep_going);
+
+/* The findings since the last attune_sim_set_checks, one line each. Valid until the thread calls it again. */
+ATTUNE_SIM_API const char* attune_sim_findings(void);
+
+/* The timing model's account of the device's last estimated launch, as a JSON object that docs/simulator.md
+ * describes, or "" if there was none. Valid until the thread calls it again. */
+ATTUNE_SIM_API const char* attune_sim_last_profile(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ATTUNE_SIMULATOR_ATTUNE_SIM_H_ */
