@@ -1,0 +1,3 @@
+attune_component(attune_core
+  SOURCES digest.cpp file.cpp launch_geometry.cpp problem.cpp shape.cpp)
+target_include_directories(attune_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

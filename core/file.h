@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace attune {
+
+// Throws InputError, with the path and the cause, if the file cannot be read.
+std::string read_file(const std::filesystem::path& path);
+
+// Replaces the file at once or not at all, so that no reader and no crash sees half of it. A device or a
+// pipe, such as /dev/stdout, is written in place.
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+}  // namespace attune

@@ -1,0 +1,103 @@
+#include "core/launch_geometry.h"
+
+#include <algorithm>
+#include <bit>
+#include <string>
+
+#include "core/error.h"
+#include "core/integer.h"
+
+namespace attune {
+namespace {
+
+// A slice's threads exchange their results within the smallest wave, of 32 lanes.
+constexpr int kMaxCombineSlices = 32;
+constexpr int kSplitsPerCombineSlice = 4;
+
+// HIP counts the threads along one grid dimension in 32 bits; kernels index them with signed integers.
+uint32_t checked_workgroups(int64_t workgroups, int threads) {
+  if (workgroups * threads > INT32_MAX) {
+    throw InputError("the launch needs " + std::to_string(workgroups) + " workgroups along one dimension, " +
+                     "and the limit is " + std::to_string(INT32_MAX / threads) +
+                     "; use fewer query tokens or splits");
+  }
+  return workgroups;
+}
+
+int row_tiles(const Kernel& kernel, const Shape& shape) {
+  return ceil_div(shape.seqlen_q * shape.group_size(), kernel.rows_per_workgroup);
+}
+
+}  // namespace
+
+LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int max_tokens_q, int splits)
+    : bounds_(bounds),
+      max_tokens_q_(max_tokens_q),
+      splits_(splits),
+      rows_per_workgroup_(kernel.rows_per_workgroup) {
+  validate(bounds);
+  if (max_tokens_q < 0) throw InputError("the number of query tokens is negative");
+  if (splits < 1 || splits > kMaxSplits) {
+    throw InputError("splits must be from 1 to " + std::to_string(kMaxSplits) + ", not " +
+                     std::to_string(splits));
+  }
+  row_tiles_ = row_tiles(kernel, bounds);
+  attention_grid_ = {checked_workgroups(int64_t{row_tiles_} * splits * bounds.heads_kv, kernel.threads),
+                     static_cast<uint32_t>(bounds.batch)};
+  if (splits == 1 || attention_grid_.empty()) return;
+
+  const unsigned slices = std::min(ceil_div(splits, kSplitsPerCombineSlice), kMaxCombineSlices);
+  combine_slices_log2_ = std::countr_zero(std::bit_ceil(slices));
+  combine_threads_per_row_ = kernel.problem.head_dim_v / kCombineChannels << combine_slices_log2_;
+  const int64_t rows = int64_t{max_tokens_q} * bounds.heads_q;
+  combine_grid_.x =
+      checked_workgroups(ceil_div(rows * combine_threads_per_row_, kCombineThreads), kCombineThreads);
+  stats_offset_bytes_ = rows * splits * kernel.problem.head_dim_v * sizeof(float);
+  workspace_bytes_ = stats_offset_bytes_ + rows * splits * 2 * sizeof(float);
+}
+
+void LaunchGeometry::bind(KernelArgs& args, uint64_t workspace) const {
+  args.partial_outputs = workspace;
+  args.partial_stats = workspace + stats_offset_bytes_;
+  args.batch = bounds_.batch;
+  args.heads_kv = bounds_.heads_kv;
+  args.group_size = bounds_.group_size();
+  args.max_tokens_q = max_tokens_q_;
+  args.row_tiles = row_tiles_;
+  args.splits = splits_;
+  args.combine_slices_log2 = combine_slices_log2_;
+}
+
+std::vector<WorkgroupId> LaunchGeometry::attention_workgroups(int sequence, int position, int head_q) const {
+  const int group_size = bounds_.group_size();
+  const int row = position * group_size + head_q % group_size;
+  const int tiles_before = row_tiles_ - 1 - row / rows_per_workgroup_;
+  std::vector<WorkgroupId> ids;
+  for (int split = 0; split < splits_; ++split) {
+    const int x = (tiles_before * splits_ + split) * bounds_.heads_kv + head_q / group_size;
+    ids.push_back({static_cast<uint32_t>(x), static_cast<uint32_t>(sequence)});
+  }
+  return ids;
+}
+
+std::vector<WorkgroupId> LaunchGeometry::combine_workgroups(int token, int head_q) const {
+  std::vector<WorkgroupId> ids;
+  if (combine_grid_.empty()) return ids;
+  const uint32_t first_thread = (token * bounds_.heads_q + head_q) * combine_threads_per_row_;
+  const uint32_t last_thread = first_thread + combine_threads_per_row_ - 1;
+  for (uint32_t x = first_thread / kCombineThreads; x <= last_thread / kCombineThreads; ++x) {
+    ids.push_back({x, 0});
+  }
+  return ids;
+}
+
+int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) {
+  // Below this many keys a split costs more to start and to combine than it saves.
+  constexpr int kLeastKeysPerSplit = 256;
+  const int64_t workgroups = int64_t{row_tiles(kernel, shape)} * shape.heads_kv * shape.batch;
+  const int64_t to_fill_chip = compute_units / std::max<int64_t>(workgroups, 1);
+  const int64_t worth_making = shape.seqlen_kv / std::max(kLeastKeysPerSplit, kernel.keys_per_block);
+  return std::clamp<int64_t>(std::min(to_fill_chip, worth_making), 1, kMaxSplits);
+}
+
+}  // namespace attune

@@ -1,0 +1,73 @@
+// How a kernel's work is laid over its grid, and its workspace. The templates decode the same order.
+//
+// Attention. The rows of one sequence and KV head are numbered token * group_size + head in the group, so
+// that a tile holds the query heads that share its K and V. Grid y is the sequence. Grid x counts, fastest
+// first: the KV head, so that workgroups that share KV meet on one XCD; the split; and the row tile, from the
+// last to the first, so that a causal launch begins with its heaviest tiles.
+//
+// Combine, which runs only with more than one split. Threads count, fastest first: the slice of the splits
+// that the thread folds, its group of kCombineChannels channels, the query head, and the token.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/kernel.h"
+#include "core/kernel_args.h"
+#include "core/shape.h"
+
+namespace attune {
+
+inline constexpr int kMaxSplits = 1024;
+inline constexpr int kCombineChannels = 8;
+
+struct Grid {
+  uint32_t x = 0;
+  uint32_t y = 1;
+
+  bool empty() const { return x == 0 || y == 0; }
+};
+
+struct WorkgroupId {
+  uint32_t x = 0;
+  uint32_t y = 0;
+
+  auto operator<=>(const WorkgroupId&) const = default;
+};
+
+class LaunchGeometry {
+ public:
+  // `bounds` and `max_tokens_q`, the length of the q tensor, are upper bounds; kernels read the real lengths
+  // on the device. Throws InputError if a grid would be too large.
+  LaunchGeometry(const Kernel& kernel, const Shape& bounds, int max_tokens_q, int splits);
+
+  // An empty grid must not be launched.
+  Grid attention_grid() const { return attention_grid_; }
+  Grid combine_grid() const { return combine_grid_; }
+  uint64_t workspace_bytes() const { return workspace_bytes_; }
+
+  // Fills in the fields of `args` that follow from the geometry. `workspace` is aligned like a tensor.
+  void bind(KernelArgs& args, uint64_t workspace) const;
+
+  // The workgroups that compute one row. `position` counts within the sequence, `token` within the q tensor.
+  std::vector<WorkgroupId> attention_workgroups(int sequence, int position, int head_q) const;
+  std::vector<WorkgroupId> combine_workgroups(int token, int head_q) const;
+
+ private:
+  Shape bounds_;
+  int max_tokens_q_;
+  int splits_;
+  int rows_per_workgroup_;
+  int row_tiles_ = 0;
+  int combine_slices_log2_ = 0;
+  int combine_threads_per_row_ = 0;
+  Grid attention_grid_;
+  Grid combine_grid_;
+  uint64_t stats_offset_bytes_ = 0;
+  uint64_t workspace_bytes_ = 0;
+};
+
+// A split count that fills the chip, for a Shape that has not been tuned.
+int default_splits(const Kernel& kernel, const Shape& shape, int compute_units);
+
+}  // namespace attune

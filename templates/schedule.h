@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <string>
+#include <string_view>
+
+#include "core/fields.h"
+
+namespace attune {
+
+enum class Template {
+  kPrefill,  // Waves divide the rows, and all read the same keys.
+  kDecode,   // Waves divide the keys, and all hold the same few rows.
+};
+
+constexpr std::array<std::string_view, 2> enum_names(Template) { return {"prefill", "decode"}; }
+
+// How a Problem is computed.
+struct Schedule {
+  Template kind = Template::kPrefill;
+  int waves = 4;
+  int rows_per_wave = 32;
+  int keys_per_block = 64;  // Keys that the workgroup stages at a time.
+  int stages = 2;           // Blocks that LDS holds.
+  int matrix_rows = 32;     // Query rows in one matrix instruction.
+
+  int rows_per_workgroup() const {
+    return kind == Template::kPrefill ? waves * rows_per_wave : rows_per_wave;
+  }
+  int keys_per_wave() const { return kind == Template::kPrefill ? keys_per_block : keys_per_block / waves; }
+  auto operator<=>(const Schedule&) const = default;
+};
+
+// "template=prefill,waves=4,rows_per_wave=32,keys_per_block=64,stages=2,matrix_rows=32"
+std::string to_string(const Schedule& schedule);
+// Keys that `text` leaves out keep their values from `base`.
+Schedule parse_schedule(std::string_view text, const Schedule& base = {});
+
+}  // namespace attune
