@@ -1,0 +1,91 @@
+// CUDA's driver API, on the primary context, which the CUDA runtime and PyTorch also use.
+
+#include <array>
+
+#include "runtime/drivers.h"
+
+namespace attune {
+namespace {
+
+constexpr int kMultiprocessorsAttribute = 16;
+constexpr int kMajorCapabilityAttribute = 75;
+constexpr int kMinorCapabilityAttribute = 76;
+constexpr int kMaxDynamicSharedAttribute = 8;
+
+SharedLibrary cuda_library() {
+  return {"the CUDA driver", {environment("ATTUNE_CUDA_LIBRARY").value_or("libcuda.so.1")}};
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : Device(cuda_library()) {
+    require(required<int(int*, int)>("cuDeviceGet")(&device_, ordinal), "cuDeviceGet");
+    const int capability = attribute(kMajorCapabilityAttribute) * 10 + attribute(kMinorCapabilityAttribute);
+    if (capability != 90) {
+      throw InputError("it is sm_" + std::to_string(capability) + ", and attune's NVIDIA target is sm_90a");
+    }
+    info_.arch = Arch::kSm90a;
+    info_.compute_units = attribute(kMultiprocessorsAttribute);
+    std::array<char, 256> name{};
+    require(required<int(char*, int, int)>("cuDeviceGetName")(name.data(), name.size(), device_),
+            "cuDeviceGetName");
+    info_.model = name.data();
+    int version = 0;
+    require(required<int(int*)>("cuDriverGetVersion")(&version), "cuDriverGetVersion");
+    info_.driver = "CUDA " + std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+    void* context = nullptr;
+    require(required<int(void**, int)>("cuDevicePrimaryCtxRetain")(&context, device_),
+            "cuDevicePrimaryCtxRetain");
+    identity_ = reinterpret_cast<intptr_t>(context);
+  }
+
+  ~CudaDevice() override { release_context_(device_); }
+
+  void allow_dynamic_shared(void* function, int bytes) const override {
+    const Scope scope(*this);
+    require(required<int(void*, int, int)>("cuFuncSetAttribute")(function, kMaxDynamicSharedAttribute, bytes),
+            "cuFuncSetAttribute");
+  }
+
+ private:
+  int attribute(int which) const {
+    int value = 0;
+    require(required<int(int*, int, int)>("cuDeviceGetAttribute")(&value, which, device_),
+            "cuDeviceGetAttribute");
+    return value;
+  }
+
+  std::string describe(int status) const override {
+    const char* text = nullptr;
+    required<int(int, const char**)>("cuGetErrorString")(status, &text);
+    return text != nullptr ? text : "error " + std::to_string(status);
+  }
+
+  intptr_t current() const override {
+    void* context = nullptr;
+    get_context_(&context);
+    return reinterpret_cast<intptr_t>(context);
+  }
+
+  void make_current(intptr_t identity) const override { set_context_(reinterpret_cast<void*>(identity)); }
+
+  int device_ = 0;
+  int (*get_context_)(void**) = required<int(void**)>("cuCtxGetCurrent");
+  int (*set_context_)(void*) = required<int(void*)>("cuCtxSetCurrent");
+  int (*release_context_)(int) = required<int(int)>("cuDevicePrimaryCtxRelease_v2");
+};
+
+}  // namespace
+
+int cuda_device_count() {
+  const SharedLibrary library = cuda_library();
+  auto* initialize = library.find<int(unsigned)>("cuInit");
+  auto* get_count = library.find<int(int*)>("cuDeviceGetCount");
+  int count = 0;
+  if (initialize == nullptr || get_count == nullptr) return 0;
+  return initialize(0) == 0 && get_count(&count) == 0 ? count : 0;
+}
+
+std::unique_ptr<Device> open_cuda_device(int ordinal) { return std::make_unique<CudaDevice>(ordinal); }
+
+}  // namespace attune

@@ -1,0 +1,48 @@
+#include "runtime/device.h"
+
+#include "runtime/drivers.h"
+
+namespace attune {
+
+Device::Scope::Scope(const Device& device) : device_(device), previous_(device.current()) {
+  if (previous_ != device_.identity_) device_.make_current(device_.identity_);
+}
+
+Device::Scope::~Scope() {
+  if (previous_ != device_.identity_) device_.make_current(previous_);
+}
+
+void Device::require(int status, const char* call) const {
+  if (status != 0) throw DeviceError(std::string(call) + " failed: " + describe(status));
+}
+
+std::unique_ptr<Device> open_device(std::string_view name) {
+  const size_t colon = name.find(':');
+  const std::string_view driver = name.substr(0, colon);
+  if (colon == std::string_view::npos || (driver != "hip" && driver != "cuda" && driver != "sim")) {
+    throw InputError("unknown device '" + std::string(name) +
+                     "'; use hip:N, cuda:N, sim:mi300x or sim:mi355x");
+  }
+  const std::string which(name.substr(colon + 1));
+  try {
+    if (driver == "sim") return open_simulated_device(which);
+    const int ordinal = parse_value<int>(which, "its number");
+    const int count = driver == "hip" ? hip_device_count() : cuda_device_count();
+    if (ordinal < 0 || ordinal >= count) {
+      throw InputError("the driver finds " + std::to_string(count) + (count == 1 ? " GPU" : " GPUs"));
+    }
+    return driver == "hip" ? open_hip_device(ordinal) : open_cuda_device(ordinal);
+  } catch (const InputError& error) {
+    throw InputError("cannot open device " + std::string(name) + ": " + error.what());
+  }
+}
+
+std::vector<std::string> device_names(std::string_view driver) {
+  std::vector<std::string> names(driver == "hip" ? hip_device_count() : cuda_device_count());
+  for (size_t ordinal = 0; ordinal < names.size(); ++ordinal) {
+    names[ordinal] = std::string(driver) + ":" + std::to_string(ordinal);
+  }
+  return names;
+}
+
+}  // namespace attune

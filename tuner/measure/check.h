@@ -1,0 +1,21 @@
+// Running a kernel and comparing it with the reference. Each throws DeviceError if the kernel faults.
+#pragma once
+
+#include "runtime/loaded_kernel.h"
+#include "tuner/measure/cases.h"
+#include "tuner/measure/gpu.h"
+#include "tuner/measure/reference.h"
+
+namespace attune {
+
+// Every row of one case. The failure begins with the case's description.
+Accuracy check(const Gpu& gpu, const LoadedKernel& kernel, const Case& spec);
+Accuracy check(const Gpu& gpu, const Kernel& kernel, const Case& spec);
+
+// The worst errors over the kernel's edge_cases, which stop at the first failure.
+Accuracy check_edges(const Gpu& gpu, const LoadedKernel& kernel);
+
+// A few rows of a launch at full size: the first, the last, and one between.
+Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& shape, int splits);
+
+}  // namespace attune

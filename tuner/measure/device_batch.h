@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/loaded_kernel.h"
+#include "tuner/measure/gpu.h"
+#include "tuner/measure/inputs.h"
+#include "tuner/measure/placement.h"
+
+namespace attune {
+
+// A kernel wrote a byte of O or LSE that belongs to no row.
+class StrayWrite : public Error {
+ public:
+  using Error::Error;
+};
+
+// A Layout's lengths and block table on a device.
+class IndexBuffers {
+ public:
+  IndexBuffers(const Gpu& gpu, const Problem& problem, const Layout& layout);
+
+  void bind(KernelArgs& args) const;
+
+ private:
+  Buffer cu_seqlens_q_, cu_seqlens_k_, seq_lens_, block_table_;
+};
+
+// Inputs on a device. Every byte that holds no live value is poison: gaps, dead slots, unused pages, and the
+// outputs.
+class DeviceBatch {
+ public:
+  DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement);
+
+  const Layout& layout() const { return layout_; }
+  // With the fields that are the caller's filled in.
+  const KernelArgs& args() const { return args_; }
+
+  // Runs the kernel on a poisoned workspace, and waits. If `only` names rows, the simulator runs just the
+  // workgroups that compute them.
+  void launch(const LoadedKernel& kernel, int splits, std::span<const Row> only = {});
+
+  // Every row. Throws StrayWrite.
+  Results read_all() const;
+  Results read(std::span<const Row> rows) const;
+
+ private:
+  const Gpu& gpu_;
+  Problem problem_;
+  Layout layout_;
+  IndexBuffers indices_;
+  Buffer q_, k_, v_, o_, lse_;
+  KernelArgs args_;
+};
+
+// Runs a kernel on explicit tensors. Throws DeviceError if it faults, and StrayWrite.
+Results run(const Gpu& gpu, const Kernel& kernel, const Inputs& inputs, const Placement& placement = {},
+            int splits = 1);
+
+}  // namespace attune

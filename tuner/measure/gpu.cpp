@@ -1,0 +1,60 @@
+#include "tuner/measure/gpu.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace attune {
+namespace {
+
+// From simulator/attune_sim.h, which this folder does not link.
+constexpr int kExecuteMode = 0;
+constexpr int kEstimateMode = 1;
+constexpr unsigned kAllChecks = 15;
+
+}  // namespace
+
+Gpu::Gpu(std::string_view name) : device_(open_device(name)) {
+  call_simulator("attune_sim_set_checks", kAllChecks, /*keep_going=*/0);
+}
+
+void Gpu::set_estimating(bool estimating) const {
+  call_simulator("attune_sim_set_mode", estimating ? kEstimateMode : kExecuteMode);
+}
+
+void Gpu::select_workgroups(std::span<const WorkgroupId> ids) const {
+  std::vector<uint32_t> triples;
+  for (const WorkgroupId& id : ids) triples.insert(triples.end(), {id.x, id.y, 0});
+  call_simulator("attune_sim_select_workgroups", triples.data(), ids.size());
+}
+
+Buffer::Buffer(const Gpu& gpu, uint64_t size_bytes, uint64_t address) : gpu_(&gpu), size_bytes_(size_bytes) {
+  if (address != 0 && !gpu.info().simulated) throw InputError("only the simulator can choose an address");
+  // An empty tensor still needs an address that is not null.
+  const size_t allocated_bytes = std::max<uint64_t>(size_bytes, 1);
+  void* memory = nullptr;
+  if (address == 0) {
+    gpu.allocate_(&memory, allocated_bytes);
+  } else {
+    gpu.call_simulator("attune_sim_malloc_at", &memory, address, allocated_bytes);
+  }
+  memory_ = DriverObject(memory, {&gpu.free_});
+  // The simulator's unwritten memory already reads as poison.
+  if (!gpu.info().simulated) gpu.fill_(memory, kPoisonByte, allocated_bytes);
+}
+
+void Buffer::write(uint64_t offset_bytes, std::span<const std::byte> bytes) {
+  if (!bytes.empty()) gpu_->upload_(at(offset_bytes), bytes.data(), bytes.size());
+}
+
+void Buffer::read(uint64_t offset_bytes, std::span<std::byte> bytes) const {
+  if (!bytes.empty()) gpu_->download_(bytes.data(), at(offset_bytes), bytes.size());
+}
+
+void Buffer::tile(std::span<const std::byte> pattern) {
+  write(0, pattern.first(std::min(pattern.size(), size_bytes_)));
+  for (uint64_t filled = pattern.size(); filled < size_bytes_; filled *= 2) {
+    gpu_->copy_(at(filled), at(0), std::min(filled, size_bytes_ - filled));
+  }
+}
+
+}  // namespace attune
