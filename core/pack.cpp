@@ -1,0 +1,55 @@
+#include "core/pack.h"
+
+#include <algorithm>
+
+#include "core/launch_geometry.h"
+#include "core/pack_container.h"
+
+namespace attune {
+namespace {
+
+constexpr ContainerFormat kFormat{"ATTUNEPK", 1, "pack"};
+
+}  // namespace
+
+int Pack::add(const Kernel& kernel) {
+  const auto index = std::ranges::find(kernels, kernel) - kernels.begin();
+  if (index == std::ssize(kernels)) kernels.push_back(kernel);
+  return static_cast<int>(index);
+}
+
+std::string serialize(const Pack& pack) {
+  ContainerWriter writer(kFormat);
+  writer.number(pack.kernels.size());
+  for (const Kernel& kernel : pack.kernels) writer.kernel(kernel);
+  writer.number(pack.defaults.size());
+  for (int kernel : pack.defaults) writer.number(kernel);
+  writer.number(pack.tuned.size());
+  for (const Pack::Tuned& tuned : pack.tuned) {
+    writer.number(tuned.kernel);
+    writer.number(tuned.compute_units);
+    writer.text(to_string(tuned.shape));
+    writer.number(tuned.splits);
+    writer.number(tuned.measured);
+  }
+  return writer.finish();
+}
+
+Pack parse_pack(std::string_view bytes) {
+  ContainerReader reader(kFormat, bytes);
+  Pack pack;
+  for (int left = reader.number(); left > 0; --left) pack.kernels.push_back(reader.kernel());
+  const int last_kernel = static_cast<int>(pack.kernels.size()) - 1;
+  for (int left = reader.number(); left > 0; --left) pack.defaults.push_back(reader.number(0, last_kernel));
+  for (int left = reader.number(); left > 0; --left) {
+    pack.tuned.push_back({.kernel = reader.number(0, last_kernel),
+                          .compute_units = reader.number(1),
+                          .shape = parse_shape(reader.text()),
+                          .splits = reader.number(1, kMaxSplits),
+                          .measured = reader.number(0, 1) == 1});
+  }
+  reader.finish();
+  return pack;
+}
+
+}  // namespace attune

@@ -1,0 +1,56 @@
+// The envelope of attune's binary files, packs and jobs:
+//
+//     magic (8 bytes), version (number), payload, digest of all that precedes it (32 hex digits)
+//
+// The payload is a sequence of numbers (32 bits, little-endian) and texts (a number of bytes, then the
+// bytes).
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/kernel.h"
+
+namespace attune {
+
+struct ContainerFormat {
+  std::string_view magic;
+  int version;
+  std::string_view noun;  // For messages.
+};
+
+class ContainerWriter {
+ public:
+  explicit ContainerWriter(const ContainerFormat& format);
+
+  void number(size_t value);
+  void text(std::string_view value);
+  void kernel(const Kernel& kernel);
+  std::string finish() const;
+
+ private:
+  std::string bytes_;
+};
+
+// Trusts nothing: every method throws InputError at what is out of range, and allocates no more than it
+// reads.
+class ContainerReader {
+ public:
+  ContainerReader(const ContainerFormat& format, std::string_view bytes);
+
+  int number(int least = 0, int most = INT32_MAX);
+  std::string_view text();
+  Kernel kernel();
+  // Throws if anything is left.
+  void finish() const;
+
+ private:
+  std::string_view take(size_t size);
+  [[noreturn]] void fail(const std::string& cause) const;
+
+  std::string_view noun_;
+  std::string_view rest_;
+};
+
+}  // namespace attune

@@ -1,0 +1,161 @@
+// The C API: versioned structs in, exceptions turned into statuses.
+
+#include <algorithm>
+#include <cstring>
+
+#include "attune/attune.h"
+#include "core/file.h"
+#include "runtime/plan.h"
+
+struct attune_context {
+  std::shared_ptr<attune::Context> context;
+};
+
+struct attune_plan {
+  attune::Plan plan;
+};
+
+namespace attune {
+namespace {
+
+// The structs' sizes in the first release. No caller's can be smaller.
+template <class Struct>
+constexpr size_t kFirstSize = 0;
+template <>
+constexpr size_t kFirstSize<attune_context_desc> = 40;
+template <>
+constexpr size_t kFirstSize<attune_plan_desc> = 64;
+template <>
+constexpr size_t kFirstSize<attune_plan_info> = 40;
+template <>
+constexpr size_t kFirstSize<attune_launch_args> = 208;
+
+thread_local std::string last_error;
+
+void require_pointer(const void* pointer, const char* name) {
+  if (pointer == nullptr) throw InputError(std::string(name) + " is null");
+}
+
+template <class Struct>
+void require_size(const Struct* given, const char* name) {
+  static_assert(kFirstSize<Struct> > 0 && kFirstSize<Struct> <= sizeof(Struct));
+  constexpr size_t kLargestSize = 4096;
+  require_pointer(given, name);
+  if (given->struct_size < kFirstSize<Struct> || given->struct_size > kLargestSize) {
+    throw InputError(std::string(name) + "->struct_size must be the struct's sizeof, not " +
+                     std::to_string(given->struct_size));
+  }
+}
+
+// An older caller's struct is extended with zeros. A newer caller's must use none of its extra fields.
+template <class Struct>
+Struct current_version(const Struct* given, const char* name) {
+  require_size(given, name);
+  Struct current{};
+  const size_t shared_bytes = std::min(given->struct_size, sizeof(Struct));
+  std::memcpy(&current, given, shared_bytes);
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  if (std::any_of(bytes + shared_bytes, bytes + given->struct_size, [](char byte) { return byte != 0; })) {
+    throw InputError(std::string(name) + " sets a field that attune " ATTUNE_VERSION " does not have");
+  }
+  return current;
+}
+
+attune_status fail(attune_status status, const std::exception& error) noexcept {
+  try {
+    last_error = error.what();
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
+  }
+  return status;
+}
+
+// `on_bad_input` is the status of an InputError.
+attune_status guarded(attune_status on_bad_input, const auto& work) noexcept {
+  try {
+    work();
+    return ATTUNE_OK;
+  } catch (const NoKernelError& error) {
+    return fail(ATTUNE_NO_KERNEL, error);
+  } catch (const InputError& error) {
+    return fail(on_bad_input, error);
+  } catch (const DeviceError& error) {
+    return fail(ATTUNE_DEVICE_ERROR, error);
+  } catch (const std::exception& error) {
+    return fail(ATTUNE_INTERNAL_ERROR, error);
+  }
+}
+
+Pack read_pack(const attune_context_desc& desc) {
+  const std::string bytes = desc.pack_path != nullptr
+                                ? read_file(desc.pack_path)
+                                : std::string(static_cast<const char*>(desc.pack_data), desc.pack_bytes);
+  try {
+    Pack pack = parse_pack(bytes);
+    for (const Kernel& kernel : pack.kernels) validate_code(kernel);
+    return pack;
+  } catch (const InputError& error) {
+    if (desc.pack_path == nullptr) throw;
+    throw InputError(std::string(desc.pack_path) + ": " + error.what());
+  }
+}
+
+}  // namespace
+}  // namespace attune
+
+using namespace attune;
+
+const char* attune_last_error(void) { return last_error.c_str(); }
+
+const char* attune_version(void) { return ATTUNE_VERSION; }
+
+attune_status attune_context_create(const attune_context_desc* desc, attune_context** context) {
+  attune_context_desc current{};
+  Pack pack;
+  attune_status status = guarded(ATTUNE_INVALID_ARGUMENT, [&] {
+    require_pointer(context, "context");
+    *context = nullptr;
+    current = current_version(desc, "desc");
+    require_pointer(current.device, "device");
+    if ((current.pack_path == nullptr) == (current.pack_data == nullptr)) {
+      throw InputError("give one of pack_path and pack_data");
+    }
+  });
+  if (status == ATTUNE_OK) status = guarded(ATTUNE_INVALID_PACK, [&] { pack = read_pack(current); });
+  if (status != ATTUNE_OK) return status;
+  return guarded(ATTUNE_NO_DEVICE, [&] {
+    *context = new attune_context{
+        std::make_shared<Context>(std::move(pack), open_device(current.device), current.device)};
+  });
+}
+
+void attune_context_destroy(attune_context* context) { delete context; }
+
+attune_status attune_plan_create(attune_context* context, const attune_plan_desc* desc, attune_plan** plan) {
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
+    require_pointer(plan, "plan");
+    *plan = nullptr;
+    require_pointer(context, "context");
+    *plan = new attune_plan{Plan(context->context, current_version(desc, "desc"))};
+  });
+}
+
+void attune_plan_destroy(attune_plan* plan) { delete plan; }
+
+attune_status attune_plan_get_info(const attune_plan* plan, attune_plan_info* info) {
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
+    require_pointer(plan, "plan");
+    require_size(info, "info");
+    attune_plan_info current = plan->plan.info();
+    current.struct_size = info->struct_size;
+    std::memset(info, 0, current.struct_size);
+    std::memcpy(info, &current, std::min(current.struct_size, sizeof(current)));
+  });
+}
+
+attune_status attune_launch(const attune_plan* plan, const attune_launch_args* args) {
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
+    require_pointer(plan, "plan");
+    plan->plan.launch(current_version(args, "args"));
+  });
+}

@@ -1,0 +1,32 @@
+#include "runtime/recording.h"
+
+#include <sys/file.h>
+
+#include <cstdio>
+
+#include "runtime/shared_library.h"
+
+namespace attune {
+
+void record_shape(const Problem& problem, const Shape& shape) {
+  const auto path = environment("ATTUNE_RECORD");
+  if (!path || shape.batch == 0 || shape.seqlen_q == 0 || shape.seqlen_kv == 0) return;
+  std::FILE* file = std::fopen(path->c_str(), "ae");
+  if (file != nullptr) {
+    // Held until the file is closed, so that only one process writes the header.
+    flock(fileno(file), LOCK_EX);
+    if (std::fseek(file, 0, SEEK_END) == 0 && std::ftell(file) == 0) {
+      std::fputs(
+          "batch,heads_q,heads_kv,seqlen_q,seqlen_kv,head_dim,head_dim_v,dtype,kv,page_size,causal,"
+          "numerics\n",
+          file);
+    }
+    std::fprintf(file, "%d,%d,%d,%d,%d,%d,%d,%s,%s,%d,%d,%s\n", shape.batch, shape.heads_q, shape.heads_kv,
+                 shape.seqlen_q, shape.seqlen_kv, problem.head_dim, problem.head_dim_v,
+                 to_string(problem.dtype).c_str(), to_string(problem.kv).c_str(), problem.page_size,
+                 problem.causal, to_string(problem.numerics).c_str());
+  }
+  if (file == nullptr || std::fclose(file) != 0) std::perror(("attune: cannot record to " + *path).c_str());
+}
+
+}  // namespace attune

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/problem.h"
+#include "core/shape.h"
+
+namespace attune {
+
+// If ATTUNE_RECORD names a file, appends a row of a workload CSV to it. Processes may share the file. A
+// failure is reported on standard error, and does not stop the program.
+void record_shape(const Problem& problem, const Shape& shape);
+
+}  // namespace attune

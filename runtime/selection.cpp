@@ -1,0 +1,122 @@
+#include "runtime/selection.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <tuple>
+
+#include "core/integer.h"
+#include "core/launch_geometry.h"
+
+namespace attune {
+namespace {
+
+double log_distance(double first, double second) {
+  return std::abs(std::log2(std::max(first, 1.0) / std::max(second, 1.0)));
+}
+
+// The rows that share one KV head of one sequence.
+int rows_of(const Shape& shape) { return shape.seqlen_q * shape.group_size(); }
+
+// The smallest query tile that holds every row, or else the largest.
+const Kernel* default_kernel(const Pack& pack, Arch arch, const Problem& problem, const Shape& shape) {
+  const auto misfit = [&](const Kernel& kernel) {
+    return std::pair(kernel.rows_per_workgroup < rows_of(shape),
+                     std::abs(kernel.rows_per_workgroup - rows_of(shape)));
+  };
+  const Kernel* best = nullptr;
+  for (int index : pack.defaults) {
+    const Kernel& kernel = pack.kernels[index];
+    if (kernel.arch != arch || kernel.problem != problem) continue;
+    if (best == nullptr || misfit(kernel) < misfit(*best)) best = &kernel;
+  }
+  return best;
+}
+
+std::optional<Selection> select_for(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
+                                    const Shape& shape) {
+  const Kernel* fallback = default_kernel(pack, arch, problem, shape);
+  const auto rank = [&](const Pack::Tuned& tuned) {
+    const double apart = distance(tuned.shape, shape);
+    return std::tuple(std::isinf(apart), tuned.compute_units != compute_units, tuned.shape != shape, apart,
+                      log_distance(tuned.compute_units, compute_units));
+  };
+  const Pack::Tuned* best = nullptr;
+  for (const Pack::Tuned& tuned : pack.tuned) {
+    const Kernel& kernel = pack.kernels[tuned.kernel];
+    if (kernel.arch != arch || kernel.problem != problem) continue;
+    if (best == nullptr || rank(tuned) < rank(*best)) best = &tuned;
+  }
+  if (best == nullptr || std::isinf(distance(best->shape, shape))) {
+    if (fallback == nullptr && best == nullptr) return std::nullopt;
+    const Kernel* kernel = fallback != nullptr ? fallback : &pack.kernels[best->kernel];
+    return Selection{kernel, default_splits(*kernel, shape, compute_units), Match::kDefault};
+  }
+  const Kernel& kernel = pack.kernels[best->kernel];
+  if (best->compute_units != compute_units) {
+    return Selection{&kernel, default_splits(kernel, shape, compute_units), Match::kOtherChip, best};
+  }
+  if (best->shape == shape) return Selection{&kernel, best->splits, Match::kExact, best};
+  return Selection{&kernel, adapt_splits(kernel, best->shape, best->splits, shape, compute_units),
+                   Match::kNearest, best};
+}
+
+}  // namespace
+
+std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
+                                const Shape& shape) {
+  if (auto selection = select_for(pack, arch, compute_units, problem, shape)) return selection;
+  Problem any_page_size = problem;
+  any_page_size.page_size = kAnyPageSize;
+  auto selection = select_for(pack, arch, compute_units, any_page_size, shape);
+  // It was timed with pages of another size.
+  if (selection && selection->match == Match::kExact) selection->match = Match::kNearest;
+  return selection;
+}
+
+std::string to_string(const Selection& selection) {
+  std::string text = selection.kernel->schedule + " with " + std::to_string(selection.splits) +
+                     (selection.splits == 1 ? " split: " : " splits: ");
+  switch (selection.match) {
+    case Match::kExact: text += "the winner for this shape"; break;
+    case Match::kNearest:
+      text += "the winner for the nearest shape, " + to_string(selection.tuned->shape);
+      break;
+    case Match::kOtherChip:
+      text += "not tuned for this chip; a hint from one with " +
+              std::to_string(selection.tuned->compute_units) + " compute units";
+      break;
+    case Match::kDefault: return text + "the default, since no shape near this one was tuned";
+  }
+  return text + (selection.tuned->measured ? ", by measured times" : ", by estimated times");
+}
+
+double distance(const Shape& first, const Shape& second) {
+  // Matrix tiles have at least 16 rows, and no workgroup has more than 256.
+  const auto tile_rows = [](const Shape& shape) { return std::clamp(rows_of(shape), 16, 256); };
+  const double tiles_apart = log_distance(tile_rows(first), tile_rows(second));
+  if (tiles_apart > 2) return std::numeric_limits<double>::infinity();
+  // A sequence and a KV head add the same work, so their product is one axis. The head count alone matters
+  // little: it sets how far apart the tokens of a head lie.
+  return 3 * tiles_apart + log_distance(rows_of(first), rows_of(second)) +
+         log_distance(1.0 * first.batch * first.heads_kv, 1.0 * second.batch * second.heads_kv) +
+         log_distance(first.seqlen_kv, second.seqlen_kv) + log_distance(first.heads_kv, second.heads_kv) / 4;
+}
+
+int64_t workgroups_per_split(const Kernel& kernel, const Shape& shape) {
+  return int64_t{ceil_div(rows_of(shape), kernel.rows_per_workgroup)} * shape.heads_kv * shape.batch;
+}
+
+int adapt_splits(const Kernel& kernel, const Shape& tuned_shape, int splits, const Shape& shape,
+                 int compute_units) {
+  if (splits == 1) return default_splits(kernel, shape, compute_units);
+  // The winner shows how many workgroups a compute unit can take, and how few keys are worth a split.
+  const int64_t tuned_workgroups = std::min<int64_t>(workgroups_per_split(kernel, tuned_shape), INT32_MAX);
+  const int64_t slots = round_up(std::max<int64_t>(tuned_workgroups * splits, 1), compute_units);
+  const int64_t to_fill_slots = slots / std::max<int64_t>(workgroups_per_split(kernel, shape), 1);
+  const int least_keys = std::max(tuned_shape.seqlen_kv / splits, kernel.keys_per_block);
+  const int64_t adapted = std::min<int64_t>(to_fill_slots, ceil_div(int64_t{shape.seqlen_kv}, least_keys));
+  return std::clamp<int64_t>(adapted, default_splits(kernel, shape, compute_units), kMaxSplits);
+}
+
+}  // namespace attune

@@ -1,0 +1,38 @@
+// Which of a pack's kernels to launch. Every kernel of a Problem is right, so this decides only speed.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/pack.h"
+
+namespace attune {
+
+enum class Match { kExact, kNearest, kOtherChip, kDefault };
+
+struct Selection {
+  const Kernel* kernel = nullptr;
+  int splits = 1;
+  Match match = Match::kDefault;
+  const Pack::Tuned* tuned = nullptr;  // The entry that it follows, if any.
+};
+
+// Nothing if the pack has no kernel for the Problem. A kernel for kAnyPageSize serves every page size.
+std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
+                                const Shape& shape);
+
+// "template=decode,... with 8 splits: the winner for the nearest shape, batch=..., by measured times"
+std::string to_string(const Selection& selection);
+
+// How differently two Shapes are likely to be tuned: a sum of log distances. It is infinite if one fills a
+// large query tile and the other a small one, since no kernel suits both.
+double distance(const Shape& first, const Shape& second);
+
+// The split count for `shape` that keeps what was good about `splits` for `tuned_shape`.
+int adapt_splits(const Kernel& kernel, const Shape& tuned_shape, int splits, const Shape& shape,
+                 int compute_units);
+
+// The workgroups of one split of a launch.
+int64_t workgroups_per_split(const Kernel& kernel, const Shape& shape);
+
+}  // namespace attune
