@@ -1,0 +1,18 @@
+attune_component(attune_generator
+  SOURCES amd_linker.cpp builder.cpp child_process.cpp compile_cache.cpp dialects.cpp lowering.cpp ptxas.cpp
+          value.cpp wave.cpp
+  USES attune_core
+  HIDES MLIR lldELF lldCommon attune_llvm fmt::fmt)
+target_include_directories(attune_generator SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS} ${LLD_INCLUDE_DIRS})
+
+# The compile cache is keyed by the module and the toolchain, and these files are part of the toolchain.
+set(lowering_sources amd_linker.cpp dialects.cpp lowering.cpp ptxas.cpp)
+set(digests "")
+foreach(source ${lowering_sources})
+  file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${source} digest)
+  string(APPEND digests ${digest})
+endforeach()
+string(SHA256 digest ${digests})
+string(SUBSTRING ${digest} 0 8 digest)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${lowering_sources})
+set_source_files_properties(lowering.cpp PROPERTIES COMPILE_DEFINITIONS ATTUNE_LOWERING_DIGEST="${digest}")

@@ -19,20 +19,24 @@ constexpr std::array<std::string_view, 2> enum_names(Template) { return {"prefil
 // How a Problem is computed.
 struct Schedule {
   Template kind = Template::kPrefill;
-  int waves = 4;
+  int waves = 4;  // Those that compute. Hopper adds four that only copy.
   int rows_per_wave = 32;
   int keys_per_block = 64;  // Keys that the workgroup stages at a time.
   int stages = 2;           // Blocks that LDS holds.
   int matrix_rows = 32;     // Query rows in one matrix instruction.
+  bool stagger = false;  // Groups of waves take turns, so that one's softmax runs under another's products.
 
   int rows_per_workgroup() const {
     return kind == Template::kPrefill ? waves * rows_per_wave : rows_per_wave;
   }
   int keys_per_wave() const { return kind == Template::kPrefill ? keys_per_block : keys_per_block / waves; }
+  // Prefill multiplies by a block's V one step after its K, so that the softmax between them holds up
+  // neither.
+  int value_lag() const { return kind == Template::kPrefill ? 1 : 0; }
   auto operator<=>(const Schedule&) const = default;
 };
 
-// "template=prefill,waves=4,rows_per_wave=32,keys_per_block=64,stages=2,matrix_rows=32"
+// "template=prefill,waves=4,rows_per_wave=32,keys_per_block=64,stages=2,matrix_rows=32,stagger=1"
 std::string to_string(const Schedule& schedule);
 // Keys that `text` leaves out keep their values from `base`.
 Schedule parse_schedule(std::string_view text, const Schedule& base = {});

@@ -1,0 +1,74 @@
+// Builds GPU kernels as MLIR, without exposing MLIR's headers, which are slow to compile.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/arch.h"
+#include "generator/value.h"
+
+namespace attune::ir {
+
+struct Entry {
+  std::string name;
+  int threads = 0;
+  int argument_bytes = 0;  // The size of the one struct that is passed by value.
+  int shared_bytes = 0;
+  int workgroups_per_unit = 1;  // Registers are budgeted so that this many fit on a compute unit.
+};
+
+using Body = std::function<void()>;
+
+// Misuse, such as operands of different types, throws std::logic_error with the template's file and line.
+class Builder {
+ public:
+  explicit Builder(Arch arch);
+  ~Builder();
+
+  Arch arch() const { return arch_; }
+
+  // Adds a kernel to the module. All that follows is called from within `body`.
+  void kernel(const Entry& entry, const Body& body, Site site = Site::current());
+
+  Value constant(Type type, const Operand& number);
+  Value i32(int number, Site site = Site::current()) { return constant(kI32, {number, site}); }
+  Value f32(double number, Site site = Site::current()) { return constant(kF32, {number, site}); }
+
+  void when(Value condition, const Body& then, const Body& otherwise = {}, Site site = Site::current());
+  // Runs `body` for the i32 indices begin, begin + step, ... below end. It is never unrolled.
+  void loop(const Operand& begin, const Operand& end, const Operand& step,
+            const std::function<void(Value index)>& body);
+
+  // Global addresses are i64 and shared ones i32 offsets, in bytes, aligned to the access's size up to 16.
+  Value argument(Type type, size_t offset_bytes, Site site = Site::current());
+  Value load(Type type, Value address, Site site = Site::current());
+  // For memory that does not change while the kernel runs. A uniform address makes it a scalar load on AMD.
+  Value load_constant(Type type, Value address, Site site = Site::current());
+  void store(Value address, Value value, Site site = Site::current());
+  Value load_shared(Type type, Value offset, Site site = Site::current());
+  void store_shared(Value offset, Value value, Site site = Site::current());
+  Value shared_pointer(Value offset, Site site = Site::current());
+  // Orders this thread's accesses to shared memory, as the rest of its workgroup sees them.
+  enum class Fence { kRelease, kAcquire };
+  void fence_shared(Fence kind, Site site = Site::current());
+
+  // What a target needs for its own instructions: an operation of the rocdl or nvvm dialect that has no
+  // attributes, an LLVM intrinsic, and inline assembly, which stays in order with the other side effects.
+  using Types = std::vector<Type>;
+  Values op(std::string_view name, const Types& results, const Values& operands, Site site = Site::current());
+  Values intrinsic(std::string_view name, const Types& results, const Values& operands,
+                   Site site = Site::current());
+  Values assembly(std::string_view text, std::string_view constraints, const Types& results,
+                  const Values& operands, Site site = Site::current());
+
+  struct State;  // Defined in mlir_state.h, for the generator's own files.
+  State& state() const { return *state_; }
+
+ private:
+  Arch arch_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace attune::ir

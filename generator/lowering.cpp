@@ -1,0 +1,117 @@
+#include "generator/lowering.h"
+
+#include <fmt/format.h>
+#include <llvm/Config/llvm-config.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include "core/error.h"
+#include "generator/amd_linker.h"
+#include "generator/dialects.h"
+#include "generator/ptxas.h"
+
+namespace attune {
+namespace {
+
+std::unique_ptr<llvm::TargetMachine> make_target_machine(Arch arch) {
+  if (is_amd(arch)) {
+    LLVMInitializeAMDGPUTargetInfo();
+    LLVMInitializeAMDGPUTarget();
+    LLVMInitializeAMDGPUTargetMC();
+    LLVMInitializeAMDGPUAsmPrinter();
+    LLVMInitializeAMDGPUAsmParser();
+  } else {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  }
+  const llvm::Triple triple(is_amd(arch) ? "amdgcn-amd-amdhsa" : "nvptx64-nvidia-cuda");
+  std::string error;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (target == nullptr) throw Error("this LLVM cannot compile for " + to_string(arch) + ": " + error);
+  // Packed f32 instructions cannot overlap an MFMA. PTX 8.0 is the first with sm_90a, and CUDA 12.0 reads it.
+  const char* features = is_amd(arch) ? "-packed-fp32-ops" : "+ptx80";
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.MCOptions.AsmVerbose = true;
+  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
+      triple, to_string(arch), features, options, llvm::Reloc::PIC_, {}, llvm::CodeGenOptLevel::Aggressive));
+}
+
+void prepare(llvm::Module& module, const llvm::TargetMachine& machine) {
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
+  if (machine.getTargetTriple().isAMDGPU()) {
+    module.setModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
+  }
+  // Assembly may cross lanes, so it must not move under a condition. MLIR cannot say that.
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+      if (call != nullptr && call->isInlineAsm()) call->setConvergent();
+    }
+  }
+}
+
+void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
+  // Templates unroll and vectorize for themselves.
+  llvm::PipelineTuningOptions tuning;
+  tuning.LoopUnrolling = tuning.LoopInterleaving = tuning.LoopVectorization = tuning.SLPVectorization = false;
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager call_graph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder passes(&machine, tuning);
+  passes.registerModuleAnalyses(modules);
+  passes.registerCGSCCAnalyses(call_graph);
+  passes.registerFunctionAnalyses(functions);
+  passes.registerLoopAnalyses(loops);
+  passes.crossRegisterProxies(loops, functions, call_graph, modules);
+  passes.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(module, modules);
+}
+
+std::string generate(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type))
+    throw Error("LLVM cannot emit this file type");
+  passes.run(module);
+  return std::string(bytes);
+}
+
+}  // namespace
+
+CodeObject lower(ir::Builder& builder, Stage stage) {
+  if (stage == Stage::kMlir) return {ir::print_mlir(builder)};
+
+  const std::unique_ptr<llvm::TargetMachine> machine = make_target_machine(builder.arch());
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::Module> module = ir::translate_to_llvm(builder, context);
+  prepare(*module, *machine);
+  optimize(*module, *machine);
+  if (stage == Stage::kLlvm) {
+    std::string text;
+    llvm::raw_string_ostream(text) << *module;
+    return {text};
+  }
+  if (stage == Stage::kObject && is_amd(builder.arch())) {
+    return link_amd_code_object(generate(*module, *machine, llvm::CodeGenFileType::ObjectFile));
+  }
+  const std::string assembly = generate(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
+  return stage == Stage::kObject && ptxas_version() ? assemble_ptx(assembly) : CodeObject{assembly};
+}
+
+std::string toolchain_version(Arch arch) {
+  const std::string common = fmt::format("LLVM {}, lowering {}", LLVM_VERSION_STRING, ATTUNE_LOWERING_DIGEST);
+  return is_amd(arch) || !ptxas_version() ? common : fmt::format("{}, ptxas {}", common, *ptxas_version());
+}
+
+}  // namespace attune

@@ -1,0 +1,77 @@
+#include "generator/ptxas.h"
+
+#include <llvm/Support/Program.h>
+#include <llvm/Support/Regex.h>
+
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "generator/scratch_folder.h"
+
+namespace attune {
+namespace {
+
+std::string find_ptxas() {
+  if (const char* chosen = std::getenv("ATTUNE_PTXAS")) return chosen;
+  auto found = llvm::sys::findProgramByName("ptxas");
+  if (!found) found = llvm::sys::findProgramByName("ptxas", {"/usr/local/cuda/bin"});
+  return found ? *found : "";
+}
+
+// Returns what it printed.
+std::string run_ptxas(const ScratchFolder& folder, std::vector<llvm::StringRef> arguments) {
+  const std::string program = find_ptxas(), log = folder.file("log");
+  arguments.insert(arguments.begin(), program);
+  std::string error;
+  const int status =
+      llvm::sys::ExecuteAndWait(program, arguments, std::nullopt, {std::nullopt, log, log}, 0, 0, &error);
+  if (status < 0) throw Error("cannot run " + program + ": " + error);
+  std::string output = read_file(log);
+  if (status != 0) throw Error("ptxas failed: " + output.substr(0, output.find('\n')));
+  return output;
+}
+
+// The pattern's first group, at each place where it matches.
+std::vector<std::string> matches(const char* pattern, llvm::StringRef text) {
+  std::vector<std::string> found;
+  llvm::SmallVector<llvm::StringRef> groups;
+  while (llvm::Regex(pattern, llvm::Regex::Newline).match(text, &groups)) {
+    found.push_back(groups[1].str());
+    text = text.drop_front(groups[0].end() - text.begin());
+  }
+  return found;
+}
+
+int largest(const char* pattern, const std::string& report) {
+  int most = 0;
+  for (const std::string& number : matches(pattern, report)) most = std::max(most, std::stoi(number));
+  return most;
+}
+
+}  // namespace
+
+const std::optional<std::string>& ptxas_version() {
+  static const auto version = []() -> std::optional<std::string> {
+    if (find_ptxas().empty()) return std::nullopt;
+    const std::vector<std::string> found = matches("V([0-9.]+)", run_ptxas(ScratchFolder(), {"--version"}));
+    // sm_90a came with CUDA 12.
+    if (found.empty() || std::stoi(found[0]) < 12) return std::nullopt;
+    return found[0];
+  }();
+  return version;
+}
+
+CodeObject assemble_ptx(std::string_view ptx) {
+  const ScratchFolder folder;
+  const std::string input = folder.file("kernel.ptx"), output = folder.file("kernel.cubin");
+  write_file(input, ptx);
+  const std::string report = run_ptxas(folder, {"--gpu-name=sm_90a", "--verbose", input, "-o", output});
+  // When it cannot keep wgmma asynchronous, it says so and goes on. Such a kernel is never worth having.
+  const std::vector<std::string> losses = matches("Potential Performance Loss: (.*)", report);
+  if (!losses.empty()) throw Error("ptxas: " + losses[0]);
+  return {read_file(output),
+          {largest("Used ([0-9]+) registers", report), largest("([0-9]+) bytes stack frame", report)}};
+}
+
+}  // namespace attune

@@ -1,0 +1,97 @@
+#include "generator/wave.h"
+
+namespace attune::ir {
+namespace {
+
+// PTX shuffles and votes name their lanes by a mask, and shuffles also by the last lane that may be read.
+constexpr int kAllLanes = -1;
+constexpr int kLastLane = 31;
+
+Value special_register(Builder& b, std::string_view amd, std::string_view nvidia, Site site) {
+  return b.op(is_amd(b.arch()) ? amd : nvidia, {kI32}, {}, site)[0];
+}
+
+Value approximate(std::string_view amd, std::string_view nvidia, Value x, Site site) {
+  return x.builder().intrinsic(is_amd(x.builder().arch()) ? amd : nvidia, {kF32}, {x}, site)[0];
+}
+
+Value ptx_shuffle(std::string_view name, Value word, Value lane, Site site) {
+  Builder& b = word.builder();
+  return b.intrinsic(name, {kI32}, {b.i32(kAllLanes, site), word, lane, b.i32(kLastLane, site)}, site)[0];
+}
+
+}  // namespace
+
+Value thread_index(Builder& b, Site site) {
+  return special_register(b, "rocdl.workitem.id.x", "nvvm.read.ptx.sreg.tid.x", site);
+}
+
+Value lane_index(Builder& b, Site site) { return Operand(thread_index(b, site), site) % wave_size(b.arch()); }
+
+Value wave_index(Builder& b, Site site) {
+  const Value wave = Operand(thread_index(b, site), site) / wave_size(b.arch());
+  return is_amd(b.arch()) ? b.op("rocdl.readfirstlane", {kI32}, {wave}, site)[0]
+                          : ptx_shuffle("llvm.nvvm.shfl.sync.idx.i32", wave, b.i32(0, site), site);
+}
+
+Value workgroup_index(Builder& b, Axis axis, Site site) {
+  return axis == Axis::kX ? special_register(b, "rocdl.workgroup.id.x", "nvvm.read.ptx.sreg.ctaid.x", site)
+                          : special_register(b, "rocdl.workgroup.id.y", "nvvm.read.ptx.sreg.ctaid.y", site);
+}
+
+void barrier(Builder& b, Site site) {
+  if (!is_amd(b.arch())) {
+    b.op("nvvm.barrier0", {}, {}, site);
+    return;
+  }
+  b.fence_shared(Builder::Fence::kRelease, site);
+  b.op("rocdl.s.barrier", {}, {}, site);
+  b.fence_shared(Builder::Fence::kAcquire, site);
+}
+
+Value any_lane(Value condition, Site site) {
+  Builder& b = condition.builder();
+  if (is_amd(b.arch())) return differ({b.op("rocdl.ballot", {kI64}, {condition}, site)[0], site}, 0);
+  return b.intrinsic("llvm.nvvm.vote.any.sync", {kBool}, {b.i32(kAllLanes, site), condition}, site)[0];
+}
+
+Value exchange(Value value, const Operand& distance) {
+  Builder& b = value.builder();
+  const Site site = distance.site;
+  const Value word = value.bits_as(kI32, site);
+  if (!is_amd(b.arch())) {
+    return ptx_shuffle("llvm.nvvm.shfl.sync.bfly.i32", word, distance.as(b, kI32), site)
+        .bits_as(value.type(), site);
+  }
+  const Value source_bytes = Operand(distance ^ lane_index(b, site), site) * 4;
+  return b.op("rocdl.ds_bpermute", {kI32}, {source_bytes, word}, site)[0].bits_as(value.type(), site);
+}
+
+Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, const Operand&), Site site) {
+  Builder& b = value.builder();
+  if (b.arch() != Arch::kGfx950 || (distance != 16 && distance != 32)) {
+    return combine({value, site}, exchange(value, {distance, site}));
+  }
+  // Swapping between two copies leaves one with the lower lane's value and one with the upper's, with no
+  // trip through LDS.
+  const Value word = value.bits_as(kI32, site);
+  const Value no = b.constant(kBool, {0, site});
+  const Values pair =
+      b.intrinsic(distance == 16 ? "llvm.amdgcn.permlane16.swap" : "llvm.amdgcn.permlane32.swap",
+                  {kI32, kI32}, {word, word, no, no}, site);
+  return combine({pair[0].bits_as(value.type(), site), site}, pair[1].bits_as(value.type(), site));
+}
+
+Value exp2(Value x, Site site) {
+  return approximate("llvm.amdgcn.exp2", "llvm.nvvm.ex2.approx.ftz", x, site);
+}
+
+Value log2(Value x, Site site) {
+  return approximate("llvm.amdgcn.log", "llvm.nvvm.lg2.approx.ftz.f", x, site);
+}
+
+Value reciprocal(Value x, Site site) {
+  return approximate("llvm.amdgcn.rcp", "llvm.nvvm.rcp.approx.ftz.f", x, site);
+}
+
+}  // namespace attune::ir

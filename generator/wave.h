@@ -1,0 +1,32 @@
+// What every target can do, each in its own way: identify a thread, cross lanes, and evaluate functions.
+#pragma once
+
+#include "generator/builder.h"
+
+namespace attune::ir {
+
+enum class Axis { kX, kY };
+
+Value thread_index(Builder& b, Site site = Site::current());
+Value lane_index(Builder& b, Site site = Site::current());
+// The compiler knows that this one is the same in all lanes.
+Value wave_index(Builder& b, Site site = Site::current());
+Value workgroup_index(Builder& b, Axis axis, Site site = Site::current());
+
+// Waits for the whole workgroup, whose writes to shared memory are then visible.
+void barrier(Builder& b, Site site = Site::current());
+
+// All lanes of the wave must be active for these three.
+Value any_lane(Value condition, Site site = Site::current());
+// The 32-bit value of the lane whose index is this one's XOR `distance`.
+Value exchange(Value value, const Operand& distance);
+// `combine` of this lane's and that lane's values. It must be commutative.
+Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, const Operand&),
+                    Site site = Site::current());
+
+// The hardware's approximations, for f32. They are good to about 2 ulp, and flush denormals.
+Value exp2(Value x, Site site = Site::current());
+Value log2(Value x, Site site = Site::current());
+Value reciprocal(Value x, Site site = Site::current());
+
+}  // namespace attune::ir

@@ -1,0 +1,50 @@
+// KernelArgs, as a kernel reads it.
+#pragma once
+
+#include <cstddef>
+
+#include "core/kernel_args.h"
+#include "templates/parts/tile.h"
+
+namespace attune {
+
+template <class Field>
+size_t argument_offset(Field KernelArgs::* field) {
+  const KernelArgs args;
+  return reinterpret_cast<const char*>(&(args.*field)) - reinterpret_cast<const char*>(&args);
+}
+
+template <class Field>
+Value argument(Builder& b, Field KernelArgs::* field, ir::Site site = ir::Site::current()) {
+  const ir::Type type = std::is_same_v<Field, float> ? ir::kF32 : sizeof(Field) == 8 ? ir::kI64 : ir::kI32;
+  return b.argument(type, argument_offset(field), site);
+}
+
+// The address `index` strides past `base`, in 64 bits. The index is an i32 that is not negative.
+inline Value step(Value base, Value index, const ir::Operand& stride_bytes) {
+  return ir::Operand(base, stride_bytes.site) + stride_bytes * index.to(ir::kI64, stride_bytes.site);
+}
+
+struct Tensor {
+  Tensor(Builder& b, TensorArg KernelArgs::* tensor, ir::Site site = ir::Site::current()) {
+    const auto read = [&](size_t offset) {
+      return b.argument(ir::kI64, argument_offset(tensor) + offset, site);
+    };
+    address = read(offsetof(TensorArg, address));
+    token_stride_bytes = read(offsetof(TensorArg, token_stride_bytes));
+    head_stride_bytes = read(offsetof(TensorArg, head_stride_bytes));
+    page_stride_bytes = read(offsetof(TensorArg, page_stride_bytes));
+  }
+
+  Value row(Value token, Value head) const {
+    return step(step(address, head, head_stride_bytes), token, token_stride_bytes);
+  }
+
+  Value address, token_stride_bytes, head_stride_bytes, page_stride_bytes;
+};
+
+inline Value load_index(Value array, Value index, ir::Site site = ir::Site::current()) {
+  return array.builder().load_constant(ir::kI32, step(array, index, {sizeof(int32_t), site}), site);
+}
+
+}  // namespace attune

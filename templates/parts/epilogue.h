@@ -1,0 +1,26 @@
+// How a row's state leaves the kernel: as O and LSE, or as one split's partial result in the workspace.
+#pragma once
+
+#include "templates/parts/fold.h"
+#include "templates/parts/work.h"
+
+namespace attune {
+
+// The channels that a lane holds: runs of `run` neighbours, `stride` apart, from `first` on.
+struct Channels {
+  Value first;
+  int run;
+  int stride = 0;
+};
+
+// Writes O and LSE, or the partial result if the launch is split. A row that does not exist writes nothing.
+void store_row(const Problem& problem, const Work& work, const Row& row, const RowState& state,
+               const Channels& channels);
+
+void store_final(const Problem& problem, Value token, Value head, const RowState& state,
+                 const Channels& channels);
+
+// Reads `channels.run` channels of a partial result.
+RowState load_partial(const Problem& problem, Value token, Value head, Value split, const Channels& channels);
+
+}  // namespace attune

@@ -1,0 +1,22 @@
+#include "templates/parts/fold.h"
+
+#include "generator/wave.h"
+
+namespace attune {
+
+RowState fold(std::span<const RowState> parts) {
+  RowState total = parts[0];
+  for (const RowState& part : parts.subspan(1)) total.reference = max(total.reference, part.reference);
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const RowState& part = parts[index];
+    const Value weight = exp2(part.reference - total.reference);
+    const auto add = [&](Value& to, Value term) { to = index == 0 ? term * weight : fma(term, weight, to); };
+    add(total.sum, part.sum);
+    for (size_t channel = 0; channel < total.output.size(); ++channel) {
+      add(total.output[channel], part.output[channel]);
+    }
+  }
+  return total;
+}
+
+}  // namespace attune

@@ -1,0 +1,115 @@
+// Where each element of a tile is: in which lane and register, and at which byte of shared memory.
+//
+// These are pure functions. `Int` is ir::Value when a kernel is built, and int in the tests.
+#pragma once
+
+#include <algorithm>
+
+#include "core/arch.h"
+
+namespace attune {
+
+// Every copy moves this much for each lane.
+inline constexpr int kChunkBytes = 16;
+
+// The result of a matrix instruction, with query rows on one side and keys or channels, the columns, on the
+// other. A few lanes, the groups, share each row and divide its columns. A lane holds one row in each slot.
+//
+// AMD computes the transposed product, so that its result has this form too. On every target the scores are
+// then already in the lanes that need them as the next product's operand.
+struct MatrixLayout {
+  int rows_per_slot;
+  int groups;
+  int run;               // Neighbouring columns that a lane holds.
+  bool groups_adjacent;  // Whether the lanes that share a row are neighbours.
+
+  static constexpr MatrixLayout of(Arch arch, int matrix_rows) {
+    return is_amd(arch) ? MatrixLayout{matrix_rows, 64 / matrix_rows, 4, false} : MatrixLayout{8, 4, 2, true};
+  }
+
+  template <class Int>
+  Int row(const Int& lane, int slot) const {
+    return (groups_adjacent ? lane / groups : lane % rows_per_slot) + slot * rows_per_slot;
+  }
+
+  template <class Int>
+  Int group(const Int& lane) const {
+    return groups_adjacent ? lane % groups : lane / rows_per_slot;
+  }
+
+  // A lane's element is in column first_column(lane) + column_offset(element).
+  template <class Int>
+  Int first_column(const Int& lane) const {
+    return group(lane) * run;
+  }
+  int column_offset(int element) const { return element / run * run * groups + element % run; }
+
+  // The distance in lanes from one group to the next.
+  int group_stride() const { return groups_adjacent ? 1 : rows_per_slot; }
+};
+
+// A tile in shared memory, cut into panels of `panel_bytes` of each row. Within a panel, pieces of
+// `piece_bytes` change places by XOR with bits of the row, so that a column of them falls in different banks.
+// The sizes of panels and pieces are powers of two.
+struct SharedTile {
+  int rows;
+  int row_bytes;
+  int panel_bytes;
+  int piece_bytes;
+  int bank_bytes;  // All banks together.
+  // Also spreads rows that are this far apart, for writes that come transposed. 0 for none.
+  int also_spread = 0;
+
+  int bytes() const { return rows * row_bytes; }
+  int panel_stride_bytes() const { return rows * panel_bytes; }
+
+  template <class Int>
+  Int offset(const Int& row, const Int& byte) const {
+    const Int line = row / std::max(bank_bytes / panel_bytes, 1);
+    const Int pattern = (also_spread == 0 ? line : line ^ (row / also_spread)) % (panel_bytes / piece_bytes);
+    return byte / panel_bytes * panel_stride_bytes() + row * panel_bytes +
+           ((byte % panel_bytes) ^ (pattern * piece_bytes));
+  }
+
+  // offset(row + more_rows, byte + more_bytes) from offset(row, byte), where neither sum carries a bit. Most
+  // of the step becomes the instruction's immediate, so an unrolled loop needs only a few address registers.
+  // `from` may include a base that is a multiple of `panel_bytes`.
+  template <class Int>
+  Int advance(const Int& from, int more_rows, int more_bytes) const {
+    const int step = offset(more_rows, more_bytes);
+    return (from ^ (step % panel_bytes)) + step / panel_bytes * panel_bytes;
+  }
+};
+
+// How a wave copies its share of a block: `keys` neighbouring rows, a chunk for each lane at a time. The rows
+// fall into spans that never cross a page, so one address that all lanes share serves each span. Where pages
+// are too small for that, the copy is gathered: each lane looks up each of its rows.
+struct CopyPlan {
+  int lanes;
+  int lanes_per_row;
+  int keys;
+  int span;
+  bool gathered;
+  bool transposing;  // A lane's rows within a span are neighbours.
+
+  int rows_at_once() const { return lanes / lanes_per_row; }
+  int rows_per_lane() const { return keys / rows_at_once(); }
+  int rows_per_span() const { return span / rows_at_once(); }
+  int bytes_at_once() const { return lanes_per_row * kChunkBytes; }
+
+  // The lane's row number `index` is first_row(lane) + row_offset(index).
+  template <class Int>
+  Int first_row(const Int& lane) const {
+    return lane / lanes_per_row * (transposing ? rows_per_span() : 1);
+  }
+  int row_offset(int index) const {
+    return index / rows_per_span() * span + index % rows_per_span() * (transposing ? 1 : rows_at_once());
+  }
+
+  template <class Int>
+  Int first_byte(const Int& lane) const {
+    return lane % lanes_per_row * kChunkBytes;
+  }
+};
+
+}  // namespace attune

@@ -1,0 +1,36 @@
+// Tiles in registers.
+#pragma once
+
+#include <vector>
+
+#include "core/problem.h"
+#include "generator/builder.h"
+
+namespace attune {
+
+using ir::Builder;
+using ir::concat;
+using ir::Value;
+using ir::Values;
+using ir::Var;
+
+// A lane's part of a matrix, as tile[slot][element]. See MatrixLayout.
+using Tile = std::vector<Values>;
+
+inline ir::Type element_type(DataType dtype) { return dtype == DataType::kBf16 ? ir::kBf16 : ir::kF16; }
+
+// A Tile that changes in a branch or a loop. Each `width` elements are kept as one vector, because a matrix
+// instruction wants its accumulator in neighbouring registers and scalars would be copied into them.
+class TileVar {
+ public:
+  explicit TileVar(const Tile& initial, int width = 1, ir::Site site = ir::Site::current());
+
+  Tile get(ir::Site site = ir::Site::current()) const;
+  void set(const Tile& tile, ir::Site site = ir::Site::current());
+
+ private:
+  int width_;
+  std::vector<std::vector<Var>> slots_;
+};
+
+}  // namespace attune

@@ -1,0 +1,145 @@
+#include "templates/targets/hopper_pipeline.h"
+
+#include <fmt/format.h>
+
+#include "generator/wave.h"
+
+namespace attune {
+namespace {
+
+constexpr int kLanes = wave_size(Arch::kSm90a);
+constexpr int kComputeBarrier = 1;
+
+int barriers_offset(const Variant& variant, int stages_before) {
+  return footprint(variant).shared_bytes - barrier_bytes(variant.schedule.stages) +
+         stages_before * Ring::kBarrierBytesPerStage;
+}
+
+}  // namespace
+
+HopperPipeline::HopperPipeline(Builder& b, const Variant& variant)
+    : Target(b, variant),
+      plan(plan_stages(variant)),
+      queries(b, 1, 0, plan.queries.bytes(), barriers_offset(variant, 0)),
+      keys(b, variant.schedule.stages, plan.queries.bytes(), plan.keys.bytes(), barriers_offset(variant, 1)),
+      values(b, variant.schedule.stages, plan.queries.bytes() + variant.schedule.stages * plan.keys.bytes(),
+             plan.values.bytes(), barriers_offset(variant, 1 + variant.schedule.stages)),
+      wave_(wave_index(b)) {}
+
+void HopperPipeline::for_each_work(const std::function<void(const Work&)>& body) {
+  const Work work(variant, workgroup_index(b, ir::Axis::kX), workgroup_index(b, ir::Axis::kY));
+  b.when(equal(thread_index(b), 0), [&] {
+    for (const Ring* ring : {&queries, &keys, &values}) {
+      ring->initialize(kWarpgroupWaves * kLanes, variant.schedule.waves);
+    }
+  });
+  ir::barrier(b);
+
+  const Footprint needs = footprint(variant);
+  const auto set_registers = [&](const char* direction, int count) {
+    if (needs.copy_registers == 0) return;
+    b.assembly(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", direction, count), "", {}, {});
+  };
+  const auto copy = [&] {
+    set_registers("dec", needs.copy_registers);
+    b.when((work.rows > 0) & work.has_keys, [&] {
+      copy_queries(work);
+      copy_blocks(work);
+    });
+    b.assembly("cp.async.wait_all;", "~{memory}", {}, {});
+  };
+  const auto compute = [&] {
+    set_registers("inc", needs.register_budget);
+    b.when(work.rows > 0, [&] { body(work); });
+  };
+  b.when(wave_ < kWarpgroupWaves, copy, compute);
+}
+
+void HopperPipeline::barrier() {
+  b.assembly(fmt::format("bar.sync {}, {};", kComputeBarrier, variant.schedule.waves * kLanes), "~{memory}",
+             {}, {});
+}
+
+void HopperPipeline::copy_queries(const Work& work) {
+  const CopyPlan& copy = plan.copy;
+  const Value lane = lane_index(b);
+  queries.wait_until_empty();
+  const Value first_row = wave_ * copy.rows_at_once() + lane / copy.lanes_per_row;
+  b.loop(first_row, plan.queries.rows, kWarpgroupWaves * copy.rows_at_once(), [&](Value index) {
+    const Row row = work.row(index);
+    const Value source = step(Tensor(b, &KernelArgs::q).row(row.token, row.head), copy.first_byte(lane), 1);
+    copy_row(plan.queries, queries.offset() + plan.queries.offset(index, copy.first_byte(lane)), 0, source,
+             row.exists);
+  });
+  queries.publish();
+}
+
+// In the order in which the products want them.
+void HopperPipeline::copy_blocks(const Work& work) {
+  const KvSource source(variant, work, plan.copy, wave_ * plan.copy.keys);
+  const int lag = variant.schedule.value_lag();
+  b.loop(work.blocks.begin, work.blocks.end + lag, 1, [&](Value block) {
+    b.when(block < work.blocks.end,
+           [&] { copy_block(keys, plan.keys, source.rows(Operand::kKeys, block, source.look_up(block))); });
+    const Value lagging = block - lag;
+    b.when(lagging >= work.blocks.begin, [&] {
+      copy_block(values, plan.values, source.rows(Operand::kValues, lagging, source.look_up(lagging)));
+    });
+  });
+}
+
+void HopperPipeline::copy_block(Ring& ring, const SharedTile& tile, const std::vector<KvRow>& rows) {
+  const CopyPlan& copy = plan.copy;
+  const Value lane = lane_index(b);
+  ring.wait_until_empty();
+  for (size_t index = 0; index < rows.size(); ++index) {
+    const KvRow& row = rows[index];
+    const Value tile_row = wave_ * copy.keys + copy.first_row(lane) + copy.row_offset(index) % 8;
+    copy_row(tile, ring.offset() + tile.offset(tile_row, copy.first_byte(lane)),
+             copy.row_offset(index) / 8 * 8, step(step(row.base, row.offset_bytes, 1), row.more_bytes, 1),
+             row.is_live);
+  }
+  ring.publish();
+}
+
+// A row that is not live is filled with zeros, and its source is not read.
+void HopperPipeline::copy_row(const SharedTile& tile, Value first, int row, Value source,
+                              Value is_live) const {
+  for (int byte = 0; byte < tile.row_bytes; byte += plan.copy.bytes_at_once()) {
+    b.assembly(fmt::format("cp.async.cg.shared.global.L2::128B [$0+{}], [$1+{}], 16, $2;",
+                           tile.offset(row, byte), byte),
+               "r,l,b,~{memory}", {}, {shared_address(first), source, is_live ^ 1});
+  }
+}
+
+Value HopperPipeline::matrix_origin(const SharedTile& tile, Value tile_offset, Value first_row) const {
+  const Value lane = lane_index(b);
+  return tile_offset + tile.offset(first_row + lane % 16, lane / 16 * kChunkBytes);
+}
+
+Values HopperPipeline::load_matrix(const SharedTile& tile, Value first, int row, int column,
+                                   bool transpose) const {
+  const Value offset = tile.advance(first, row, column * element_bytes(variant.problem.dtype));
+  return b.intrinsic(fmt::format("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{}.b16", transpose ? ".trans" : ""),
+                     Builder::Types(4, ir::kI32), {b.shared_pointer(offset)});
+}
+
+std::vector<std::vector<Values>> HopperPipeline::take_queries() {
+  queries.wait_until_full();
+  const Value first = matrix_origin(plan.queries, queries.offset(), first_row());
+  std::vector<std::vector<Values>> operands(variant.schedule.rows_per_wave / 16);
+  for (size_t part = 0; part < operands.size(); ++part) {
+    for (int channel = 0; channel < variant.problem.head_dim; channel += 16) {
+      operands[part].push_back(load_matrix(plan.queries, first, 16 * part, channel, false));
+    }
+  }
+  queries.release();
+  return operands;
+}
+
+Values HopperPipeline::weight_operand(const Tile& weights, int row, int key) {
+  const Values &upper = weights[row / 8], &lower = weights[row / 8 + 1];
+  return {upper[key / 8], lower[key / 8], upper[key / 8 + 1], lower[key / 8 + 1]};
+}
+
+}  // namespace attune

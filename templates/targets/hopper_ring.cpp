@@ -1,0 +1,64 @@
+#include "templates/targets/hopper_ring.h"
+
+#include "generator/wave.h"
+
+namespace attune {
+
+Ring::Ring(Builder& b, int stages, int first_offset, int stage_bytes, int barriers_offset)
+    : b_(b),
+      stages_(stages),
+      first_offset_(first_offset),
+      stage_bytes_(stage_bytes),
+      barriers_offset_(barriers_offset),
+      stage_(b.i32(0)),
+      lap_parity_(b.i32(0)) {}
+
+void Ring::initialize(int writing_threads, int reading_waves) const {
+  for (int stage = 0; stage < stages_; ++stage) {
+    for (const auto& [side, arrivals] :
+         {std::pair{Side::kFull, writing_threads}, {Side::kEmpty, reading_waves}}) {
+      b_.assembly("mbarrier.init.shared::cta.b64 [$0], $1;", "r,r,~{memory}", {},
+                  {barrier(b_.i32(stage), side), b_.i32(arrivals)});
+    }
+  }
+}
+
+Value Ring::offset() const { return stage_.get() * stage_bytes_ + first_offset_; }
+
+// A new barrier counts as having completed the phase before its first, so the first lap does not wait.
+void Ring::wait_until_empty() const { wait(Side::kEmpty, lap_parity_.get() ^ 1); }
+
+void Ring::publish() {
+  b_.assembly("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", "r,~{memory}", {},
+              {barrier(stage_.get(), Side::kFull)});
+  advance();
+}
+
+void Ring::wait_until_full() const { wait(Side::kFull, lap_parity_.get()); }
+
+void Ring::release() {
+  b_.assembly("bar.warp.sync 0xffffffff;\n@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b,~{memory}", {},
+              {barrier(stage_.get(), Side::kEmpty), equal(lane_index(b_), 0)});
+  advance();
+}
+
+Value Ring::barrier(Value stage, Side side) const {
+  const int first = barriers_offset_ + (side == Side::kFull ? 0 : kBarrierBytesPerStage / 2);
+  return shared_address(stage * kBarrierBytesPerStage + first);
+}
+
+void Ring::wait(Side side, Value parity) const {
+  b_.assembly(
+      "{\n.reg .pred done;\nagain:\nmbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n@!done bra "
+      "again;\n}",
+      "r,r,~{memory}", {}, {barrier(stage_.get(), side), parity});
+}
+
+void Ring::advance() {
+  const Value next = stage_.get() + 1;
+  const Value wraps = equal(next, stages_);
+  stage_.set(select(wraps, 0, next));
+  lap_parity_.set(lap_parity_.get() ^ wraps.to(ir::kI32));
+}
+
+}  // namespace attune

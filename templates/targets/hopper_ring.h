@@ -1,0 +1,49 @@
+#pragma once
+
+#include "templates/parts/tile.h"
+
+namespace attune {
+
+// Stages of shared memory that the copying warpgroup fills and the computing waves drain, in order. Each has
+// a `full` and an `empty` mbarrier. Every thread keeps its own place in the ring, on whichever side it is.
+class Ring {
+ public:
+  static constexpr int kBarrierBytesPerStage = 16;
+
+  Ring(Builder& b, int stages, int first_offset, int stage_bytes, int barriers_offset);
+
+  // One thread calls this, before a barrier of the whole workgroup.
+  void initialize(int writing_threads, int reading_waves) const;
+
+  // The offset of the current stage.
+  Value offset() const;
+
+  void wait_until_empty() const;
+  // Marks the stage full once this thread's copies have landed, and moves on.
+  void publish();
+
+  void wait_until_full() const;
+  // Marks the stage empty as far as this wave is concerned, and moves on.
+  void release();
+
+ private:
+  enum class Side { kFull, kEmpty };
+  Value barrier(Value stage, Side side) const;
+  void wait(Side side, Value parity) const;
+  void advance();
+
+  Builder& b_;
+  int stages_;
+  int first_offset_;
+  int stage_bytes_;
+  int barriers_offset_;
+  Var stage_;
+  Var lap_parity_;
+};
+
+// An offset in shared memory as PTX instructions take it.
+inline Value shared_address(Value offset, ir::Site site = ir::Site::current()) {
+  return offset.builder().shared_pointer(offset, site).bits_as(ir::kI32, site);
+}
+
+}  // namespace attune

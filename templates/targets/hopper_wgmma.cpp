@@ -1,0 +1,174 @@
+// Products by wgmma: four waves together, in the background, with K and V read straight from shared memory.
+#include <fmt/format.h>
+
+#include "templates/targets/hopper.h"
+#include "templates/targets/hopper_pipeline.h"
+
+namespace attune {
+namespace {
+
+constexpr int kDepth = 16;
+constexpr int kWarpgroupThreads = kWarpgroupWaves * wave_size(Arch::kSm90a);
+
+// A warpgroup's accumulator alternates between a lane's two rows, two columns at a time.
+Values to_registers(const Tile& tile) {
+  Values registers;
+  for (size_t element = 0; element < tile[0].size(); element += 2) {
+    registers.insert(registers.end(),
+                     {tile[0][element], tile[0][element + 1], tile[1][element], tile[1][element + 1]});
+  }
+  return registers;
+}
+
+Tile from_registers(const Values& registers) {
+  Tile tile(2);
+  for (size_t index = 0; index < registers.size(); ++index) tile[index / 2 % 2].push_back(registers[index]);
+  return tile;
+}
+
+// "$first, $first+1, ..."
+std::string operand_list(size_t first, size_t count) {
+  std::string list;
+  for (size_t index = first; index < first + count; ++index)
+    list += fmt::format("{}${}", list.empty() ? "" : ", ", index);
+  return list;
+}
+
+// Runs `text` with $0 onward naming `results` f32 registers, and the inputs after them. Where `tied` is not
+// empty, those registers start with its values.
+Values on_registers(Builder& b, const std::string& text, size_t results, const Values& tied, Values inputs) {
+  std::string constraints;
+  for (size_t index = 0; index < results; ++index) constraints += "=f,";
+  for (Value input : inputs) constraints += input.type() == ir::kI64 ? "l," : "r,";
+  for (size_t index = 0; index < tied.size(); ++index) constraints += fmt::format("{},", index);
+  inputs.insert(inputs.end(), tied.begin(), tied.end());
+  return b.assembly(text, constraints + "~{memory}", Builder::Types(results, ir::kF32), inputs);
+}
+
+class HopperWgmma final : public HopperPipeline {
+ public:
+  HopperWgmma(Builder& b, const Variant& variant) : HopperPipeline(b, variant) {}
+
+  void start(const Work& /*work*/) override {
+    if (queries_in_registers(variant)) {
+      query_operands_ = take_queries()[0];
+    } else {
+      wait_for_copies(queries);
+    }
+    if (variant.schedule.stagger) b.when(equal(warpgroup(), warpgroups() - 1), [&] { pass_turn(); });
+  }
+
+  // Staggered warpgroups start their products in turn, so that the tensor cores always have one's to run.
+  void begin_step() override {
+    if (variant.schedule.stagger) turn_barrier("bar.sync", warpgroup());
+  }
+
+  void end_step(Value /*block*/) override {
+    if (variant.schedule.stagger) pass_turn();
+  }
+
+  void end_sweep() override {
+    if (variant.schedule.stagger) b.when(warpgroup() < warpgroups() - 1, [&] { pass_turn(); });
+    if (!queries_in_registers(variant)) queries.release();
+  }
+
+  Tile start_scores() override {
+    wait_for_copies(keys);
+    b.op("nvvm.wgmma.fence.aligned", {}, {});
+    const int element = element_bytes(variant.problem.dtype);
+    const Value query_rows = queries.offset() + warpgroup() * (64 * plan.queries.panel_bytes);
+    Values sums;
+    for (int channel = 0; channel < variant.problem.head_dim; channel += kDepth) {
+      const Values left = queries_in_registers(variant)
+                              ? query_operands_[channel / kDepth]
+                              : Values{descriptor(plan.queries, query_rows, 0, channel * element)};
+      sums = wgmma(sums, variant.schedule.keys_per_block, left,
+                   descriptor(plan.keys, keys.offset(), 0, channel * element), /*transposed=*/false);
+    }
+    return commit(sums);
+  }
+
+  Tile finish_scores(const Tile& scores) override { return await(scores, keys); }
+
+  Tile start_output(const Tile& output, const Tile& weights) override {
+    wait_for_copies(values);
+    b.op("nvvm.wgmma.fence.aligned", {}, {});
+    Values sums = to_registers(output);
+    for (int key = 0; key < variant.schedule.keys_per_block; key += kDepth) {
+      sums = wgmma(sums, variant.problem.head_dim_v, weight_operand(weights, 0, key),
+                   descriptor(plan.values, values.offset(), key, 0), /*transposed=*/true);
+    }
+    return commit(sums);
+  }
+
+  Tile finish_output(const Tile& output) override { return await(output, values); }
+
+ private:
+  int warpgroups() const { return variant.schedule.waves / kWarpgroupWaves; }
+  Value warpgroup() const { return wave() / kWarpgroupWaves; }
+
+  void turn_barrier(const char* instruction, Value whose) const {
+    b.assembly(fmt::format("{} $0, {};", instruction, 2 * kWarpgroupThreads), "r,~{memory}", {},
+               {whose + kFirstFreeBarrier});
+  }
+
+  void pass_turn() const { turn_barrier("bar.arrive", (warpgroup() + 1) % warpgroups()); }
+
+  // wgmma reads through another path to shared memory than cp.async writes by.
+  void wait_for_copies(const Ring& ring) const {
+    ring.wait_until_full();
+    b.assembly("fence.proxy.async.shared::cta;", "~{memory}", {}, {});
+  }
+
+  // Names a matrix in a tile with the 128-byte swizzle. Addresses and strides are in units of 16 bytes.
+  Value descriptor(const SharedTile& tile, Value tile_offset, int row, int byte) const {
+    constexpr int kSwizzle128 = 1 << 30;
+    const int panel_stride = tile.panel_stride_bytes() / 16, eight_rows_stride = 8 * tile.panel_bytes / 16;
+    const Value low =
+        shared_address(tile_offset) % (1 << 18) / 16 + (tile.offset(row, byte) / 16 + (panel_stride << 16));
+    return concat({low, b.i32(kSwizzle128 | eight_rows_stride)}).bits_as(ir::kI64);
+  }
+
+  // `sums` plus a 64 x `columns` product of depth 16; or the product alone, if `sums` is empty. The left
+  // operand is four registers or a descriptor. The right one has its depth along a row, unless it is
+  // transposed.
+  Values wgmma(const Values& sums, int columns, Values left, Value right, bool transposed) const {
+    const size_t count = columns / 2;
+    const bool in_registers = left.size() > 1;
+    const std::string text =
+        fmt::format("wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} {{{}}}, {}, ${}, {:d}, 1, 1, {}{:d};",
+                    columns, type_name(), type_name(), operand_list(0, count),
+                    in_registers ? "{" + operand_list(count, left.size()) + "}" : operand_list(count, 1),
+                    count + left.size(), !sums.empty(), in_registers ? "" : "0, ", transposed);
+    left.push_back(right);
+    return on_registers(b, text, count, sums, left);
+  }
+
+  const char* type_name() const { return variant.problem.dtype == DataType::kBf16 ? "bf16" : "f16"; }
+
+  Tile commit(const Values& sums) {
+    b.op("nvvm.wgmma.commit.group.sync.aligned", {}, {});
+    ++running_;
+    return from_registers(sums);
+  }
+
+  // The sums pass through the wait, so that no use of them can move ahead of it.
+  Tile await(const Tile& tile, Ring& operand) {
+    const Values sums = to_registers(tile);
+    const Values done =
+        on_registers(b, fmt::format("wgmma.wait_group.sync.aligned {};", --running_), sums.size(), sums, {});
+    operand.release();
+    return from_registers(done);
+  }
+
+  std::vector<Values> query_operands_;
+  int running_ = 0;  // Products started and not finished, at this point of the kernel.
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_hopper_wgmma(Builder& b, const Variant& variant) {
+  return std::make_unique<HopperWgmma>(b, variant);
+}
+
+}  // namespace attune

@@ -1,0 +1,66 @@
+// What a template needs from a GPU: matrix products, and the pipeline that feeds them K and V.
+#pragma once
+
+#include <functional>
+
+#include "templates/parts/layout.h"
+#include "templates/parts/work.h"
+
+namespace attune {
+
+// A sweep over a work's blocks is `start`, then one step for each block, with one more for each block by
+// which V lags. A step is `begin_step`, its products, and `end_step`. A product may run in the background
+// from its start_ to its finish_, and the tile in between must not be touched. Products finish in the order
+// of starting.
+class Target {
+ public:
+  Target(Builder& b, const Variant& variant) : b(b), variant(variant) {}
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+  virtual ~Target() = default;
+
+  MatrixLayout layout() const { return MatrixLayout::of(variant.arch, variant.schedule.matrix_rows); }
+  int slots() const { return variant.schedule.rows_per_wave / layout().rows_per_slot; }
+  TileVar zero_output() const;
+
+  // Runs `body` in the waves that compute, for each work of this workgroup that has rows.
+  virtual void for_each_work(const std::function<void(const Work&)>& body) = 0;
+  // The index among, and a barrier for, the waves that compute.
+  virtual Value wave() const = 0;
+  virtual void barrier() = 0;
+
+  // Fetches the wave's rows of Q and the first blocks. The work must have keys.
+  virtual void start(const Work& work) = 0;
+  virtual void begin_step() = 0;
+  // `block` is the one whose K this step took.
+  virtual void end_step(Value block) = 0;
+  // Ends a step that took only V, and so is the last.
+  virtual void end_sweep() = 0;
+
+  // Q times the wave's keys of the next block, in f32.
+  virtual Tile start_scores() = 0;
+  virtual Tile finish_scores(const Tile& scores) { return scores; }
+
+  // Rounds f32 weights to the input type, as i32 pairs.
+  virtual Tile to_operand(const Tile& weights) const;
+  // `output` plus `weights` times the next block's V.
+  virtual Tile start_output(const Tile& output, const Tile& weights) = 0;
+  virtual Tile finish_output(const Tile& output) { return output; }
+
+ protected:
+  // Where the wave's rows begin in the tile, and its keys in the block.
+  Value first_row() const;
+  Value first_key() const;
+
+  Builder& b;
+  const Variant variant;
+};
+
+// The name and the launch bounds of a variant's attention kernel.
+ir::Entry attention_entry(const Variant& variant);
+
+// Adds that kernel, with `body` as what it does for each work.
+void build_attention(Builder& b, const Variant& variant,
+                     const std::function<void(Target&, const Work&)>& body);
+
+}  // namespace attune
