@@ -1,0 +1,70 @@
+// The attune_sim_* calls that read and change a device's settings.
+
+#include <cstring>
+
+#include "simulator/hip/state.h"
+
+namespace attune::sim {
+namespace {
+
+// A copy that stays valid while other threads use the device.
+const char* copy_text(std::string& copy, std::string Device::* text) {
+  copy.clear();
+  api_call([&] { copy = current_device().*text; });
+  return copy.c_str();
+}
+
+}  // namespace
+
+extern "C" {
+
+int attune_sim_api_version() { return ATTUNE_SIM_API_VERSION; }
+
+int attune_sim_device_ordinal(const char* chip) {
+  int found = -1;
+  api_call([&] {
+    for (int ordinal = devices().size() - 1; ordinal >= 0; --ordinal) {
+      if (devices()[ordinal].chip.name == &required(chip)) found = ordinal;
+    }
+  });
+  return found;
+}
+
+int attune_sim_set_mode(attune_sim_mode mode) {
+  return api_call([&] {
+    if (mode != ATTUNE_SIM_EXECUTE && mode != ATTUNE_SIM_ESTIMATE) {
+      fail(Status::invalid_value, "{} is not an attune_sim_mode", static_cast<int>(mode));
+    }
+    current_device().mode = mode;
+  });
+}
+
+int attune_sim_select_workgroups(const uint32_t* ids, size_t count) {
+  return api_call([&] {
+    std::vector<Dim3> selected(count);
+    if (count != 0) std::memcpy(selected.data(), &required(ids), count * sizeof(Dim3));
+    current_device().selected_workgroups = std::move(selected);
+  });
+}
+
+int attune_sim_set_checks(unsigned checks, int keep_going) {
+  return api_call([&] {
+    if (checks > ATTUNE_SIM_CHECK_ALL)
+      fail(Status::invalid_value, "{} is not a sum of attune_sim_check", checks);
+    current_device().check_options = {checks, keep_going != 0};
+    current_device().findings.clear();
+  });
+}
+
+const char* attune_sim_findings() {
+  thread_local std::string copy;
+  return copy_text(copy, &Device::findings);
+}
+
+const char* attune_sim_last_profile() {
+  thread_local std::string copy;
+  return copy_text(copy, &Device::last_profile);
+}
+}
+
+}  // namespace attune::sim

@@ -1,0 +1,167 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace attune::sim {
+
+struct Instruction;
+struct Wave;
+
+// One numbering for all of a wave's registers. Scalar registers below kScc have their hardware numbers.
+inline constexpr int kVcc = 106;
+inline constexpr int kM0 = 124;
+inline constexpr int kExec = 126;
+inline constexpr int kScc = 128;
+inline constexpr int kFirstVgpr = 130;
+inline constexpr int kFirstAgpr = kFirstVgpr + 256;
+inline constexpr int kRegisterCount = kFirstAgpr + 256;
+
+// "v3", "a0", "s12", "vcc".
+std::string register_name(int reg);
+
+// The part of the compute unit that an instruction occupies.
+enum class Unit : uint8_t {
+  scalar,
+  branch,
+  nop,
+  wait,
+  barrier,
+  priority,
+  end,
+  scalar_memory,
+  vector,
+  transcendental,
+  matrix,
+  lds,
+  memory,
+};
+
+// What an instruction does with an operand. The letters spell an Opcode's operand list.
+enum class Role : char {
+  destination = 'd',
+  updated = 'u',      // A destination that is read too.
+  source = 's',       // Includes the A and B operands of a matrix instruction.
+  address = 'a',      // Any part of a memory or LDS address.
+  data = 'v',         // The value that a store or an atomic sends.
+  lane_mask = 'm',    // A carry or a condition, one bit a lane.
+  lane_select = 'l',  // The lane number of v_readlane and v_writelane.
+  accumulator = 'c',  // The C operand of a matrix instruction or a dot product.
+  implicit = 'i',     // SCC, VCC, EXEC or M0, where the assembly text does not show it.
+};
+
+enum Trait : uint32_t {
+  kReadsScc = 1 << 0,
+  kWritesScc = 1 << 1,
+  kReadsVcc = 1 << 2,
+  kReadsExec = 1 << 3,  // Needed only on scalar instructions.
+  kWritesExec = 1 << 4,
+  kConditional = 1 << 5,   // A branch that may fall through.
+  kIndirect = 1 << 6,      // A branch whose target is in registers.
+  kKeepsHalf = 1 << 7,     // A 16-bit result leaves the other half of its register alone.
+  kPacked = 1 << 8,        // VOP3P: op_sel_hi defaults to all ones.
+  kPackedFloat = 1 << 9,   // Two f32 operations a lane, which cannot overlap a matrix instruction.
+  kQuarterRate = 1 << 10,  // Takes 16 cycles.
+  kReadsLane = 1 << 11,
+  kSwapsLanes = 1 << 12,
+  kLoads = 1 << 13,
+  kStores = 1 << 14,  // An atomic both loads and stores.
+  kToLds = 1 << 15,   // A memory load whose destination is always LDS.
+  kFlat = 1 << 16,    // Counts on lgkmcnt as well as vmcnt.
+  kScratch = 1 << 17,
+  kDotProduct = 1 << 21,
+  kFirstIsBf8 = 1 << 18,
+  kSecondIsBf8 = 1 << 19,
+  kDoubleRate = 1 << 20,  // A matrix instruction that gfx950 added.
+};
+
+using Handler = void (*)(Wave&, const Instruction&);
+
+struct Opcode {
+  Handler execute;
+  Unit unit;
+  // One Role for each operand, in the order of the assembly text.
+  std::string_view operands;
+  uint32_t traits = 0;
+  // For a handler that serves several opcodes. A matrix instruction's is its length in cycles.
+  uint32_t parameter = 0;
+};
+
+// An SDWA selection, in the hardware's order.
+enum class Part : uint8_t { byte0, byte1, byte2, byte3, word0, word1, dword };
+
+struct Operand {
+  enum class Kind : uint8_t { absent, scalar, vector, integer, real };
+
+  Kind kind = Kind::absent;
+  uint8_t count = 0;
+  uint16_t first = 0;
+  Part part = Part::dword;
+  bool negate = false;
+  bool absolute = false;
+  bool sign_extend = false;
+  bool modified = false;  // By any of the four fields above, or by op_sel or DPP.
+  uint64_t constant = 0;  // A real is held as f32 bits, and converted to the width that its reader needs.
+};
+
+struct RegisterUse {
+  uint16_t first;
+  uint8_t count;
+  Role role;
+
+  int end() const { return first + count; }
+  bool is_vector() const { return first >= kFirstVgpr; }
+};
+
+// What SDWA does with the destination bits that it does not select.
+enum class UnusedBits : uint8_t { zero, sign_extend, preserve };
+
+struct Modifiers {
+  int32_t offset = 0;  // Also offset0 of a two-address LDS instruction.
+  int32_t offset1 = 0;
+  float output_scale = 1;
+  bool clamp = false;
+  bool has_offset_register = false;  // offen
+  bool has_index_register = false;   // idxen
+  bool to_lds = false;
+  bool device_scope = false;  // sc1
+  bool dpp = false;
+  bool high_destination = false;  // The last entry of a VOP3 op_sel.
+  uint8_t op_sel = 0;             // These four have one bit for each source.
+  uint8_t op_sel_hi = 0;
+  uint8_t neg_lo = 0;
+  uint8_t neg_hi = 0;
+  uint8_t truth_table = 0;
+  uint8_t cbsz = 0;
+  uint8_t blgp = 0;
+  UnusedBits unused_bits = UnusedBits::zero;
+};
+
+// An instruction, decoded once so that executing it needs no parsing.
+struct Instruction {
+  const Opcode* opcode = nullptr;
+  std::array<Operand, 2> destinations;
+  std::array<Operand, 3> sources;  // Every operand that is neither a destination nor data.
+  std::array<Operand, 2> data;
+  Modifiers modifiers;
+  std::array<uint32_t, 2> words{};  // The start of its encoding.
+  uint32_t target = 0;              // The index of a branch's target.
+  uint32_t size_bytes = 0;
+  uint64_t address = 0;  // In the code object, as a disassembler shows it.
+  std::vector<RegisterUse> reads;
+  std::vector<RegisterUse> writes;
+  std::string text;
+
+  Unit unit() const { return opcode->unit; }
+  bool has(uint32_t traits) const { return (opcode->traits & traits) != 0; }
+  bool is_vector_alu() const { return unit() == Unit::vector || unit() == Unit::transcendental; }
+  uint16_t immediate16() const { return words[0] & 0xffff; }
+  int nop_wait_states() const { return (immediate16() & 0xf) + 1; }
+  unsigned waits_for_vmcnt() const { return (immediate16() & 0xf) | (immediate16() >> 14 << 4); }
+  unsigned waits_for_lgkmcnt() const { return immediate16() >> 8 & 0xf; }
+};
+
+}  // namespace attune::sim

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "simulator/failure.h"
+#include "simulator/machine/launch.h"
+#include "simulator/machine/wave.h"
+
+namespace attune::sim {
+
+// The registers and LDS of one workgroup of a launch. It can be started again and again.
+class Workgroup {
+ public:
+  // Ten times what attention over 128K keys needs.
+  static constexpr uint64_t kInstructionLimit = 200'000'000;
+
+  Workgroup(const Launch& launch, Observer& observer);
+
+  // Poisons registers and LDS, and sets the state that the kernel descriptor asks for.
+  void start(const Dim3& id);
+
+  std::span<Wave> waves() { return {waves_.get(), static_cast<size_t>(launch_.waves_per_workgroup())}; }
+
+  // Runs each wave in turn until it ends or meets a barrier, calls `on_barrier`, and repeats.
+  // `step(wave)` advances a wave, and returns by how many instructions.
+  template <class Step, class OnBarrier>
+  void run(Step step, OnBarrier on_barrier) {
+    uint64_t executed = 0;
+    for (;;) {
+      bool is_waiting = false;
+      for (Wave& wave : waves()) {
+        try {
+          while (wave.state == Wave::State::running) {
+            executed += step(wave);
+            if (executed > kInstructionLimit) fail_endless();
+          }
+        } catch (const Failure& failure) {
+          fail(failure.status(), "{}: {}", failure.what(), describe_position(wave));
+        }
+        if (wave.state != Wave::State::at_barrier) continue;
+        wave.state = Wave::State::running;
+        is_waiting = true;
+      }
+      if (!is_waiting) return;
+      on_barrier();
+    }
+  }
+
+ private:
+  [[noreturn]] static void fail_endless();
+  void start_wave(Wave& wave) const;
+
+  const Launch& launch_;
+  std::unique_ptr<Wave[]> waves_;
+  std::vector<uint8_t> lds_;
+};
+
+}  // namespace attune::sim
