@@ -1,9 +1,12 @@
 #include "core/measurement.h"
 
+#include <cerrno>
 #include <cmath>
 #include <cstdio>
 #include <ctime>
+#include <fstream>
 #include <random>
+#include <system_error>
 
 #include "core/launch_geometry.h"
 
@@ -103,6 +106,34 @@ Measurement parse_measurement(std::string_view line) {
   if (start <= line.size()) throw InputError("the row has too many columns");
   validate(row);
   return row;
+}
+
+size_t read_measurements(const std::filesystem::path& path, const std::function<void(Measurement)>& visit) {
+  std::ifstream file(path);
+  if (!file) throw InputError("cannot read " + path.string() + ": " + std::generic_category().message(errno));
+  std::string line;
+  const auto next_line = [&] {
+    if (!std::getline(file, line) || file.eof()) return false;
+    if (line.ends_with('\r')) line.pop_back();
+    return true;
+  };
+  const std::string header = measurement_header();
+  if (!next_line() || line != header) {
+    throw InputError(path.string() +
+                     " is not a file of rows from this version of attune: its header differs");
+  }
+  for (int64_t number = 2; next_line(); ++number) {
+    if (line.empty() || line == header) continue;
+    Measurement row;
+    try {
+      row = parse_measurement(line);
+    } catch (const InputError& error) {
+      throw InputError(path.string() + ":" + std::to_string(number) + ": " + error.what());
+    }
+    visit(std::move(row));
+  }
+  if (file.bad()) throw Error("cannot read " + path.string());
+  return line.size();
 }
 
 }  // namespace attune

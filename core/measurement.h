@@ -6,6 +6,8 @@
 
 #include <array>
 #include <compare>
+#include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -25,7 +27,7 @@ enum class Status {
   kWrong,
   kFault,
   kHang,
-  kUncompiled,  // The compiler failed, or the kernel spills registers.
+  kUncompiled,  // The compiler failed, the kernel spills registers, or the driver would not load it.
 };
 
 constexpr std::array<std::string_view, 7> enum_names(Status) {
@@ -34,6 +36,8 @@ constexpr std::array<std::string_view, 7> enum_names(Status) {
 
 constexpr bool has_time(Status status) { return status == Status::kTimed || status == Status::kVerified; }
 constexpr bool is_failure(Status status) { return status >= Status::kWrong; }
+// The code itself is at fault, so it may never win, on any Shape or chip.
+constexpr bool condemns(Status status) { return is_failure(status) && status != Status::kUncompiled; }
 
 // One process on one device. Times are comparable only within it.
 struct Run {
@@ -58,7 +62,7 @@ struct Measurement {
   std::string code_digest;
   int splits = 0;
   Status status = Status::kChecked;
-  bool baseline = false;  // What an untuned pack would launch. Runs are compared through it.
+  bool baseline = false;  // The default Schedule and splits. Runs are compared through it.
   int samples = 0;
   double median_us = 0;
   double spread = 0;  // The samples' interquartile range, as a fraction of the median.
@@ -99,5 +103,9 @@ void validate(const Measurement& row);
 std::string measurement_header();
 std::string to_string(const Measurement& row);
 Measurement parse_measurement(std::string_view line);
+
+// Visits the rows of a file. A last line with no newline is what a killed writer leaves: it is not visited,
+// and its size is returned. Throws InputError, with the line, at anything else that is not a row.
+size_t read_measurements(const std::filesystem::path& path, const std::function<void(Measurement)>& visit);
 
 }  // namespace attune

@@ -27,7 +27,7 @@ std::unique_ptr<Device> open_device(std::string_view name) {
   try {
     if (driver == "sim") return open_simulated_device(which);
     const int ordinal = parse_value<int>(which, "its number");
-    const int count = driver == "hip" ? hip_device_count() : cuda_device_count();
+    const int count = device_count(driver);
     if (ordinal < 0 || ordinal >= count) {
       throw InputError("the driver finds " + std::to_string(count) + (count == 1 ? " GPU" : " GPUs"));
     }
@@ -37,12 +37,8 @@ std::unique_ptr<Device> open_device(std::string_view name) {
   }
 }
 
-std::vector<std::string> device_names(std::string_view driver) {
-  std::vector<std::string> names(driver == "hip" ? hip_device_count() : cuda_device_count());
-  for (size_t ordinal = 0; ordinal < names.size(); ++ordinal) {
-    names[ordinal] = std::string(driver) + ":" + std::to_string(ordinal);
-  }
-  return names;
+int device_count(std::string_view driver) {
+  return driver == "hip" ? hip_device_count() : cuda_device_count();
 }
 
 }  // namespace attune

@@ -8,7 +8,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "core/arch.h"
 #include "core/error.h"
@@ -119,7 +118,7 @@ using DriverObject = std::unique_ptr<void, Release>;
 // Opens "hip:N", "cuda:N", "sim:mi300x" or "sim:mi355x". Throws InputError if there is no such device.
 std::unique_ptr<Device> open_device(std::string_view name);
 
-// The names of the GPUs of one driver, "hip" or "cuda". Throws InputError if the driver is missing.
-std::vector<std::string> device_names(std::string_view driver);
+// The GPUs of one driver, "hip" or "cuda". Throws InputError if the driver is missing.
+int device_count(std::string_view driver);
 
 }  // namespace attune

@@ -1,3 +1,9 @@
 attune_component(attune_measure
-  SOURCES cases.cpp check.cpp device_batch.cpp elements.cpp gpu.cpp inputs.cpp placement.cpp reference.cpp
+  SOURCES bench.cpp cases.cpp check.cpp child.cpp device_batch.cpp elements.cpp gpu.cpp history.cpp inputs.cpp
+    job.cpp measurer.cpp placement.cpp process.cpp progress.cpp reference.cpp search.cpp stream.cpp
+    supervisor.cpp
   USES attune_core attune_runtime)
+
+add_executable(attune-worker worker_main.cpp)
+attune_compile_options(attune-worker)
+target_link_libraries(attune-worker PRIVATE attune_measure)

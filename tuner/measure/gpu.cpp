@@ -32,10 +32,15 @@ Buffer::Buffer(const Gpu& gpu, uint64_t size_bytes, uint64_t address) : gpu_(&gp
   // An empty tensor still needs an address that is not null.
   const size_t allocated_bytes = std::max<uint64_t>(size_bytes, 1);
   void* memory = nullptr;
-  if (address == 0) {
-    gpu.allocate_(&memory, allocated_bytes);
-  } else {
-    gpu.call_simulator("attune_sim_malloc_at", &memory, address, allocated_bytes);
+  try {
+    if (address == 0) {
+      gpu.allocate_(&memory, allocated_bytes);
+    } else {
+      gpu.call_simulator("attune_sim_malloc_at", &memory, address, allocated_bytes);
+    }
+  } catch (const DeviceError& error) {
+    throw OutOfMemory("cannot allocate " + std::to_string(size_bytes >> 20) +
+                      " MiB on the device: " + error.what());
   }
   memory_ = DriverObject(memory, {&gpu.free_});
   // The simulator's unwritten memory already reads as poison.

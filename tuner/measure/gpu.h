@@ -14,6 +14,12 @@ namespace attune {
 // Every byte of it is NaN in each float type, and -1 as a page id.
 inline constexpr unsigned char kPoisonByte = 0xFF;
 
+// The device cannot hold a buffer. No kernel is to blame.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 class Gpu {
  public:
   // `name` is as for open_device. A simulator starts with all of its checks on.

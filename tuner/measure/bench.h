@@ -1,0 +1,47 @@
+// Times kernels on one Shape.
+//
+// A real GPU replays a graph of launches, so that the host never holds back a short kernel. Each launch reads
+// its own copy of random Q, K and V, and the copies together overflow the last-level cache, as a model's
+// layers do. The simulator estimates one launch, and needs no data.
+#pragma once
+
+#include <map>
+
+#include "core/measurement.h"
+#include "tuner/measure/device_batch.h"
+#include "tuner/measure/stream.h"
+
+namespace attune {
+
+// No candidate is timed with more.
+inline constexpr uint64_t kMaxTimedWorkspaceBytes = uint64_t{256} << 20;
+
+inline Source source_of(const DeviceInfo& device) {
+  return device.simulated ? Source::kEstimated : Source::kMeasured;
+}
+
+class Bench {
+ public:
+  // `method` is source_of(gpu.info()) except in tests, which take the real GPUs' path through the simulator.
+  Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source method);
+
+  // One sample of the time for one launch, with its combine.
+  double sample_us(const LoadedKernel& kernel, int splits);
+
+ private:
+  void enqueue(const LoadedKernel& kernel, const LaunchGeometry& geometry, int copy) const;
+
+  const Gpu& gpu_;
+  Source method_;
+  Layout layout_;
+  IndexBuffers indices_;
+  uint64_t copy_bytes_;
+  int copies_;
+  double least_us_;  // What a launch would take at a fast GPU's limits.
+  Buffer inputs_, o_, workspace_;
+  KernelArgs args_;
+  Stream stream_;
+  std::map<std::pair<const LoadedKernel*, int>, DriverObject> graphs_;
+};
+
+}  // namespace attune

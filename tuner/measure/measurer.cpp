@@ -1,0 +1,140 @@
+#include "tuner/measure/measurer.h"
+
+#include <map>
+#include <sstream>
+
+#include "tuner/measure/bench.h"
+#include "tuner/measure/check.h"
+#include "tuner/measure/stopwatch.h"
+
+namespace attune {
+namespace {
+
+Run new_run(const DeviceInfo& device, const std::string& compiler) {
+  return {new_run_id(), to_string(device.arch), device.compute_units, device.model, device.driver,
+          compiler,     source_of(device)};
+}
+
+class Measurer {
+ public:
+  Measurer(const Job& job, History history, const std::string& device, Channel& supervisor)
+      : job_(job),
+        history_(std::move(history)),
+        supervisor_(supervisor),
+        gpu_(device),
+        run_(new_run(gpu_.info(), job.compiler)) {}
+
+  void serve() {
+    while (const auto message = supervisor_.receive()) {
+      if (message->kind == kRowMessage) {
+        history_.learn(parse_measurement(message->text));
+        continue;
+      }
+      size_t index = 0;
+      double seconds = 0;
+      std::istringstream(message->text) >> index >> seconds;
+      if (message->kind == kCheckMessage) {
+        check(index);
+      } else {
+        tune(job_.tasks[index], seconds);
+      }
+      supervisor_.send(kDoneMessage);
+    }
+  }
+
+ private:
+  const LoadedKernel& loaded(int kernel) {
+    return loaded_.try_emplace(kernel, gpu_.device(), job_.kernels[kernel]).first->second;
+  }
+
+  // If `work` throws, hangs or kills the process, the supervisor records that against `row`.
+  auto as_suspect(const Measurement& row, const auto& work) {
+    supervisor_.send(kSuspectMessage, to_string(row));
+    const auto result = work();
+    supervisor_.send(kSuspectMessage);
+    return result;
+  }
+
+  void check(int kernel) {
+    Measurement row = history_.row_for(run_, kernel);
+    try {
+      loaded(kernel);
+    } catch (const Error& error) {
+      row.status = Status::kUncompiled;
+      row.detail = error.what();
+      supervisor_.send(kRowMessage, to_string(row));
+      return;
+    }
+    const Accuracy accuracy = as_suspect(row, [&] { return check_edges(gpu_, loaded(kernel)); });
+    row.status = accuracy.passed() ? Status::kChecked : Status::kWrong;
+    row.error = accuracy.whole;
+    row.detail = accuracy.failure;
+    supervisor_.send(kRowMessage, to_string(row));
+  }
+
+  Measurement row_for(const Task& task, const Candidate& candidate) const {
+    Measurement row = history_.row_for(run_, candidate.kernel);
+    row.shape = to_string(task.shape);
+    row.splits = candidate.splits;
+    return row;
+  }
+
+  Ranking rank(const Task& task, const SearchSpace& space, double seconds) {
+    const Stopwatch stopwatch;
+    Bench bench(gpu_, task.problem, task.shape, run_.source);
+    const Sampler sampler{.time_us =
+                              [&](Candidate candidate) {
+                                const LoadedKernel& kernel = loaded(candidate.kernel);
+                                return as_suspect(row_for(task, candidate),
+                                                  [&] { return bench.sample_us(kernel, candidate.splits); });
+                              },
+                          .spent = [&] { return seconds > 0 ? stopwatch.seconds() / seconds : 1; },
+                          .repeatable = gpu_.info().simulated};
+    return job_.options.exhaustive ? search_exhaustively(space, sampler) : search(space, sampler);
+  }
+
+  void tune(const Task& task, double seconds) {
+    const SearchSpace space = history_.search_space(task);
+    if (space.kernels.empty()) throw Error("none of its kernels compiled and passed its check");
+    const Ranking ranking = rank(task, space, seconds);
+    std::vector<Measurement> rows;
+    for (const Trial& trial : ranking) {
+      Measurement& row = rows.emplace_back(row_for(task, trial.candidate));
+      row.status = Status::kTimed;
+      row.baseline = trial.candidate == space.baseline();
+      row.samples = trial.samples_us.size();
+      row.median_us = trial.median_us();
+      row.spread = trial.spread();
+    }
+    const Candidate best = ranking.front().candidate;
+    const Accuracy accuracy = as_suspect(row_for(task, best), [&] {
+      return check_sampled(gpu_, loaded(best.kernel), task.shape, best.splits);
+    });
+    Measurement& winner = rows.front();
+    winner.status = accuracy.passed() ? Status::kVerified : Status::kWrong;
+    winner.error = accuracy.whole;
+    winner.detail = accuracy.failure;
+    // The winner goes last, so that whoever has it has its baseline too.
+    for (auto row = rows.rbegin(); row != rows.rend(); ++row) supervisor_.send(kRowMessage, to_string(*row));
+  }
+
+  const Job& job_;
+  History history_;
+  Channel& supervisor_;
+  Gpu gpu_;
+  Run run_;
+  std::map<int, LoadedKernel> loaded_;
+};
+
+}  // namespace
+
+Run probe_device(const std::string& name) {
+  const auto describe = [&] { return to_string(Measurement{.run = new_run(open_device(name)->info(), "")}); };
+  return parse_measurement(in_child(describe)).run;
+}
+
+void run_measurer(const Job& job, History history, const std::string& device, Channel& supervisor) {
+  Measurer(job, std::move(history), device, supervisor).serve();
+}
+
+}  // namespace attune
