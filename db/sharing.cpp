@@ -1,0 +1,94 @@
+#include "db/sharing.h"
+
+#include <algorithm>
+#include <tuple>
+#include <unordered_set>
+
+#include "core/digest.h"
+
+namespace attune {
+namespace {
+
+namespace fs = std::filesystem;
+
+Addition add_each(const fs::path& output, std::span<const fs::path> inputs,
+                  const std::function<void(const fs::path&, DatabaseWriter&)>& add) {
+  std::error_code ignored;
+  for (const fs::path& input : inputs) {
+    if (fs::equivalent(input, output, ignored)) {
+      throw InputError(input.string() + " is both the output and an input; the output keeps its own rows");
+    }
+  }
+  const bool existed = fs::exists(output, ignored);
+  try {
+    Database database = Database::writer(output);
+    const int64_t new_rows = database.write([&](DatabaseWriter& writer) {
+      for (const fs::path& input : inputs) add(input, writer);
+    });
+    return {new_rows, database.size()};
+  } catch (const Error&) {
+    // Another process may have begun to write the new file meanwhile.
+    if (!existed && fs::exists(output, ignored) && Database::reader(output).size() == 0)
+      fs::remove(output, ignored);
+    throw;
+  }
+}
+
+}  // namespace
+
+Addition merge(const fs::path& output, std::span<const fs::path> inputs) {
+  return add_each(output, inputs, [](const fs::path& input, DatabaseWriter& writer) {
+    const Database database = Database::reader(input);
+    database.for_each([&](const Measurement& row) { writer.add(row); });
+    database.for_each_kernel([&](const Kernel& kernel) { writer.add(kernel); });
+  });
+}
+
+Addition import_text(const fs::path& output, std::span<const fs::path> inputs) {
+  std::vector<std::string> warnings;
+  Addition addition = add_each(output, inputs, [&](const fs::path& input, DatabaseWriter& writer) {
+    if (read_measurements(input, [&](const Measurement& row) { writer.add(row); }) > 0) {
+      warnings.push_back(input.string() + " ends within a line, which was left out");
+    }
+  });
+  addition.warnings = std::move(warnings);
+  return addition;
+}
+
+std::string export_text(const Database& database) {
+  std::vector<std::string> lines;
+  database.for_each([&](const Measurement& row) { lines.push_back(to_string(row)); });
+  std::ranges::sort(lines);
+  std::string text = measurement_header() + '\n';
+  for (const std::string& line : lines) text.append(line) += '\n';
+  return text;
+}
+
+Difference diff(const Database& before, const Database& after) {
+  Difference difference;
+  std::unordered_set<std::string> unmatched;
+  before.for_each([&](const Measurement& row) { unmatched.insert(digest(to_string(row))); });
+  after.for_each([&](const Measurement& row) {
+    difference.rows_only_after += unmatched.erase(digest(to_string(row))) == 0;
+  });
+  difference.rows_only_before = std::ssize(unmatched);
+
+  std::map<Contest, Difference::Change> contests;
+  for (const Winner& winner : find_winners(before.decisive_rows()).winners) {
+    contests[contest_of(winner.row)].before = winner;
+  }
+  for (const Winner& winner : find_winners(after.decisive_rows()).winners) {
+    contests[contest_of(winner.row)].after = winner;
+  }
+  const auto choice = [](const Winner& winner) {
+    return std::tie(winner.row.schedule, winner.row.code_digest, winner.row.splits, winner.row.run.source);
+  };
+  for (auto& [contest, change] : contests) {
+    if (!change.before || !change.after || choice(*change.before) != choice(*change.after)) {
+      difference.changes.push_back(std::move(change));
+    }
+  }
+  return difference;
+}
+
+}  // namespace attune
