@@ -156,14 +156,25 @@ void Builder::when(Value condition, const Body& then, const Body& otherwise, Sit
 
 void Builder::loop(const Operand& begin, const Operand& end, const Operand& step,
                    const std::function<void(Value)>& body) {
-  const Values bounds = {begin.as(*this, kI32), end.as(*this, kI32), step.as(*this, kI32)};
-  auto loop =
-      state_->create<mlir::scf::ForOp>(begin.site, unwrap(bounds[0]), unwrap(bounds[1]), unwrap(bounds[2]));
-  const auto unroll = LLVM::LoopUnrollAttr::get(&state_->context, /*disable=*/state_->ops.getBoolAttr(true),
-                                                {}, {}, {}, {}, {}, {});
-  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(&state_->context, {}, {}, {}, unroll, {}, {},
-                                                                 {}, {}, {}, {}, {}, {}, {}, {}, {}));
-  build_region(*state_, *loop.getBody(), [&] { body(wrap(*this, loop.getInductionVar(), kI32)); });
+  const Site site = begin.site;
+  const Value first = begin.as(*this, kI32), limit = end.as(*this, kI32), stride = step.as(*this, kI32);
+  // The test is at the bottom. LLVM will not move it there when many values go round the loop, and then
+  // copies them.
+  when(
+      Operand(first, site) < limit,
+      [&] {
+        Var index(first, site);
+        auto loop = state_->create<mlir::scf::WhileOp>(site, mlir::TypeRange(), mlir::ValueRange());
+        const mlir::OpBuilder::InsertionGuard guard(state_->ops);
+        state_->ops.createBlock(&loop.getBefore());
+        body(index.get(site));
+        index.set(Operand(index.get(site), site) + stride, site);
+        state_->create<mlir::scf::ConditionOp>(site, unwrap(Operand(index.get(site), site) < limit),
+                                               mlir::ValueRange());
+        state_->ops.createBlock(&loop.getAfter());
+        state_->create<mlir::scf::YieldOp>(site);
+      },
+      {}, site);
 }
 
 Value Builder::argument(Type type, size_t offset_bytes, Site site) {
@@ -183,6 +194,7 @@ Value Builder::load_constant(Type type, Value address, Site site) {
   const mlir::Value source = pointer(address, is_amd(arch_) ? kConstantSpace : kGlobalSpace, site);
   auto load = state_->create<LLVM::LoadOp>(site, state_->type(type), source, alignment(type));
   load.setInvariant(true);
+  load.setVolatile_(is_amd(arch_));  // Or it would sink to its first use, and lose its head start.
   return wrap(*this, load, type);
 }
 

@@ -8,6 +8,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
@@ -19,6 +20,12 @@
 namespace attune {
 namespace {
 
+void set_option(llvm::StringRef name, llvm::StringRef value) {
+  llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
+  if (option == nullptr || option->addOccurrence(0, name, value))
+    throw Error("LLVM rejected the option " + name.str());
+}
+
 std::unique_ptr<llvm::TargetMachine> make_target_machine(Arch arch) {
   if (is_amd(arch)) {
     LLVMInitializeAMDGPUTargetInfo();
@@ -26,6 +33,8 @@ std::unique_ptr<llvm::TargetMachine> make_target_machine(Arch arch) {
     LLVMInitializeAMDGPUTargetMC();
     LLVMInitializeAMDGPUAsmPrinter();
     LLVMInitializeAMDGPUAsmParser();
+    // Split into scalars around a loop, an accumulator would be copied back into a tuple on every turn.
+    set_option("amdgpu-codegenprepare-break-large-phis", "false");
   } else {
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();

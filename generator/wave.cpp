@@ -49,6 +49,12 @@ void barrier(Builder& b, Site site) {
   b.fence_shared(Builder::Fence::kAcquire, site);
 }
 
+Value pin(Value value, Site site) {
+  Builder& b = value.builder();
+  const char* constraints = is_amd(b.arch()) ? "=v,0" : value.type() == kF32 ? "=f,0" : "=r,0";
+  return b.assembly("", constraints, {value.type()}, {value}, site)[0];
+}
+
 Value any_lane(Value condition, Site site) {
   Builder& b = condition.builder();
   if (is_amd(b.arch())) return differ({b.op("rocdl.ballot", {kI64}, {condition}, site)[0], site}, 0);

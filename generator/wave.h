@@ -16,6 +16,10 @@ Value workgroup_index(Builder& b, Axis axis, Site site = Site::current());
 // Waits for the whole workgroup, whose writes to shared memory are then visible.
 void barrier(Builder& b, Site site = Site::current());
 
+// The same value, which the compiler must have computed by this point, and cannot trace back. It costs no
+// instruction. Pure arithmetic otherwise drifts toward its uses, across any wait or barrier.
+Value pin(Value value, Site site = Site::current());
+
 // All lanes of the wave must be active for these three.
 Value any_lane(Value condition, Site site = Site::current());
 // The 32-bit value of the lane whose index is this one's XOR `distance`.

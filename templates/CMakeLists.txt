@@ -3,7 +3,8 @@ attune_component(attune_templates
           parts/epilogue.cpp parts/fold.cpp parts/kv_source.cpp parts/mask.cpp parts/softmax.cpp parts/tile.cpp
           parts/work.cpp
           targets/cdna.cpp targets/cdna_staging.cpp targets/hopper_mma.cpp targets/hopper_pipeline.cpp
-          targets/hopper_ring.cpp targets/hopper_wgmma.cpp targets/plan.cpp targets/target.cpp
+          targets/hopper_ring.cpp targets/hopper_wgmma.cpp targets/mfma_stream.cpp
+          targets/plan.cpp targets/target.cpp
   USES attune_core attune_generator
   HIDES fmt::fmt)
 # Templates run for milliseconds, and are edited often.

@@ -20,13 +20,14 @@ void sweep(Target& target, const Work& work, const Schedule& schedule, OnlineSof
   target.start(work);
   const Mask mask(work, target.layout(), b.i32(0), target.slots());
   b.loop(work.blocks.begin, work.blocks.end, 1, [&](Value block) {
-    target.begin_step();
     const Value first_key = block * schedule.keys_per_block + target.wave() * schedule.keys_per_wave();
-    const Tile products = target.finish_scores(target.start_scores());
-    const OnlineSoftmax::Step step = softmax.update(mask.apply(products, first_key));
+    target.begin_step(block);
+    target.start_scores();
+    const OnlineSoftmax::Step step = softmax.update(mask.apply(target.finish_scores(), first_key));
     OnlineSoftmax::correct(output, step);
-    output.set(target.finish_output(target.start_output(output.get(), target.to_operand(step.weights))));
-    target.end_step(block);
+    target.start_output(output.get(), target.to_operand(step.weights));
+    target.end_step();
+    output.set(target.finish_output());
   });
 }
 

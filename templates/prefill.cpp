@@ -16,30 +16,30 @@ void sweep(Target& target, const Work& work, const Schedule& schedule, OnlineSof
   Builder& b = work.split.builder();
   target.start(work);
   const Mask mask(work, target.layout(), target.wave() * schedule.rows_per_wave, target.slots());
-  const auto weigh = [&](const Tile& products, Value block) {
-    return softmax.update(mask.apply(target.finish_scores(products), block * schedule.keys_per_block));
+  const auto weigh = [&](Value block) {
+    return softmax.update(mask.apply(target.finish_scores(), block * schedule.keys_per_block));
   };
 
-  target.begin_step();
-  const Tile first_products = target.start_scores();
-  target.end_step(work.blocks.begin);
-  TileVar weights(target.to_operand(weigh(first_products, work.blocks.begin).weights));
+  target.begin_step(work.blocks.begin);
+  target.start_scores();
+  target.end_step();
+  TileVar weights(target.to_operand(weigh(work.blocks.begin).weights));
 
   b.loop(work.blocks.begin + 1, work.blocks.end, 1, [&](Value block) {
-    target.begin_step();
-    const Tile products = target.start_scores();
-    const Tile sums = target.start_output(output.get(), weights.get());
-    target.end_step(block);
-    const OnlineSoftmax::Step step = weigh(products, block);
-    output.set(target.finish_output(sums));
+    target.begin_step(block);
+    target.start_scores();
+    target.start_output(output.get(), weights.get());
+    target.end_step();
+    const OnlineSoftmax::Step step = weigh(block);
+    output.set(target.finish_output());
     weights.set(target.to_operand(step.weights));
     OnlineSoftmax::correct(output, step);
   });
 
-  target.begin_step();
-  const Tile last_sums = target.start_output(output.get(), weights.get());
-  target.end_sweep();
-  output.set(target.finish_output(last_sums));
+  target.begin_step(std::nullopt);
+  target.start_output(output.get(), weights.get());
+  target.end_step();
+  output.set(target.finish_output());
 }
 
 }  // namespace

@@ -46,8 +46,9 @@ OnlineSoftmax::Step OnlineSoftmax::update(const Tile& scores) {
     for (Value& weight : step.weights[slot]) weight = exp2(fma(weight, scale_log2_, shift));
     step.corrections.push_back(exp2(before - reference));
     references_[slot].set(reference);
+    // Pinning the sum holds every weight here, where the template put it.
     sums_[slot].set(
-        fma(sums_[slot].get(), step.corrections[slot], reduce(step.weights[slot], ir::operator+)));
+        pin(fma(sums_[slot].get(), step.corrections[slot], reduce(step.weights[slot], ir::operator+))));
   }
   return step;
 }

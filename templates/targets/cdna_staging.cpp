@@ -38,19 +38,22 @@ CdnaStaging::CdnaStaging(const Variant& variant, const Work& work, Value wave)
                                     plan_.copy.bytes_at_once(),
                                 b_.constant(kChunk, 0)))) {}
 
-void CdnaStaging::advance(Value stage_offset, Value next_block) {
-  write(plan_.keys, stage_offset, keys_.get());
+std::vector<ir::Body> CdnaStaging::advance(Value stage_offset, Value block) {
+  std::vector<ir::Body> chores;
+  write(chores, plan_.keys, stage_offset, keys_.get());
+  chores.emplace_back([this, block] { keys_.set(load(Operand::kKeys, block, pages_.get()[1])); });
   if (plan_.copy.transposing) {
-    write_transposed(stage_offset + plan_.keys.bytes(), values_.get());
+    write_transposed(chores, stage_offset + plan_.keys.bytes(), values_.get());
   } else {
-    write(plan_.values, stage_offset + plan_.keys.bytes(), values_.get());
+    write(chores, plan_.values, stage_offset + plan_.keys.bytes(), values_.get());
   }
   const int lag = variant_.schedule.value_lag();
-  const Tile pages = pages_.get();
-  pages_.set({pages[1], source_.look_up(next_block + 1)});
-  keys_.set(load(Operand::kKeys, next_block, pages[1]));
-  values_.set(load(Operand::kValues, next_block - lag, pages[1 - lag]));
+  chores.emplace_back(
+      [this, block, lag] { values_.set(load(Operand::kValues, block - lag, pages_.get()[1 - lag])); });
+  return chores;
 }
+
+void CdnaStaging::look_up(Value block) { pages_.set({pages_.get()[1], source_.look_up(block)}); }
 
 Tile CdnaStaging::load(Operand operand, Value block, const Values& pages) const {
   const Problem& problem = variant_.problem;
@@ -68,21 +71,24 @@ Tile CdnaStaging::load(Operand operand, Value block, const Values& pages) const 
   return chunks;
 }
 
-void CdnaStaging::write(const SharedTile& tile, Value tile_offset, const Tile& chunks) const {
+void CdnaStaging::write(std::vector<ir::Body>& chores, const SharedTile& tile, Value tile_offset,
+                        const Tile& chunks) const {
   const CopyPlan& copy = plan_.copy;
   const Value lane = lane_index(b_);
   const Value first = tile_offset + tile.offset(first_key_ + copy.first_row(lane), copy.first_byte(lane));
   for (size_t row = 0; row < chunks.size(); ++row) {
     for (size_t column = 0; column < chunks[row].size(); ++column) {
-      b_.store_shared(tile.advance(first, copy.row_offset(row), column * copy.bytes_at_once()),
-                      chunks[row][column]);
+      chores.emplace_back([=, this, chunk = chunks[row][column]] {
+        b_.store_shared(tile.advance(first, copy.row_offset(row), column * copy.bytes_at_once()), chunk);
+      });
     }
   }
 }
 
 // gfx942 has no transposing read, so each lane transposes its own chunks: for each channel it writes the
 // values of up to a run of neighbouring keys.
-void CdnaStaging::write_transposed(Value tile_offset, const Tile& chunks) const {
+void CdnaStaging::write_transposed(std::vector<ir::Body>& chores, Value tile_offset,
+                                   const Tile& chunks) const {
   const CopyPlan& copy = plan_.copy;
   const MatrixLayout layout = MatrixLayout::of(variant_.arch, variant_.schedule.matrix_rows);
   const int element = element_bytes(variant_.problem.dtype);
@@ -97,12 +103,14 @@ void CdnaStaging::write_transposed(Value tile_offset, const Tile& chunks) const 
     const int key_bytes = transposed_column(layout, copy.row_offset(row)) * element;
     for (size_t column = 0; column < chunks[row].size(); ++column) {
       for (int channel = 0; channel < channels; ++channel) {
-        Values keys(together);
-        for (int key = 0; key < together; ++key) {
-          keys[key] = chunks[row + key][column].bits_as(ir::kI16[channels]).element(channel);
-        }
         const int tile_row = column * copy.bytes_at_once() / element + channel;
-        b_.store_shared(plan_.values.advance(first, tile_row, key_bytes), concat(keys));
+        chores.emplace_back([=, this] {
+          Values keys(together);
+          for (int key = 0; key < together; ++key) {
+            keys[key] = chunks[row + key][column].bits_as(ir::kI16[channels]).element(channel);
+          }
+          b_.store_shared(plan_.values.advance(first, tile_row, key_bytes), concat(keys));
+        });
       }
     }
   }

@@ -12,11 +12,12 @@ class HopperMma final : public HopperPipeline {
   using HopperPipeline::HopperPipeline;
 
   void start(const Work& /*work*/) override { query_operands_ = take_queries(); }
-  void begin_step() override {}
-  void end_step(Value /*block*/) override {}
-  void end_sweep() override {}
+  void begin_step(std::optional<Value> /*block*/) override {}
+  void end_step() override {}
+  Tile finish_scores() override { return result_; }
+  Tile finish_output() override { return result_; }
 
-  Tile start_scores() override {
+  void start_scores() override {
     keys.wait_until_full();
     const Value first = matrix_origin(plan.keys, keys.offset(), first_key());
     const int key_count = variant.schedule.keys_per_wave();
@@ -32,10 +33,10 @@ class HopperMma final : public HopperPipeline {
       }
     }
     keys.release();
-    return scores;
+    result_ = scores;
   }
 
-  Tile start_output(const Tile& output, const Tile& weights) override {
+  void start_output(const Tile& output, const Tile& weights) override {
     values.wait_until_full();
     const Value first = matrix_origin(plan.values, values.offset(), first_key());
     Tile sums = output;
@@ -50,7 +51,7 @@ class HopperMma final : public HopperPipeline {
       }
     }
     values.release();
-    return sums;
+    result_ = sums;
   }
 
  private:
@@ -69,6 +70,7 @@ class HopperMma final : public HopperPipeline {
   }
 
   std::vector<std::vector<Values>> query_operands_;
+  Tile result_;
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Products by wgmma: four waves together, in the background, with K and V read straight from shared memory.
 #include <fmt/format.h>
 
+#include <deque>
+
 #include "templates/targets/hopper.h"
 #include "templates/targets/hopper_pipeline.h"
 
@@ -59,20 +61,22 @@ class HopperWgmma final : public HopperPipeline {
   }
 
   // Staggered warpgroups start their products in turn, so that the tensor cores always have one's to run.
-  void begin_step() override {
+  void begin_step(std::optional<Value> block) override {
+    is_last_step_ = !block;
+    if (is_last_step_ && !queries_in_registers(variant)) queries.release();
     if (variant.schedule.stagger) turn_barrier("bar.sync", warpgroup());
   }
 
-  void end_step(Value /*block*/) override {
-    if (variant.schedule.stagger) pass_turn();
+  void end_step() override {
+    if (!variant.schedule.stagger) return;
+    if (is_last_step_) {
+      b.when(warpgroup() < warpgroups() - 1, [&] { pass_turn(); });
+    } else {
+      pass_turn();
+    }
   }
 
-  void end_sweep() override {
-    if (variant.schedule.stagger) b.when(warpgroup() < warpgroups() - 1, [&] { pass_turn(); });
-    if (!queries_in_registers(variant)) queries.release();
-  }
-
-  Tile start_scores() override {
+  void start_scores() override {
     wait_for_copies(keys);
     b.op("nvvm.wgmma.fence.aligned", {}, {});
     const int element = element_bytes(variant.problem.dtype);
@@ -85,12 +89,12 @@ class HopperWgmma final : public HopperPipeline {
       sums = wgmma(sums, variant.schedule.keys_per_block, left,
                    descriptor(plan.keys, keys.offset(), 0, channel * element), /*transposed=*/false);
     }
-    return commit(sums);
+    commit(sums);
   }
 
-  Tile finish_scores(const Tile& scores) override { return await(scores, keys); }
+  Tile finish_scores() override { return await(keys); }
 
-  Tile start_output(const Tile& output, const Tile& weights) override {
+  void start_output(const Tile& output, const Tile& weights) override {
     wait_for_copies(values);
     b.op("nvvm.wgmma.fence.aligned", {}, {});
     Values sums = to_registers(output);
@@ -98,10 +102,10 @@ class HopperWgmma final : public HopperPipeline {
       sums = wgmma(sums, variant.problem.head_dim_v, weight_operand(weights, 0, key),
                    descriptor(plan.values, values.offset(), key, 0), /*transposed=*/true);
     }
-    return commit(sums);
+    commit(sums);
   }
 
-  Tile finish_output(const Tile& output) override { return await(output, values); }
+  Tile finish_output() override { return await(values); }
 
  private:
   int warpgroups() const { return variant.schedule.waves / kWarpgroupWaves; }
@@ -146,23 +150,24 @@ class HopperWgmma final : public HopperPipeline {
 
   const char* type_name() const { return variant.problem.dtype == DataType::kBf16 ? "bf16" : "f16"; }
 
-  Tile commit(const Values& sums) {
+  void commit(const Values& sums) {
     b.op("nvvm.wgmma.commit.group.sync.aligned", {}, {});
-    ++running_;
-    return from_registers(sums);
+    running_.push_back(sums);
   }
 
   // The sums pass through the wait, so that no use of them can move ahead of it.
-  Tile await(const Tile& tile, Ring& operand) {
-    const Values sums = to_registers(tile);
-    const Values done =
-        on_registers(b, fmt::format("wgmma.wait_group.sync.aligned {};", --running_), sums.size(), sums, {});
+  Tile await(Ring& operand) {
+    const Values sums = running_.front();
+    running_.pop_front();
+    const Values done = on_registers(b, fmt::format("wgmma.wait_group.sync.aligned {};", running_.size()),
+                                     sums.size(), sums, {});
     operand.release();
     return from_registers(done);
   }
 
   std::vector<Values> query_operands_;
-  int running_ = 0;  // Products started and not finished, at this point of the kernel.
+  std::deque<Values> running_;  // The sums of products that have started and not finished.
+  bool is_last_step_ = false;
 };
 
 }  // namespace

@@ -2,16 +2,16 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "templates/parts/layout.h"
 #include "templates/parts/work.h"
 
 namespace attune {
 
-// A sweep over a work's blocks is `start`, then one step for each block, with one more for each block by
-// which V lags. A step is `begin_step`, its products, and `end_step`. A product may run in the background
-// from its start_ to its finish_, and the tile in between must not be touched. Products finish in the order
-// of starting.
+// A sweep over a work's blocks is `start`, then one step for each block, with one more where V lags. A step
+// is `begin_step`, its products, and `end_step`. A product may run at any time from its start_ to its
+// finish_, and products finish in the order of starting.
 class Target {
  public:
   Target(Builder& b, const Variant& variant) : b(b), variant(variant) {}
@@ -31,21 +31,19 @@ class Target {
 
   // Fetches the wave's rows of Q and the first blocks. The work must have keys.
   virtual void start(const Work& work) = 0;
-  virtual void begin_step() = 0;
-  // `block` is the one whose K this step took.
-  virtual void end_step(Value block) = 0;
-  // Ends a step that took only V, and so is the last.
-  virtual void end_sweep() = 0;
+  // `block` is the one whose K the step takes. The last step has none where V lags.
+  virtual void begin_step(std::optional<Value> block) = 0;
+  virtual void end_step() = 0;
 
   // Q times the wave's keys of the next block, in f32.
-  virtual Tile start_scores() = 0;
-  virtual Tile finish_scores(const Tile& scores) { return scores; }
+  virtual void start_scores() = 0;
+  virtual Tile finish_scores() = 0;
 
-  // Rounds f32 weights to the input type, as i32 pairs.
+  // Rounds f32 weights to the input type, in the form that start_output takes. Here that is i32 pairs.
   virtual Tile to_operand(const Tile& weights) const;
   // `output` plus `weights` times the next block's V.
-  virtual Tile start_output(const Tile& output, const Tile& weights) = 0;
-  virtual Tile finish_output(const Tile& output) { return output; }
+  virtual void start_output(const Tile& output, const Tile& weights) = 0;
+  virtual Tile finish_output() = 0;
 
  protected:
   // Where the wave's rows begin in the tile, and its keys in the block.

@@ -1,0 +1,105 @@
+#include "templates/targets/mfma_stream.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "core/integer.h"
+
+namespace attune {
+namespace {
+
+// How long before its MFMA a fragment is read: LDS's latency, with the other SIMDs' reads queued ahead.
+constexpr int kReadAheadCycles = 128;
+
+// The matrix pipe's time for one fragment.
+int fragment_cycles(const Variant& variant) {
+  const int per_slot = variant.schedule.matrix_rows * (variant.arch == Arch::kGfx950 ? 1 : 2);
+  return per_slot * variant.schedule.rows_per_wave / variant.schedule.matrix_rows;
+}
+
+}  // namespace
+
+MfmaStream::MfmaStream(Builder& b, const Variant& variant)
+    : b_(b),
+      variant_(variant),
+      size_(variant.schedule.matrix_rows),
+      groups_(wave_size(variant.arch) / size_) {}
+
+void MfmaStream::add(const Tile& sums, const Tile& fragments, Reader read) {
+  const int width = size_ / groups_;
+  Tile vectors(sums.size());
+  for (size_t slot = 0; slot < sums.size(); ++slot) {
+    for (size_t first = 0; first < sums[slot].size(); first += width) {
+      vectors[slot].push_back(concat(std::span(sums[slot]).subspan(first, width)));
+    }
+  }
+  products_.push_back({vectors, fragments, std::move(read)});
+}
+
+void MfmaStream::run(const std::vector<ir::Body>& chores, const ir::Body& after_reads) {
+  struct Item {
+    Product* product;
+    int column;
+    int position;
+    Value fragment;
+  };
+  std::vector<Item> items;
+  for (Product& product : products_) {
+    if (std::exchange(product.emitted, true)) continue;
+    for (int position = 0; position < std::ssize(product.fragments[0]); ++position) {
+      for (int column = 0; column < std::ssize(product.sums[0]); ++column)
+        items.push_back({&product, column, position});
+    }
+  }
+
+  const int count = items.size();
+  const int ahead = std::min({ceil_div(kReadAheadCycles, fragment_cycles(variant_)) + 1, 4, count - 1});
+  size_t chores_done = 0;
+  for (int index = -ahead; index < count; ++index) {
+    keep_order();
+    if (index >= 0) {
+      const auto& [product, column, position, fragment] = items[index];
+      for (size_t slot = 0; slot < product->sums.size(); ++slot) {
+        Value& sum = product->sums[slot][column];
+        sum = mfma(fragment, product->fragments[slot][position], sum);
+      }
+    }
+    if (index + ahead >= count) continue;
+    keep_order();
+    Item& next = items[index + ahead];
+    next.fragment = next.product->read(next.column * size_, next.position * depth());
+    const size_t chores_due = index < 0 ? 0 : ceil_div((index + 1) * chores.size(), count - ahead);
+    while (chores_done < chores_due) chores[chores_done++]();
+    if (index + ahead == count - 1 && after_reads) after_reads();
+  }
+  keep_order();
+}
+
+Tile MfmaStream::take() {
+  if (!products_.front().emitted) run();
+  Tile sums = products_.front().sums;
+  products_.pop_front();
+  for (Values& row : sums) row = concat(row).elements();
+  return sums;
+}
+
+// gfx950 takes a whole fragment in one instruction, and gfx942 in two.
+Value MfmaStream::mfma(Value left, Value right, Value sum) const {
+  const bool bf16 = variant_.problem.dtype == DataType::kBf16;
+  const bool wide = variant_.arch == Arch::kGfx950;
+  const int parts = wide ? 1 : 2, words = kFragment.count / parts;
+  const char* suffix = wide ? (bf16 ? ".bf16" : ".f16") : (bf16 ? "bf16.1k" : "f16");
+  const std::string name = fmt::format("rocdl.mfma.f32.{0}x{0}x{1}{2}", size_, depth() / parts, suffix);
+  const ir::Type type = (bf16 && !wide ? ir::kI16 : element_type(variant_.problem.dtype))[2 * words];
+  const Value none = b_.i32(0);  // No broadcast between blocks or lanes.
+  for (int part = 0; part < parts; ++part) {
+    const auto operand = [&](Value fragment) { return slice(fragment, part * words, words).bits_as(type); };
+    sum = b_.op(name, {sum.type()}, {operand(left), operand(right), sum, none, none, none})[0];
+  }
+  return sum;
+}
+
+void MfmaStream::keep_order() const { b_.intrinsic("llvm.amdgcn.sched.barrier", {}, {b_.i32(0)}); }
+
+}  // namespace attune

@@ -1,0 +1,58 @@
+// A step's products on AMD, as one stream of MFMAs in an order that is computed here and that LLVM must keep.
+//
+// Left alone, LLVM saves registers by reading each operand from LDS just before its MFMA, which then waits
+// for it.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "templates/parts/tile.h"
+#include "templates/variant.h"
+
+namespace attune {
+
+// A lane brings 8 values of the depth to each product, as one chunk.
+inline constexpr ir::Type kFragment = ir::kI32[4];
+inline constexpr int kFragmentElements = 8;
+
+class MfmaStream {
+ public:
+  // Reads the fragment of K or V at a column of the result and a position along the depth.
+  using Reader = std::function<Value(int column, int position)>;
+
+  MfmaStream(Builder& b, const Variant& variant);
+
+  // What one fragment of each lane covers.
+  int depth() const { return kFragmentElements * groups_; }
+
+  // Queues sums[slot][column] += fragments[slot][position] * read(column, position), over the whole depth.
+  void add(const Tile& sums, const Tile& fragments, Reader read);
+
+  // Emits what is queued. The chores, which must keep their order, are spread through the gaps between MFMAs.
+  // `after_reads` follows them and the last read, with a few MFMAs still to come.
+  void run(const std::vector<ir::Body>& chores = {}, const ir::Body& after_reads = {});
+
+  // The oldest product's result.
+  Tile take();
+
+ private:
+  struct Product {
+    Tile sums;  // One vector for each MFMA's result.
+    Tile fragments;
+    Reader read;
+    bool emitted = false;
+  };
+
+  Value mfma(Value left, Value right, Value sum) const;
+  void keep_order() const;
+
+  Builder& b_;
+  Variant variant_;
+  int size_;  // Rows and columns of an MFMA.
+  int groups_;
+  std::deque<Product> products_;
+};
+
+}  // namespace attune

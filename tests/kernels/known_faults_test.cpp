@@ -1,0 +1,153 @@
+// Small inputs whose results can be worked out by hand, each aimed at a fault that users of other attention
+// libraries have met. Q is 0 unless a test says otherwise, so O is the mean of the visible V, and LSE the
+// logarithm of their number. Whatever holds no live value is NaN, and every buffer ends at its last byte.
+#include <catch2/catch.hpp>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tuner/measure/device_batch.h"
+#include "under_test.h"
+
+namespace attune {
+namespace {
+
+auto with_pages(int page_size) {
+  return
+      [=](const Kernel& kernel) { return kernel.problem.paged() && kernel.problem.page_size == page_size; };
+}
+
+// V is `value(position, head)` in every channel.
+Inputs with_values(const Kernel& kernel, int heads_q, int heads_kv, const std::vector<Lengths>& lengths,
+                   const std::function<float(int position, int head)>& value) {
+  Inputs inputs(kernel.problem, heads_q, heads_kv, lengths);
+  for (size_t sequence = 0; sequence < lengths.size(); ++sequence) {
+    for (int position = 0; position < lengths[sequence].kv; ++position) {
+      for (int head = 0; head < heads_kv; ++head)
+        std::ranges::fill(inputs.v(sequence, position, head), value(position, head));
+    }
+  }
+  return inputs;
+}
+
+float one(int /*position*/, int /*head*/) { return 1; }
+
+void check_row(const RowResult& row, double output, int visible_keys) {
+  CHECK(row.o == std::vector<double>(row.o.size(), output));
+  if (visible_keys == 0) {
+    CHECK(row.lse == -INFINITY);
+  } else {
+    CHECK(row.lse == Approx(std::log(visible_keys)).margin(1e-5));
+  }
+}
+
+TEST_CASE("page offsets do not wrap at 2, 4 or 8 GiB") {
+  const auto wanted = [](const Kernel& kernel) {
+    return with_pages(16)(kernel) && kernel.problem.head_dim == 128;
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    const Inputs inputs =
+        with_values(kernel, 8, 8, {{1, 48}}, [](int position, int) { return 3 << position / 16; });
+    check_row(run(gpu, kernel, inputs, {.pages = {{65536, 131072, 262144}}}).at({0, 0, 7}), 7, 48);
+  });
+}
+
+TEST_CASE("a pool may be larger than a buffer descriptor can say") {
+  for_each_kernel(with_pages(1), [](const Gpu& gpu, const Kernel& kernel) {
+    const Placement placement{.pages = {{16435, 16436, 8401238, 16438}}, .pool_pages = 8401239};
+    check_row(run(gpu, kernel, with_values(kernel, 4, 4, {{1, 4}}, one), placement).at({0, 0, 3}), 1, 4);
+  });
+}
+
+TEST_CASE("a pool may straddle a 2 GiB or 4 GiB address", "[simulator]") {
+  for_each_kernel(with_pages(16), [](const Gpu& gpu, const Kernel& kernel) {
+    Inputs inputs = with_values(kernel, 1, 1, {{1, 32}}, [](int position, int) { return position; });
+    const int page_bytes = 16 * kernel.problem.head_dim * 2;
+    for (uint64_t boundary : {uint64_t{1} << 31, uint64_t{1} << 32}) {
+      // Between the two pages, and in the middle of the first.
+      for (int before : {page_bytes, page_bytes / 2}) {
+        const Placement placement{.pages = {{0, 1}}, .pool_address = boundary - before};
+        check_row(run(gpu, kernel, inputs, placement).at({0, 0, 0}), 15.5, 32);
+      }
+    }
+  });
+}
+
+TEST_CASE("the page table is not read past its last entry") {
+  for_each_kernel(with_pages(16), [](const Gpu& gpu, const Kernel& kernel) {
+    for (int keys : {17, 2 * kernel.keys_per_block}) {
+      check_row(run(gpu, kernel, with_values(kernel, 1, 1, {{1, keys}}, one)).at({0, 0, 0}), 1, keys);
+    }
+  });
+}
+
+TEST_CASE("a page size need not be a power of two") {
+  const auto wanted = [](const Kernel& kernel) {
+    return with_pages(544)(kernel) || with_pages(kAnyPageSize)(kernel);
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    const int page_size = kernel.problem.page_size == kAnyPageSize ? 528 : kernel.problem.page_size;
+    Inputs inputs(kernel.problem, 1, 1, {{1, page_size + 1}});
+    inputs.v(0, page_size - 1, 0)[0] = inputs.v(0, page_size, 0)[1] = 1;
+    const RowResult row = run(gpu, kernel, inputs, {.page_size = page_size, .pages = {{2, 0}}}).at({0, 0, 0});
+    CHECK(row.o[0] == Approx(1.0 / (page_size + 1)).epsilon(0x1p-8));
+    CHECK(row.o[1] == row.o[0]);
+    CHECK(row.o[2] == 0);
+    CHECK(row.lse == Approx(std::log(page_size + 1)).margin(1e-5));
+  });
+}
+
+TEST_CASE("strides are taken as given, and never derived from shapes") {
+  for_each_kernel(with_pages(16), [](const Gpu& gpu, const Kernel& kernel) {
+    const Inputs inputs = with_values(kernel, 4, 2, {{1, 32}}, [](int, int head) { return 1 + head; });
+    for (Strides strides : {Strides::kHeadMajor, Strides::kInterleavedPages, Strides::kInterleavedRows}) {
+      const Results results = run(gpu, kernel, inputs, {.strides = strides});
+      for (int head = 0; head < 4; ++head) check_row(results.at({0, 0, head}), head < 2 ? 1 : 2, 32);
+    }
+  });
+}
+
+TEST_CASE("dead slots and empty sequences leave no NaN") {
+  for_each_kernel(with_pages(16), [](const Gpu& gpu, const Kernel& kernel) {
+    const std::vector<Lengths> lengths = {{1, 3}, {1, 5}, {1, 1}, {1, 0}};
+    const Inputs inputs = with_values(kernel, 1, 1, lengths, [](int position, int) { return position + 1; });
+    for (int splits : {1, 8}) {
+      const Results results = run(gpu, kernel, inputs, {}, splits);
+      for (int sequence = 0; sequence < 4; ++sequence) {
+        const int keys = lengths[sequence].kv;
+        check_row(results.at({sequence, 0, 0}), keys == 0 ? 0 : (keys + 1) / 2.0, keys);
+      }
+    }
+  });
+}
+
+TEST_CASE("the causal mask is aligned bottom-right") {
+  const auto wanted = [](const Kernel& kernel) {
+    return kernel.problem.causal && kernel.problem.head_dim == 64;
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    const Results results =
+        run(gpu, kernel,
+            with_values(kernel, 1, 1, {{2, 4}, {4, 2}}, [](int position, int) { return position + 1; }));
+    check_row(results.at({0, 0, 0}), 2, 3);
+    check_row(results.at({0, 1, 0}), 2.5, 4);
+    check_row(results.at({1, 1, 0}), 0, 0);
+    check_row(results.at({1, 2, 0}), 1, 1);
+    check_row(results.at({1, 3, 0}), 1.5, 2);
+  });
+}
+
+TEST_CASE("the output is rounded to nearest even") {
+  for_each_kernel(with_pages(1), [](const Gpu& gpu, const Kernel& kernel) {
+    const double ulp = kernel.problem.dtype == DataType::kBf16 ? 0x1p-7 : 0x1p-10;
+    // Each head's mean lies halfway between two numbers.
+    const Inputs inputs = with_values(kernel, 2, 2, {{1, 2}},
+                                      [&](int position, int head) { return 1 + (position + head) * ulp; });
+    const Results results = run(gpu, kernel, inputs);
+    check_row(results.at({0, 0, 0}), 1, 2);
+    check_row(results.at({0, 0, 1}), 1 + 2 * ulp, 2);
+  });
+}
+
+}  // namespace
+}  // namespace attune
