@@ -37,7 +37,19 @@ add_library(attune_sim SHARED
   isa/transfer.cpp
   machine/device_memory.cpp
   machine/launch.cpp
-  machine/workgroup.cpp)
+  machine/workgroup.cpp
+  timing/access_costs.cpp
+  timing/blocks.cpp
+  timing/compute_unit.cpp
+  timing/constants.cpp
+  timing/dispatch.cpp
+  timing/estimate.cpp
+  timing/lds_banks.cpp
+  timing/operations.cpp
+  timing/profile.cpp
+  timing/sampling.cpp
+  timing/slice.cpp
+  timing/trace.cpp)
 attune_compile_options(attune_sim)
 attune_export_headers(attune_sim)
 target_include_directories(attune_sim SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -38,7 +38,9 @@ typedef enum attune_sim_mode {
   ATTUNE_SIM_EXECUTE = 0,
   /* Launches leave device memory unchanged, and advance the clock by the timing model's estimate. Values that
    * steer the kernel (lengths, page tables) must be in device memory; other data may be left unwritten. */
-  ATTUNE_SIM_ESTIMATE = 1
+  ATTUNE_SIM_ESTIMATE = 1,
+  /* The same for a launch that is repeated, and finds in the last-level cache whatever fits there. */
+  ATTUNE_SIM_ESTIMATE_WARM = 2
 } attune_sim_mode;
 
 ATTUNE_SIM_API int attune_sim_set_mode(attune_sim_mode mode);
@@ -51,8 +53,8 @@ ATTUNE_SIM_API int attune_sim_select_workgroups(const uint32_t* ids, size_t coun
  * boundary. hipMalloc itself uses addresses from 2^44 up. Release it with hipFree. */
 ATTUNE_SIM_API int attune_sim_malloc_at(void** pointer, uint64_t address, size_t size_bytes);
 
-/* Mistakes that a plain interpreter would hide. Unknown instructions and accesses outside an allocation are
- * always failures. */
+/* Mistakes that a plain interpreter would hide. Accesses outside an allocation are always findings,
+ * and unknown instructions always failures. */
 typedef enum attune_sim_check {
   /* A register or LDS byte is used before s_waitcnt guarantees its load. */
   ATTUNE_SIM_CHECK_WAIT_COUNTS = 1,
@@ -73,8 +75,13 @@ ATTUNE_SIM_API int attune_sim_set_checks(unsigned checks, int keep_going);
 ATTUNE_SIM_API const char* attune_sim_findings(void);
 
 /* The timing model's account of the device's last estimated launch, as a JSON object that docs/simulator.md
- * describes, or "" if there was none. Valid until the thread calls it again. */
+ * describes, or "" if there was none or its module has been unloaded. Valid until the thread calls it again.
+ */
 ATTUNE_SIM_API const char* attune_sim_last_profile(void);
+
+/* The timing model's constants, by their names in docs/simulator.md, for fitting it to measurements. */
+ATTUNE_SIM_API int attune_sim_get_timing_constant(const char* name, double* value);
+ATTUNE_SIM_API int attune_sim_set_timing_constant(const char* name, double value);
 
 #ifdef __cplusplus
 }

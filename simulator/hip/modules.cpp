@@ -6,6 +6,7 @@
 #include "simulator/code/code_object.h"
 #include "simulator/execute.h"
 #include "simulator/hip/streams.h"
+#include "simulator/timing/profile.h"
 
 namespace attune::sim {
 namespace {
@@ -61,7 +62,11 @@ void run(void* function_handle, const Geometry& geometry, const std::vector<uint
     device.findings += execute(launch, device.selected_workgroups, device.check_options).text();
     return;
   }
-  fail(Status::launch_failure, "the timing model is not built yet");
+  Estimate result = estimate(launch, device.timing, device.mode == ATTUNE_SIM_ESTIMATE_WARM);
+  device.clock_us += result.time.time_us;
+  device.last_profile = [function_handle, &device, result = std::move(result)] {
+    return profile_json(device.chip, *functions.at(function_handle).kernel, result);
+  };
 }
 
 }  // namespace

@@ -8,9 +8,9 @@ namespace attune::sim {
 namespace {
 
 // A copy that stays valid while other threads use the device.
-const char* copy_text(std::string& copy, std::string Device::* text) {
+const char* copy_text(std::string& copy, const std::function<std::string(const Device&)>& text) {
   copy.clear();
-  api_call([&] { copy = current_device().*text; });
+  api_call([&] { copy = text(current_device()); });
   return copy.c_str();
 }
 
@@ -32,7 +32,7 @@ int attune_sim_device_ordinal(const char* chip) {
 
 int attune_sim_set_mode(attune_sim_mode mode) {
   return api_call([&] {
-    if (mode != ATTUNE_SIM_EXECUTE && mode != ATTUNE_SIM_ESTIMATE) {
+    if (static_cast<unsigned>(mode) > ATTUNE_SIM_ESTIMATE_WARM) {
       fail(Status::invalid_value, "{} is not an attune_sim_mode", static_cast<int>(mode));
     }
     current_device().mode = mode;
@@ -56,6 +56,17 @@ int attune_sim_set_checks(unsigned checks, int keep_going) {
   });
 }
 
+int attune_sim_get_timing_constant(const char* name, double* value) {
+  return api_call([&] { required(value) = current_device().timing.named(&required(name)); });
+}
+
+int attune_sim_set_timing_constant(const char* name, double value) {
+  return api_call([&] {
+    if (!(value > 0 && value < 1e9)) fail(Status::invalid_value, "a timing constant cannot be {}", value);
+    current_device().timing.named(&required(name)) = value;
+  });
+}
+
 const char* attune_sim_findings() {
   thread_local std::string copy;
   return copy_text(copy, &Device::findings);
@@ -63,7 +74,8 @@ const char* attune_sim_findings() {
 
 const char* attune_sim_last_profile() {
   thread_local std::string copy;
-  return copy_text(copy, &Device::last_profile);
+  return copy_text(copy,
+                   [](const Device& device) { return device.last_profile ? device.last_profile() : ""; });
 }
 }
 

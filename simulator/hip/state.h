@@ -14,19 +14,23 @@
 #include "simulator/failure.h"
 #include "simulator/hip/abi.h"
 #include "simulator/machine/launch.h"
+#include "simulator/timing/constants.h"
 
 namespace attune::sim {
 
 struct Device {
-  Device(const Chip& chip, int ordinal) : chip(chip), memory(ordinal, chip.memory_bytes) {}
+  Device(const Chip& chip, int ordinal)
+      : chip(chip), memory(ordinal, chip.memory_bytes), timing(TimingConstants::of(chip)) {}
 
   const Chip& chip;
   DeviceMemory memory;
+  TimingConstants timing;
   attune_sim_mode mode = ATTUNE_SIM_EXECUTE;
   std::vector<Dim3> selected_workgroups;
   CheckOptions check_options;
   std::string findings;
-  std::string last_profile;
+  // Writes the profile of the last estimate. Few callers want it, and it needs the line table.
+  std::function<std::string()> last_profile;
   double clock_us = 0;
 };
 

@@ -1,0 +1,175 @@
+#include "simulator/timing/access_costs.h"
+
+#include <llvm/ADT/DenseMap.h>
+
+#include <algorithm>
+
+#include "simulator/timing/lds_banks.h"
+
+namespace attune::sim {
+namespace {
+
+// How many executions of an instruction are looked at, in each wave.
+constexpr int kLdsVisits = 1;
+constexpr int kMemoryVisits = 8;
+constexpr uint64_t kMostNeighbours = 32;
+
+class Probe final : public SliceObserver {
+ public:
+  Probe(const Launch& launch, const Blocks& blocks)
+      : launch_(launch),
+        code_(launch.kernel.instructions),
+        slice_(blocks, Slice::Goal::addresses),
+        workgroup_(launch, *this),
+        sums_(code_.size()),
+        executions_(code_.size()) {}
+
+  // Runs the workgroup whose costs are wanted, until every block that it ever reaches has been seen.
+  void run_subject(const Blocks& blocks, const Samples::Sample& sample) {
+    constexpr uint32_t kEnough = kMemoryVisits * kMaxWorkgroupWaves;
+    std::vector<uint32_t> wanted = sample.trace.block_counts(blocks);
+    for (uint32_t& count : wanted) count = count > kEnough ? kEnough : std::min(count, 1U);
+    size_t unfinished = wanted.size() - std::ranges::count(wanted, 0);
+    run(sample.workgroup, [&](const Wave& wave) {
+      uint32_t& count = wanted[blocks.of_instruction[wave.next]];
+      const bool goes_on = unfinished != 0 || !is_past_visits_[wave.index];
+      if (count != 0 && --count == 0) --unfinished;
+      return goes_on;
+    });
+    for (size_t i = 0; i < visits_.size(); ++i) {
+      executions_[i % code_.size()] += std::min<int>(visits_[i], visit_limit(code_[i % code_.size()]));
+    }
+  }
+
+  // Runs the start of another workgroup, and counts it as a user of the lines that it shares with the
+  // subject.
+  void run_neighbour(uint64_t workgroup, bool is_on_same_die) {
+    ++neighbour_;
+    is_on_same_die_ = is_on_same_die;
+    run(workgroup, [&](const Wave& wave) { return !is_past_visits_[wave.index]; });
+  }
+
+  std::vector<AccessCost> costs() const {
+    std::vector<AccessCost> sums = sums_;
+    for (const auto& [address, line] : lines_) {
+      sums[line.first_user].last_level_lines += 1.0 / line.users_on_die;
+      sums[line.first_user].hbm_lines += 1.0 / line.users_on_die / line.dies;
+    }
+    std::vector<AccessCost> costs(sums.size());
+    for (size_t i = 0; i < costs.size(); ++i) costs[i].add(sums[i], 1.0 / std::max(executions_[i], 1));
+    return costs;
+  }
+
+  void lds_access(const Wave& wave, const Access& access) override {
+    if (neighbour_ != 0 || visits(wave, *wave.current) > visit_limit(*wave.current)) return;
+    const BankCycles cycles = bank_cycles(launch_.chip.arch, access);
+    AccessCost& sum = sums_[wave.current - code_.data()];
+    sum.lds_cycles += cycles.total;
+    sum.lds_conflict_cycles += cycles.conflicts;
+    sum.lds_bytes += std::popcount(access.lanes) * access.bytes;
+  }
+
+  void memory_access(const Wave& wave, const Access& access) override {
+    if (visits(wave, *wave.current) > kMemoryVisits) return;
+    const uint32_t index = wave.current - code_.data();
+    touched_.clear();
+    for_each_lane(access.lanes, [&](int lane) {
+      const uint64_t line = access.addresses[lane] / kCacheLineBytes;
+      if (touched_.empty() || touched_.back() != line) touched_.push_back(line);
+    });
+    if (neighbour_ != 0) return count_neighbour();
+    std::ranges::sort(touched_);
+    touched_.erase(std::unique(touched_.begin(), touched_.end()), touched_.end());
+    AccessCost& sum = sums_[index];
+    sum.requested_bytes += std::popcount(access.lanes) * access.bytes;
+    sum.l1_lines += touched_.size();
+    for (const uint64_t line : touched_) sum.l2_lines += lines_.try_emplace(line, index).second;
+  }
+
+ private:
+  struct Line {
+    uint32_t first_user;  // An instruction.
+    int users_on_die = 1;
+    int dies = 1;
+    int last_neighbour = 0;
+  };
+
+  static int visit_limit(const Instruction& instruction) {
+    return instruction.unit() == Unit::lds ? kLdsVisits : kMemoryVisits;
+  }
+
+  uint8_t& visits(const Wave& wave, const Instruction& instruction) {
+    return visits_[wave.index * code_.size() + (&instruction - code_.data())];
+  }
+
+  template <class GoesOn>
+  void run(uint64_t workgroup, GoesOn goes_on) {
+    visits_.assign(launch_.waves_per_workgroup() * code_.size(), 0);
+    is_past_visits_ = {};
+    workgroup_.start(launch_.geometry.workgroup_id(workgroup));
+    const auto step = [&](Wave& wave) {
+      if (!goes_on(wave)) {
+        wave.state = Wave::State::ended;
+        return 0;
+      }
+      return slice_.run_block(wave, [&](const Instruction& instruction) {
+        uint8_t& count = visits(wave, instruction);
+        count = std::min(count + 1, kMemoryVisits + 1);
+        if (count > kMemoryVisits && instruction.unit() == Unit::memory) is_past_visits_[wave.index] = true;
+        return count <= visit_limit(instruction) && (neighbour_ == 0 || instruction.unit() != Unit::lds);
+      });
+    };
+    workgroup_.run(step, [] {});
+  }
+
+  void count_neighbour() {
+    for (const uint64_t address : touched_) {
+      const auto found = lines_.find(address);
+      if (found == lines_.end() || std::exchange(found->second.last_neighbour, neighbour_) == neighbour_)
+        continue;
+      ++(is_on_same_die_ ? found->second.users_on_die : found->second.dies);
+    }
+  }
+
+  const Launch& launch_;
+  const std::vector<Instruction>& code_;
+  Slice slice_;
+  Workgroup workgroup_;
+  std::vector<AccessCost> sums_;
+  std::vector<int> executions_;
+  std::vector<uint8_t> visits_;
+  std::array<bool, kMaxWorkgroupWaves>
+      is_past_visits_{};  // The wave has gone round a loop of loads often enough.
+  llvm::DenseMap<uint64_t, Line> lines_;
+  std::vector<uint64_t> touched_;
+  int neighbour_ = 0;  // 0 while the subject runs.
+  bool is_on_same_die_ = false;
+};
+
+}  // namespace
+
+void AccessCost::add(const AccessCost& other, double times) {
+  for (const auto field : {&AccessCost::lds_cycles, &AccessCost::lds_conflict_cycles, &AccessCost::lds_bytes,
+                           &AccessCost::requested_bytes, &AccessCost::l1_lines, &AccessCost::l2_lines,
+                           &AccessCost::last_level_lines, &AccessCost::hbm_lines}) {
+    this->*field += times * other.*field;
+  }
+}
+
+std::vector<AccessCost> measure_access_costs(const Launch& launch, const Blocks& blocks,
+                                             const Samples::Sample& sample, uint64_t concurrent_workgroups) {
+  Probe probe(launch, blocks);
+  probe.run_subject(blocks, sample);
+  const auto run_group = [&](uint64_t stride, uint64_t count) {
+    const uint64_t first = sample.workgroup - sample.workgroup / stride % count * stride;
+    const uint64_t end = std::min(first + count * stride, volume(launch.geometry.grid));
+    for (uint64_t id = first; id < end; id += stride) {
+      if (id != sample.workgroup) probe.run_neighbour(id, stride == kDies);
+    }
+  };
+  run_group(kDies, std::min((concurrent_workgroups + kDies - 1) / kDies, kMostNeighbours));
+  run_group(1, kDies);
+  return probe.costs();
+}
+
+}  // namespace attune::sim

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string_view>
+
+#include "simulator/chip.h"
+
+namespace attune::sim {
+
+// The constants of the timing model that differ between chips. Cycles are at the peak clock.
+// docs/simulator.md gives the source of each, and benchmarks/simulator fits the last four.
+struct TimingConstants {
+  static TimingConstants of(const Chip& chip);
+
+  // Fails for an unknown name.
+  double& named(std::string_view name);
+
+  double transcendental_cycles;
+  double l2_terabytes_per_second;
+  double last_level_terabytes_per_second;
+  double hbm_terabytes_per_second;
+
+  double hbm_latency_cycles;
+  // How much the power limit would stretch a cycle if the matrix pipes were always busy.
+  double power_stretch;
+  // From the end of one workgroup to the first instruction of the next in its place.
+  double workgroup_start_cycles;
+  double launch_us;
+};
+
+}  // namespace attune::sim

@@ -1,0 +1,76 @@
+#include "simulator/timing/operations.h"
+
+#include <algorithm>
+
+namespace attune::sim {
+namespace {
+
+// Latencies that were measured on an MI300X. They serve for both chips.
+constexpr double kLdsLatency = 51;
+constexpr double kScalarCacheLatency = 48;
+constexpr double kL1Latency = 116;
+constexpr double kL2Latency = 288;
+constexpr double kLastLevelLatency = 500;
+
+constexpr double kL1BytesPerCycle = 64;
+// A line that is on its way has a place in L1, so the cache's size bounds what a compute unit has in flight.
+constexpr double kL1Lines = (32 << 10) / kCacheLineBytes;
+
+// The mean latency of the lines that miss the first cache.
+double miss_latency(const AccessCost& cost, const TimingConstants& constants) {
+  if (cost.l2_lines == 0) return 0;
+  return ((cost.l2_lines - cost.last_level_lines) * kL2Latency +
+          (cost.last_level_lines - cost.hbm_lines) * kLastLevelLatency +
+          cost.hbm_lines * constants.hbm_latency_cycles) /
+         cost.l2_lines;
+}
+
+// One miss is enough to delay the whole instruction.
+double load_latency(const AccessCost& cost, const TimingConstants& constants, double hit_latency) {
+  const double miss_chance = std::min(cost.l2_lines, 1.0);
+  return miss_chance * miss_latency(cost, constants) + (1 - miss_chance) * hit_latency;
+}
+
+// Addresses and data travel from a SIMD to LDS at 32 dwords a cycle.
+double lds_transfer_cycles(const Instruction& instruction) {
+  return 2 * (1 + instruction.data[0].count + instruction.data[1].count);
+}
+
+}  // namespace
+
+Operation::Operation(const Instruction& instruction, const AccessCost& cost, const TimingConstants& constants)
+    : unit(instruction.unit()), excludes_matrix(instruction.has(kPackedFloat)) {
+  switch (unit) {
+    case Unit::nop: issue = kTurnCycles * instruction.nop_wait_states(); break;
+    case Unit::priority: priority = instruction.immediate16() & 3; break;
+    case Unit::wait:
+      vmcnt = instruction.waits_for_vmcnt();
+      lgkmcnt = instruction.waits_for_lgkmcnt();
+      break;
+    case Unit::vector: issue = instruction.has(kQuarterRate) ? 4 * kTurnCycles : kTurnCycles; break;
+    case Unit::transcendental: issue = constants.transcendental_cycles; break;
+    case Unit::matrix:
+      matrix = instruction.opcode->parameter;
+      issue = instruction.has(kDoubleRate) ? 2 * kTurnCycles : kTurnCycles;
+      break;
+    case Unit::scalar_memory: latency = load_latency(cost, constants, kScalarCacheLatency); break;
+    case Unit::lds:
+      lds = std::max(cost.lds_cycles, lds_transfer_cycles(instruction));
+      latency = kLdsLatency;
+      break;
+    case Unit::memory: {
+      const int dwords = std::max(instruction.destinations[0].count, instruction.data[0].count);
+      const double bytes = instruction.has(kScratch) ? 4 * kLanes * dwords : cost.requested_bytes;
+      addresses = std::max({double{kTurnCycles}, bytes / kL1BytesPerCycle, cost.l1_lines});
+      misses = cost.l2_lines *
+               std::max(kCacheLineBytes / kL1BytesPerCycle, miss_latency(cost, constants) / kL1Lines);
+      // A store is done when it reaches L2.
+      latency = instruction.has(kLoads) ? load_latency(cost, constants, kL1Latency) : kL2Latency;
+      lds = cost.lds_cycles;
+      break;
+    }
+    default: break;
+  }
+}
+
+}  // namespace attune::sim

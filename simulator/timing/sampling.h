@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "simulator/timing/trace.h"
+
+namespace attune::sim {
+
+// The traces of some of a launch's workgroups, each of which stands for those that are like it.
+//
+// A large grid is sampled on a lattice that covers each axis evenly. A workgroup is then taken to be like the
+// sample next to it along the axis on which the amount of work depends most.
+class Samples {
+ public:
+  struct Sample {
+    uint64_t workgroup;
+    Trace trace;
+    uint64_t instructions;
+  };
+
+  Samples(const Launch& launch, const Blocks& blocks);
+
+  const std::vector<Sample>& all() const { return samples_; }
+  const Sample& longest() const;
+
+  // The index of the sample that stands for a workgroup.
+  size_t index_for(uint64_t workgroup) const;
+
+ private:
+  // From 0 to 1: the place of a workgroup when the grid is ordered by `axis` first.
+  double position(uint64_t workgroup, int axis) const;
+  double sort_along(int axis);
+
+  Geometry geometry_;
+  std::vector<Sample> samples_;
+  int axis_ = 0;
+};
+
+}  // namespace attune::sim
