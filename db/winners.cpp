@@ -1,7 +1,6 @@
 #include "db/winners.h"
 
 #include <algorithm>
-#include <set>
 #include <tuple>
 
 namespace attune {
@@ -77,11 +76,16 @@ std::optional<std::string> why_unreadable(const Measurement& row) {
   }
 }
 
-Standings find_winners(std::span<const Measurement> rows, const WhySkipped& why_skipped) {
+std::set<std::string> condemned_digests(std::span<const Measurement> rows) {
   std::set<std::string> condemned;
   for (const Measurement& row : rows) {
     if (condemns(row.status)) condemned.insert(row.code_digest);
   }
+  return condemned;
+}
+
+Standings find_winners(std::span<const Measurement> rows, const WhySkipped& why_skipped) {
+  const std::set<std::string> condemned = condemned_digests(rows);
   Standings standings;
   std::map<Contest, std::map<Run, Heat>> contests;
   for (const Measurement& row : rows) {

@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -44,6 +45,9 @@ using WhySkipped = std::function<std::optional<std::string>(const Measurement&)>
 
 // Why this version of attune cannot read the row's chip, Problem or Shape, or nothing if it can.
 std::optional<std::string> why_unreadable(const Measurement& row);
+
+// The code that some row shows to be wrong, to fault or to hang.
+std::set<std::string> condemned_digests(std::span<const Measurement> rows);
 
 // `rows` are a Database's decisive_rows. `why_skipped` is asked about the verified ones that are readable.
 Standings find_winners(std::span<const Measurement> rows, const WhySkipped& why_skipped = nullptr);

@@ -221,19 +221,20 @@ class Supervisor {
 
 }  // namespace
 
+std::vector<std::string> expand_device(const std::string& name) {
+  if (name != "hip:all" && name != "cuda:all") return {name};
+  const std::string driver = name.substr(0, name.find(':'));
+  std::vector<std::string> names(std::stoi(in_child([&] { return std::to_string(device_count(driver)); })));
+  if (names.empty()) throw InputError("the " + driver + " driver finds no GPU");
+  for (size_t ordinal = 0; ordinal < names.size(); ++ordinal)
+    names[ordinal] = driver + ":" + std::to_string(ordinal);
+  return names;
+}
+
 Devices find_devices(std::span<const std::string> names, int simulators) {
   Devices devices;
-  for (const std::string& name : names) {
-    if (name != "hip:all" && name != "cuda:all") {
-      devices.names.push_back(name);
-      continue;
-    }
-    const std::string driver = name.substr(0, name.find(':'));
-    const int count = std::stoi(in_child([&] { return std::to_string(device_count(driver)); }));
-    if (count == 0) throw InputError("cannot open device " + name + ": the driver finds no GPU");
-    for (int ordinal = 0; ordinal < count; ++ordinal)
-      devices.names.push_back(driver + ":" + std::to_string(ordinal));
-  }
+  for (const std::string& name : names)
+    std::ranges::copy(expand_device(name), std::back_inserter(devices.names));
   if (devices.names.empty()) throw InputError("no device was named");
   devices.kind = probe_device(devices.names.front());
   for (size_t index = 1; index < devices.names.size(); ++index) {

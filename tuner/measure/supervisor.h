@@ -17,8 +17,11 @@ struct Devices {
   Run kind;
 };
 
-// "hip:all" and "cuda:all" stand for each of the driver's GPUs. A simulated chip is repeated `simulators`
-// times, since each process has its own. Throws InputError if a device is missing, or unlike the first.
+// "hip:all" and "cuda:all" stand for each of the driver's GPUs. Throws InputError if there is none.
+std::vector<std::string> expand_device(const std::string& name);
+
+// A simulated chip is repeated `simulators` times, since each process has its own. Throws InputError if a
+// device is missing, or unlike the first.
 Devices find_devices(std::span<const std::string> names, int simulators);
 
 // Throws InputError unless the devices run code for `arch`.

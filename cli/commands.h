@@ -1,0 +1,13 @@
+// Each adds its commands to `attune`.
+#pragma once
+
+#include "cli/command.h"
+
+namespace attune {
+
+void add_tuning_commands(const Command& root);    // workload, tune
+void add_kernel_commands(const Command& root);    // generate, run, doctor
+void add_database_commands(const Command& root);  // db ..., report
+void add_packing_commands(const Command& root);   // pack, library
+
+}  // namespace attune

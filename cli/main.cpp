@@ -1,0 +1,14 @@
+#include "cli/commands.h"
+#include "tuner/measure/process.h"
+
+int main(int count, char** words) {
+  using namespace attune;
+  return exit_status_of("attune", [&] {
+    return Command::run(count, words, [](const Command& root) {
+      add_tuning_commands(root);
+      add_database_commands(root);
+      add_packing_commands(root);
+      add_kernel_commands(root);
+    });
+  });
+}

@@ -1,0 +1,125 @@
+#include "cli/table.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "tuner/measure/process.h"
+
+namespace attune {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const Cell& cell) {
+  return std::visit(
+      []<class Value>(const Value& value) -> Json {
+        if constexpr (std::is_same_v<Value, std::monostate>) {
+          return nullptr;
+        } else {
+          return value;
+        }
+      },
+      cell);
+}
+
+std::string text_of(const Cell& cell) {
+  if (const auto* text = std::get_if<std::string>(&cell)) return printable(*text);
+  if (const auto* number = std::get_if<double>(&cell))
+    return fmt::format(fmt::runtime(*number < 1 ? "{:.2g}" : "{:.2f}"), *number);
+  if (const auto* flag = std::get_if<bool>(&cell)) return *flag ? "yes" : "no";
+  return std::holds_alternative<int64_t>(cell) ? std::to_string(std::get<int64_t>(cell)) : "-";
+}
+
+// A spreadsheet takes a cell that begins with one of these for a formula, even in quotes.
+std::string csv_of(const Cell& cell) {
+  const auto* text = std::get_if<std::string>(&cell);
+  if (text == nullptr) return std::holds_alternative<std::monostate>(cell) ? "" : json_of(cell).dump();
+  const size_t first = text->find_first_not_of(' ');
+  const bool like_formula = first != std::string::npos && first == text->find_first_of("=+-@");
+  std::string quoted = like_formula ? "\"'" : "\"";
+  for (char character : printable(*text)) quoted.append(character == '"' ? 2 : 1, character);
+  return quoted + '"';
+}
+
+void print_text(const Table& table) {
+  const auto in = [&](size_t column, Column::Place place) { return table.columns[column].place == place; };
+  std::vector<Cell> names;
+  std::vector<size_t> widths;
+  for (size_t column = 0; column < table.columns.size(); ++column) {
+    names.emplace_back(table.columns[column].name);
+    widths.push_back(table.columns[column].name.size());
+    for (const auto& row : table.rows) widths.back() = std::max(widths.back(), text_of(row[column]).size());
+  }
+  const auto print_line = [&](const std::vector<Cell>& cells) {
+    std::string line;
+    for (size_t column = 0; column < cells.size(); ++column) {
+      if (!in(column, Column::kBody)) continue;
+      const bool is_text = std::holds_alternative<std::string>(table.rows.front()[column]);
+      line += fmt::format(fmt::runtime(is_text ? "{:<{}}  " : "{:>{}}  "), text_of(cells[column]),
+                          widths[column]);
+    }
+    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+  };
+  std::optional<std::string> last_heading;
+  for (const auto& row : table.rows) {
+    std::string heading;
+    for (size_t column = 0; column < row.size(); ++column) {
+      if (in(column, Column::kHeading)) heading += (heading.empty() ? "" : "  ") + text_of(row[column]);
+    }
+    if (heading != last_heading) {
+      fmt::print("{}{}{}", last_heading ? "\n" : "", heading, heading.empty() ? "" : "\n");
+      print_line(names);
+    }
+    last_heading = heading;
+    print_line(row);
+  }
+}
+
+void print_csv(const Table& table) {
+  const auto print_line = [](const auto& cells, const auto& format) {
+    for (size_t at = 0; at < cells.size(); ++at)
+      fmt::print("{}{}", format(cells[at]), at + 1 < cells.size() ? "," : "\n");
+  };
+  print_line(table.columns, [](const Column& column) { return column.name; });
+  for (const auto& row : table.rows) print_line(row, csv_of);
+}
+
+void print_json(const Output& output) {
+  Json root = Json::object();
+  for (const Table& table : output.tables) {
+    Json& list = root[table.name] = Json::array();
+    for (const auto& row : table.rows) {
+      Json& entry = list.emplace_back();
+      for (size_t column = 0; column < row.size(); ++column)
+        entry[table.columns[column].name] = json_of(row[column]);
+    }
+  }
+  for (const auto& [name, value] : output.facts) root[name] = json_of(value);
+  root["notes"] = output.notes;
+  fmt::print("{}\n", root.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+}
+
+}  // namespace
+
+Form form_of(bool json, bool csv) {
+  if (json && csv) throw InputError("give only one of --json and --csv");
+  if (json) return Form::kJson;
+  return csv ? Form::kCsv : Form::kText;
+}
+
+void print(const Output& output, Form form) {
+  if (form == Form::kJson) return print_json(output);
+  for (const std::string& note : output.notes) warn(note);
+  if (form == Form::kCsv) return print_csv(output.tables.front());
+  const char* gap = "";
+  for (const Table& table : output.tables) {
+    if (table.rows.empty()) continue;
+    fmt::print("{}", std::exchange(gap, "\n"));
+    print_text(table);
+  }
+  for (const auto& [name, value] : output.facts)
+    fmt::print("{}{}: {}\n", std::exchange(gap, ""), name, text_of(value));
+}
+
+}  // namespace attune

@@ -1,0 +1,43 @@
+// What a command prints, as aligned text, JSON or CSV. Cells may come from a stranger's database: in each
+// form they stay text.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace attune {
+
+using Cell = std::variant<std::monostate, bool, int64_t, double, std::string>;
+
+struct Column {
+  // Where the text form puts it. JSON and CSV have every column.
+  enum Place { kBody, kHeading, kNowhere };
+
+  std::string name;
+  Place place = kBody;
+};
+
+struct Table {
+  std::string name;  // Its key in JSON.
+  std::vector<Column> columns;
+  std::vector<std::vector<Cell>> rows;
+};
+
+struct Output {
+  std::vector<Table> tables;
+  std::vector<std::pair<std::string, Cell>> facts;
+  std::vector<std::string> notes;  // Beside text and CSV they go to standard error.
+};
+
+enum class Form { kText, kJson, kCsv };
+
+// CSV holds the first table.
+void print(const Output& output, Form form);
+
+// From the flags --json and --csv. Throws InputError if both are set.
+Form form_of(bool json, bool csv = false);
+
+}  // namespace attune

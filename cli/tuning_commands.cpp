@@ -1,0 +1,201 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "cli/winner_table.h"
+#include "core/file.h"
+#include "tuner/measure/process.h"
+#include "tuner/model.h"
+#include "tuner/tune.h"
+
+namespace attune {
+namespace {
+
+struct WorkloadOptions {
+  std::string model, workload, problem;
+  std::vector<std::string> shapes;
+  Deployment deployment;
+  std::string shard;
+  bool json = false;
+
+  void declare(const Command& command) {
+    command.option("--model", "CONFIG", model, "A Hugging Face config.json, or its folder");
+    command.option("--workload", "FILE", workload, "A CSV or JSON file of shapes");
+    command.option("--problem", "NAME", problem, "One problem by its name, with --shape");
+    command.option("--shape", "NAME", shapes, "batch=8,heads_q=8,heads_kv=2,seqlen_q=1,seqlen_kv=4096");
+    command.option("--tp", "N", deployment.tensor_parallel, "Tensor-parallel ranks that share the heads (1)");
+    command.option("--page-size", "N", deployment.page_size, "Tokens in a page of the KV cache (16)");
+    command.option("--dtype", "bf16|fp16", deployment.dtype, "The type, if not the config's");
+    command.option("--numerics", "fast|invariant", deployment.numerics, "(fast)");
+    command.option("--shard", "I/N", shard, "Only every Nth shape; count I from 0 or from 1");
+    command.flag("--json", json, "Print JSON");
+  }
+
+  // The Model has no layers unless --model is given.
+  std::pair<Model, Workload> read() const {
+    if (!model.empty() + !workload.empty() + !problem.empty() != 1) {
+      throw InputError("give one of --model, --workload and --problem");
+    }
+    if (problem.empty() != shapes.empty()) throw InputError("--problem and --shape go together");
+    require_at_least("--tp", deployment.tensor_parallel, 1);
+    require_at_least("--page-size", deployment.page_size, 1);
+    Model layers;
+    Workload all;
+    if (!model.empty()) {
+      layers = read_model(model, deployment);
+      mark_unsupported(layers, installed_toolchain());
+      all = workload_of(layers);
+    } else if (!workload.empty()) {
+      all = read_workload(workload, deployment);
+    } else if (deployment != Deployment{}) {
+      throw InputError(
+          "--problem and --shape say everything; leave out --tp, --page-size, --dtype and --numerics");
+    }
+    for (const std::string& shape : shapes) all.add({parse_problem(problem), parse_shape(shape)});
+    return {layers, shard.empty() ? all : all.shard(shard)};
+  }
+};
+
+Table layer_table(const Model& model) {
+  Table table{"layers",
+              {{"name"},
+               {"count"},
+               {"heads_q"},
+               {"heads_kv"},
+               {"head_dim"},
+               {"head_dim_v"},
+               {"window_left"},
+               {"chunk", Column::kNowhere},
+               {"softcap", Column::kNowhere},
+               {"sinks", Column::kNowhere},
+               {"causal"},
+               {"problem", Column::kNowhere},
+               {"supported"},
+               {"why_unsupported", Column::kNowhere}}};
+  for (const Layer& layer : model.layers) {
+    table.rows.push_back({layer.name, layer.count ? Cell(*layer.count) : Cell(), layer.heads_q,
+                          layer.heads_kv, layer.problem.head_dim, layer.problem.head_dim_v, layer.window_left,
+                          layer.chunk, layer.softcap, layer.sinks, layer.problem.causal,
+                          to_string(layer.problem), layer.unsupported.empty(),
+                          fmt::to_string(fmt::join(layer.unsupported, "; "))});
+  }
+  return table;
+}
+
+// Its JSON and CSV are workload files.
+Table shape_table(const Workload& workload) {
+  Table table{"shapes",
+              {{"batch"},
+               {"heads_q"},
+               {"heads_kv"},
+               {"seqlen_q"},
+               {"seqlen_kv"},
+               {"head_dim"},
+               {"head_dim_v"},
+               {"dtype"},
+               {"kv"},
+               {"page_size"},
+               {"causal"},
+               {"numerics"},
+               {"weight"}}};
+  for (const auto& [problem, shape, weight] : workload.items()) {
+    table.rows.push_back({shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv,
+                          problem.head_dim, problem.head_dim_v, to_string(problem.dtype),
+                          to_string(problem.kv), problem.page_size, problem.causal,
+                          to_string(problem.numerics), weight});
+  }
+  return table;
+}
+
+void add_workload(const Command& command) {
+  auto& options = command.options<WorkloadOptions>();
+  auto& csv = command.options<bool>();
+  options.declare(command);
+  command.flag("--csv", csv, "Print the shapes as a workload file");
+  command.action([&] {
+    const auto [model, workload] = options.read();
+    Output output{.tables = {layer_table(model), shape_table(workload)}, .notes = workload.notes};
+    if (csv) output.tables.erase(output.tables.begin());
+    print(output, form_of(options.json, csv));
+    return 0;
+  });
+}
+
+struct TuneArguments {
+  WorkloadOptions source;
+  std::vector<std::string> devices;
+  std::string database, job;
+  std::optional<Arch> arch;
+  TuneOptions tuning{.jobs = usable_cores()};
+};
+
+int emit_job(const TuneArguments& arguments, const Workload& workload) {
+  std::optional<Database> database;
+  if (!arguments.database.empty()) database = Database::reader(arguments.database);
+  const Job job = make_job(installed_toolchain(), workload, *arguments.arch, database ? &*database : nullptr,
+                           arguments.tuning);
+  write_file(arguments.job, serialize(job));
+  print({.facts = {{"job", arguments.job},
+                   {"shapes", std::ssize(job.tasks)},
+                   {"kernels", std::ssize(job.kernels)}}},
+        form_of(arguments.source.json));
+  return 0;
+}
+
+int tune_here(const TuneArguments& arguments, const Workload& workload) {
+  const Devices devices = find_devices(arguments.devices, arguments.tuning.jobs);
+  Database database = Database::writer(arguments.database);
+  const JobSummary summary = tune(installed_toolchain(), workload, devices, database, arguments.tuning);
+  Output output = winners_output(standings_for(database, workload, devices.kind));
+  output.facts = {{"shapes_tuned", summary.tuned},
+                  {"already_tuned", summary.already_tuned},
+                  {"without_a_winner", summary.abandoned},
+                  {"kernels_failed", summary.failed_kernels}};
+  print(output, form_of(arguments.source.json));
+  return summary.abandoned > 0 ? 1 : 0;
+}
+
+void add_tune(const Command& command) {
+  auto& arguments = command.options<TuneArguments>();
+  TuneOptions& tuning = arguments.tuning;
+  arguments.source.declare(command);
+  command.option("--device", "DEV", arguments.devices,
+                 "hip:N, cuda:N, hip:all, cuda:all, sim:mi300x or sim:mi355x");
+  command.option("--db", "FILE", arguments.database, "The database, which is created if it is missing");
+  command.option("--budget", "SECONDS", tuning.search.budget_seconds,
+                 "The time to aim for, compiling included (300)");
+  command.flag("--retune", tuning.search.retune, "Search even where a winner is current");
+  command.flag("--exhaustive", tuning.search.exhaustive, "Time every candidate in full, whatever the budget");
+  command.option("-j,--jobs", "N", tuning.jobs, "Compilers or simulators at a time (one for each core)");
+  command.option("--timeout", "SECONDS", tuning.timeout_seconds,
+                 "A kernel that takes longer has hung (60; simulated, 300)");
+  command.option("--emit-job", "FILE", arguments.job, "Only compile, for attune-worker on another machine");
+  command.option("--arch", "ARCH", arguments.arch, "With --emit-job: gfx942, gfx950 or sm_90a");
+  command.action([&] {
+    const bool here = arguments.job.empty();
+    if (here && (arguments.devices.empty() || arguments.database.empty())) {
+      throw InputError("--device and --db are required; see --help");
+    }
+    if (here == arguments.arch.has_value() || (!here && !arguments.devices.empty())) {
+      throw InputError("--emit-job takes --arch in place of --device");
+    }
+    require_at_least("--budget", tuning.search.budget_seconds, 0);
+    require_at_least("--timeout", tuning.timeout_seconds, 0);
+    require_at_least("--jobs", tuning.jobs, 1);
+    const Workload workload = arguments.source.read().second;
+    if (workload.items().empty() && arguments.source.shard.empty()) {
+      throw InputError(fmt::format("there is nothing to tune: {}", fmt::join(workload.notes, "; ")));
+    }
+    require_supported(installed_toolchain(), workload);
+    for (const std::string& note : workload.notes) warn(note);
+    return here ? tune_here(arguments, workload) : emit_job(arguments, workload);
+  });
+}
+
+}  // namespace
+
+void add_tuning_commands(const Command& root) {
+  add_workload(root.subcommand("workload", "Show what would be tuned"));
+  add_tune(root.subcommand("tune", "Find the fastest kernels for a model or a list of shapes"));
+}
+
+}  // namespace attune

@@ -1,0 +1,83 @@
+#include "tuner/doctor.h"
+
+#include <fmt/core.h>
+
+#include "core/file.h"
+#include "core/pack.h"
+#include "tuner/measure/supervisor.h"
+#include "tuner/toolchain.h"
+
+namespace attune {
+namespace {
+
+constexpr Problem kTestProblem{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
+constexpr Shape kTestShape{.batch = 2, .heads_q = 4, .heads_kv = 1, .seqlen_q = 4, .seqlen_kv = 1024};
+
+// Each kernel goes through the tuner's own steps: the edge cases, timing, and a check at full size.
+Finding self_test(const std::string& name, const Toolchain* toolchain, const std::optional<Pack>& pack) {
+  const Devices devices = find_devices({&name, 1}, 1);
+  const Run& kind = devices.kind;
+  const std::string about =
+      fmt::format("{}, {}, {} compute units, {}", kind.model, kind.arch, kind.compute_units, kind.driver);
+  Job job{.arch = parse_value<Arch>(kind.arch, "arch"), .options = {.budget_seconds = 0}};
+  if (pack) {
+    std::ranges::copy_if(pack->kernels, std::back_inserter(job.kernels),
+                         [&](auto& kernel) { return kernel.arch == job.arch; });
+  } else if (toolchain != nullptr) {
+    for (const std::string& template_name : toolchain->templates()) {
+      job.kernels.push_back(default_kernel(*toolchain, job.arch, kTestProblem, template_name));
+    }
+  }
+  if (job.kernels.empty()) {
+    return {name, "untested",
+            about + (pack ? "; the pack has no kernel for it" : "; give --pack to test it")};
+  }
+  for (int index = 0; index < std::ssize(job.kernels); ++index) {
+    job.tasks.push_back({job.kernels[index].problem, kTestShape, 1, {index}});
+  }
+  std::string failure;
+  const JobSummary summary = run_job(job, devices, 0, [&](std::span<const Measurement> rows) {
+    for (const Measurement& row : rows) {
+      if (is_failure(row.status)) failure = "; " + row.detail;
+    }
+  });
+  return {name, summary.tuned == std::ssize(job.kernels) ? "ok" : "failed",
+          fmt::format("{}; {} of {} kernels passed{}", about, summary.tuned, job.kernels.size(), failure)};
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose(std::vector<std::string> devices, const std::filesystem::path& pack_path) {
+  const std::optional<Pack> pack =
+      pack_path.empty() ? std::nullopt : std::optional(parse_pack(read_file(pack_path)));
+  std::vector<Finding> findings;
+  const Toolchain* toolchain = nullptr;
+  try {
+    toolchain = &installed_toolchain();
+    findings.push_back({"compiler", "ok", toolchain->version()});
+  } catch (const InputError& error) {
+    findings.push_back({"compiler", "absent", error.what()});
+  }
+  if (devices.empty()) {
+    for (const std::string name : {"hip:all", "cuda:all", "sim:mi300x", "sim:mi355x"}) {
+      try {
+        for (const std::string& device : expand_device(name)) devices.push_back(device);
+      } catch (const InputError& error) {
+        findings.push_back({name.substr(0, name.find(':')), "absent", error.what()});
+      }
+    }
+    std::erase_if(devices, [&](const std::string& name) {
+      try {
+        find_devices({&name, 1}, 1);
+        return false;
+      } catch (const InputError& error) {
+        findings.push_back({name, "absent", error.what()});
+        return true;
+      }
+    });
+  }
+  for (const std::string& name : devices) findings.push_back(self_test(name, toolchain, pack));
+  return findings;
+}
+
+}  // namespace attune

@@ -1,0 +1,39 @@
+#include "tuner/toolchain.h"
+
+#include "runtime/shared_library.h"
+
+namespace attune {
+
+const Toolchain& installed_toolchain() {
+  static const SharedLibrary kPlugin("the compiler, which needs LLVM and MLIR 22",
+                                     {installed_file("libattune_toolchain.so")});
+  auto* get = kPlugin.find<const Toolchain*()>("attune_toolchain");
+  if (get == nullptr) throw InputError("libattune_toolchain.so is not attune's compiler");
+  return *get();
+}
+
+const Toolchain* toolchain_if_installed() {
+  try {
+    return &installed_toolchain();
+  } catch (const InputError&) {
+    return nullptr;
+  }
+}
+
+Kernel default_kernel(const Toolchain& toolchain, Arch arch, const Problem& problem,
+                      const std::string& template_name) {
+  std::string failure = "it has no legal schedule";
+  for (const std::string& schedule : toolchain.schedules(arch, problem, template_name)) {
+    const Recipe recipe{arch, problem, schedule};
+    Built built;
+    toolchain.build({&recipe, 1}, 1, [&](size_t, Built outcome) {
+      built = std::move(outcome);
+      return true;
+    });
+    if (built.kernel) return *built.kernel;
+    failure = built.failure;
+  }
+  throw Error("cannot build " + template_name + " for " + to_string(problem) + ": " + failure);
+}
+
+}  // namespace attune

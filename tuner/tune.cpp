@@ -1,0 +1,196 @@
+#include "tuner/tune.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "core/digest.h"
+#include "tuner/measure/progress.h"
+
+namespace attune {
+namespace {
+
+constexpr double kCompilingShareOfBudget = 0.35;
+
+// The checks and failures for the workload's Problems, and their winners, whether stale or not.
+std::vector<Measurement> history_of(const Database& database, const Workload& workload, Arch arch) {
+  std::set<std::string> problems;
+  for (const WorkItem& item : workload.items()) problems.insert(to_string(item.problem));
+  std::vector<Measurement> rows = database.decisive_rows();
+  std::erase_if(
+      rows, [&](auto& row) { return row.run.arch != to_string(arch) || !problems.contains(row.problem); });
+
+  std::vector<Measurement> history;
+  std::set<std::tuple<std::string, Status, Source>> seen;
+  for (const Measurement& row : rows) {
+    const bool settles = row.status == Status::kChecked || condemns(row.status);
+    if (settles && seen.emplace(row.code_digest, row.status, row.run.source).second) history.push_back(row);
+  }
+  // Each model of device keeps its own winner, so that its tuning counts as done whichever wins overall.
+  std::map<std::string, std::vector<Measurement>> by_model;
+  for (const Measurement& row : rows) by_model[row.run.model].push_back(row);
+  for (const auto& [model, own_rows] : by_model) {
+    for (const Winner& winner : find_winners(own_rows).winners) history.push_back(winner.row);
+  }
+  return history;
+}
+
+// One item's Schedules, in the order in which to try them.
+struct Shortlist {
+  std::vector<Recipe> recipes;
+  size_t essential = 0;  // The default, and the earlier winners for the same Shape.
+};
+
+Shortlist shortlist_for(const Toolchain& toolchain, const WorkItem& item, Arch arch,
+                        std::span<const Measurement> history) {
+  std::multimap<size_t, std::string> by_rank;
+  for (const std::string& name : toolchain.templates_for(item.shape)) {
+    size_t rank = 0;
+    for (const std::string& schedule : toolchain.schedules(arch, item.problem, name))
+      by_rank.emplace(rank++, schedule);
+  }
+  Shortlist list;
+  const auto add = [&](const std::string& schedule) {
+    const Recipe recipe{arch, item.problem, schedule};
+    if (std::ranges::count(list.recipes, recipe) == 0 && !toolchain.why_illegal(recipe))
+      list.recipes.push_back(recipe);
+  };
+  if (!by_rank.empty()) add(by_rank.begin()->second);
+  const std::string problem = to_string(item.problem);
+  const std::string shape = to_string(item.shape);
+  for (const Measurement& row : history) {
+    if (row.status == Status::kVerified && row.problem == problem && row.shape == shape) add(row.schedule);
+  }
+  list.essential = list.recipes.size();
+  for (const auto& [rank, schedule] : by_rank) add(schedule);
+  return list;
+}
+
+// Builds the essential recipes, and then the others by rank until the time is up.
+std::map<Recipe, Built> build_shortlists(const Toolchain& toolchain, std::span<const Shortlist> lists,
+                                         int jobs, double seconds) {
+  std::multimap<size_t, const Recipe*> by_rank;
+  for (const Shortlist& list : lists) {
+    for (size_t rank = 0; rank < list.recipes.size(); ++rank) {
+      by_rank.emplace(rank < list.essential ? 0 : rank, &list.recipes[rank]);
+    }
+  }
+  std::vector<Recipe> queue;
+  std::set<Recipe> queued;
+  for (const auto& [rank, recipe] : by_rank) {
+    if (queued.insert(*recipe).second) queue.push_back(*recipe);
+  }
+  const Stopwatch clock;
+  Progress progress("compiling", queue.size());
+  std::map<Recipe, Built> built;
+  // A list whose essential recipes fail must go on to its next, however late it is.
+  const auto is_served = [&](const Shortlist& list) {
+    const auto is_built = [&](const Recipe& recipe) { return built.contains(recipe); };
+    const auto has_kernel = [&](const Recipe& recipe) { return is_built(recipe) && built.at(recipe).kernel; };
+    return std::all_of(list.recipes.begin(), list.recipes.begin() + list.essential, is_built) &&
+           (std::ranges::any_of(list.recipes, has_kernel) || std::ranges::all_of(list.recipes, is_built));
+  };
+  toolchain.build(queue, jobs, [&](size_t index, Built outcome) {
+    if (!outcome.kernel) progress.note("uncompiled: " + queue[index].schedule + ": " + outcome.failure);
+    built[queue[index]] = std::move(outcome);
+    progress.advance();
+    return clock.seconds() < seconds || !std::ranges::all_of(lists, is_served);
+  });
+  return built;
+}
+
+struct CompiledJob {
+  Job job;
+  std::vector<Measurement> uncompiled;  // With no Run yet.
+};
+
+CompiledJob compile_job(const Toolchain& toolchain, const Workload& workload, Arch arch,
+                        const Database* database, const TuneOptions& options, double seconds) {
+  CompiledJob compiled{{.arch = arch, .compiler = toolchain.version(), .options = options.search}};
+  Job& job = compiled.job;
+  if (database != nullptr) job.history = history_of(*database, workload, arch);
+  std::vector<Shortlist> lists;
+  for (const WorkItem& item : workload.items())
+    lists.push_back(shortlist_for(toolchain, item, arch, job.history));
+
+  std::map<Recipe, int> indices;
+  for (auto& [recipe, built] : build_shortlists(toolchain, lists, options.jobs, seconds)) {
+    if (built.kernel) {
+      indices[recipe] = static_cast<int>(job.kernels.size());
+      job.kernels.push_back(std::move(*built.kernel));
+    } else {
+      compiled.uncompiled.push_back({.problem = to_string(recipe.problem),
+                                     .schedule = recipe.schedule,
+                                     .status = Status::kUncompiled,
+                                     .detail = built.failure});
+    }
+  }
+  for (size_t index = 0; index < lists.size(); ++index) {
+    const WorkItem& item = workload.items()[index];
+    Task task{item.problem, item.shape, item.weight, {}, static_cast<int>(lists[index].essential)};
+    for (const Recipe& recipe : lists[index].recipes) {
+      if (indices.contains(recipe)) task.kernels.push_back(indices.at(recipe));
+    }
+    job.tasks.push_back(std::move(task));
+  }
+  return compiled;
+}
+
+}  // namespace
+
+void require_supported(const Toolchain& toolchain, const Workload& workload) {
+  for (const WorkItem& item : workload.items()) {
+    if (const auto reason = toolchain.why_unsupported(item.problem)) {
+      throw InputError("cannot tune " + to_string(item.problem) + ": " + *reason);
+    }
+  }
+}
+
+Job make_job(const Toolchain& toolchain, const Workload& workload, Arch arch, const Database* database,
+             const TuneOptions& options) {
+  return compile_job(toolchain, workload, arch, database, options, std::numeric_limits<double>::infinity())
+      .job;
+}
+
+JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devices& devices,
+                Database& database, const TuneOptions& options) {
+  const Stopwatch clock;
+  const double budget_seconds = options.search.budget_seconds;
+  const double compile_seconds = options.search.exhaustive ? std::numeric_limits<double>::infinity()
+                                                           : kCompilingShareOfBudget * budget_seconds;
+  auto [job, uncompiled] = compile_job(toolchain, workload, parse_value<Arch>(devices.kind.arch, "arch"),
+                                       &database, options, compile_seconds);
+  Run run = devices.kind;
+  run.compiler = job.compiler;
+  for (Measurement& row : uncompiled) row.run = run;
+  database.insert(uncompiled);
+
+  std::map<std::string, const Kernel*> by_digest;
+  for (const Kernel& kernel : job.kernels) by_digest[digest(kernel.code)] = &kernel;
+  job.options.budget_seconds = std::max(0.0, budget_seconds - clock.seconds());
+  return run_job(job, devices, options.timeout_seconds, [&](std::span<const Measurement> rows) {
+    database.write([&](DatabaseWriter& writer) {
+      for (const Measurement& row : rows) {
+        writer.add(row);
+        if (row.status == Status::kVerified) writer.add(*by_digest.at(row.code_digest));
+      }
+    });
+  });
+}
+
+Standings standings_for(const Database& database, const Workload& workload, const Run& device) {
+  std::set<std::pair<std::string, std::string>> wanted;
+  for (const WorkItem& item : workload.items())
+    wanted.emplace(to_string(item.problem), to_string(item.shape));
+  std::vector<Measurement> rows = database.decisive_rows();
+  std::erase_if(
+      rows, [&](auto& row) { return has_time(row.status) && !wanted.contains({row.problem, row.shape}); });
+  return find_winners(rows, [&](const Measurement& row) -> std::optional<std::string> {
+    if (row.run.arch != device.arch) return "for another chip, " + row.run.arch;
+    if (row.run.compute_units == device.compute_units) return std::nullopt;
+    return "for a " + row.run.arch + " with " + std::to_string(row.run.compute_units) +
+           " compute units, and used only as hints";
+  });
+}
+
+}  // namespace attune

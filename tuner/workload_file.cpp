@@ -1,0 +1,240 @@
+// Both formats become Entries of text, and one function gives those their meaning.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "tuner/json.h"
+#include "tuner/text_file.h"
+#include "tuner/workload.h"
+
+namespace attune {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+const Names kRequired = {"batch", "heads_q", "heads_kv", "seqlen_q", "seqlen_kv", "head_dim"};
+const Names kOptional = {"head_dim_v", "dtype", "kv", "page_size", "causal", "numerics", "weight"};
+// Ignoring one of these would tune another computation than the one that was asked for. Each may hold the
+// value that means "off".
+const std::map<std::string_view, std::string_view> kNotYetSupported = {
+    {"window", "-1"},     {"window_left", "-1"}, {"window_right", "-1"}, {"sliding_window", "0"},
+    {"softcap", "0"},     {"sinks", "0"},        {"alibi", "0"},         {"bias", "0"},
+    {"kv_layout", "nhd"}, {"kv_dtype", ""}};
+
+bool is_known(std::string_view column) {
+  return std::ranges::count(kRequired, column) + std::ranges::count(kOptional, column) > 0 ||
+         kNotYetSupported.contains(column);
+}
+
+// "Head Dim", "head-dim" and "headDim" are head_dim.
+std::string column_name(std::string_view cell) {
+  const auto bare = [](std::string name) {
+    std::erase_if(name, [](char letter) { return letter == ' ' || letter == '-' || letter == '_'; });
+    return name;
+  };
+  std::string name = folded(cell);
+  const auto respell = [&](std::string_view known) {
+    if (bare(std::string(known)) == bare(name)) name = known;
+  };
+  for (const Names& names : {kRequired, kOptional}) std::ranges::for_each(names, respell);
+  for (const auto& [known, off] : kNotYetSupported) respell(known);
+  return name;
+}
+
+class Entry {
+ public:
+  // Where ',' separates cells, '.' is surely the decimal point.
+  explicit Entry(bool point_is_decimal) : point_is_decimal_(point_is_decimal) {}
+
+  void set(const std::string& column, std::string_view cell) {
+    static const std::map<std::string, std::string> kSynonyms = {
+        {"true", "1"},        {"yes", "1"},        {"false", "0"},  {"no", "0"},
+        {"bfloat16", "bf16"}, {"float16", "fp16"}, {"half", "fp16"}};
+    const std::string value = folded(cell);
+    const bool may_be_a_word = column == "causal" || column == "dtype" || kNotYetSupported.contains(column);
+    if (value.empty()) return;
+    cells_[column] = may_be_a_word && kSynonyms.contains(value) ? kSynonyms.at(value) : value;
+  }
+
+  WorkItem item(const Deployment& deployment) const {
+    for (std::string_view column : kRequired) {
+      if (!cells_.contains(std::string(column))) throw InputError(fmt::format("{} has no value", column));
+    }
+    for (const auto& [column, value] : cells_) {
+      const auto feature = kNotYetSupported.find(column);
+      if (feature == kNotYetSupported.end() || value == feature->second) continue;
+      throw InputError(fmt::format("{} is '{}', which the kernels do not support yet", column, value));
+    }
+    const int head_dim = get("head_dim", 0);
+    const KvStorage kv = get("kv", get("page_size", 1) == 0 ? KvStorage::kPacked : KvStorage::kPaged);
+    const Problem problem{.dtype = get("dtype", deployment.dtype.value_or(DataType::kBf16)),
+                          .head_dim = head_dim,
+                          .head_dim_v = get("head_dim_v", head_dim),
+                          .kv = kv,
+                          .page_size = get("page_size", kv == KvStorage::kPaged ? deployment.page_size : 0),
+                          .causal = get("causal", true),
+                          .numerics = get("numerics", deployment.numerics)};
+    const Shape shape{get("batch", 0), get("heads_q", 0), get("heads_kv", 0), get("seqlen_q", 0),
+                      get("seqlen_kv", 0)};
+    return {problem, divide_heads(shape, deployment.tensor_parallel), get("weight", 1.0)};
+  }
+
+ private:
+  template <class Value>
+  Value get(const char* column, Value fallback) const {
+    const auto found = cells_.find(column);
+    if (found == cells_.end()) return fallback;
+    std::string text = found->second;
+    const size_t mark = text.find_first_of(".,");
+    if (std::is_enum_v<Value> || mark == std::string::npos) return parse_value<Value>(text, column);
+
+    const bool is_weight = std::is_same_v<Value, double>;
+    const bool may_group_thousands = text.size() - mark == 4 && mark <= 3 && text[0] != '0';
+    if (may_group_thousands && !(is_weight && point_is_decimal_ && text[mark] == '.')) {
+      throw InputError(
+          fmt::format("{} is '{}', which may be a fraction or thousands; write it without the '{}'", column,
+                      text, text[mark]));
+    }
+    if (is_weight) {
+      text[mark] = '.';
+    } else if (text.find_first_not_of('0', mark + 1) == std::string::npos) {
+      text.resize(mark);
+    }
+    return parse_value<Value>(text, column);
+  }
+
+  bool point_is_decimal_;
+  std::map<std::string, std::string> cells_;
+};
+
+class Reader {
+ public:
+  Reader(std::string source, const Deployment& deployment)
+      : source_(std::move(source)), deployment_(deployment) {}
+
+  void read_csv(std::string_view text) {
+    for (char separator : {',', ';', '\t', '|'}) {
+      const std::vector<CsvRecord> records = split_csv(text, separator);
+      const auto header = std::ranges::find_if(records, is_header);
+      if (header == records.end()) continue;
+      const std::vector<std::string> columns = columns_of(*header);
+      at(fmt::format("{}:{}", source_, header->line), [&] { check_columns(columns); });
+      for (auto record = header + 1; record != records.end(); ++record) {
+        if (is_blank(*record) || columns_of(*record) == columns) continue;
+        at(fmt::format("{}:{}", source_, record->line), [&] { add_record(columns, *record, separator); });
+      }
+      return;
+    }
+    throw InputError(
+        fmt::format("{} has no header line with the columns {}", source_, fmt::join(kRequired, ", ")));
+  }
+
+  void read_json(std::string_view text) {
+    const Json root = parse_json(text, source_);
+    const Json& list = root.is_object() && root.contains("shapes") ? root["shapes"] : root;
+    if (!list.is_array()) throw InputError(source_ + " must hold a list of shapes, or one under \"shapes\"");
+    for (size_t index = 0; index < list.size(); ++index) {
+      at(fmt::format("{}: shape {}", source_, index + 1), [&] {
+        if (!list[index].is_object()) throw InputError("it is not an object");
+        std::vector<std::string> columns;
+        Entry entry(/*point_is_decimal=*/true);
+        for (const auto& [key, value] : list[index].items()) {
+          columns.push_back(column_name(key));
+          if (!value.is_null())
+            entry.set(columns.back(), value.is_string() ? value.get<std::string>() : value.dump());
+        }
+        check_columns(columns);
+        workload_.add(entry.item(deployment_));
+      });
+    }
+  }
+
+  Workload finish() {
+    if (workload_.items().empty()) throw InputError(source_ + " has no shapes");
+    for (const std::string& column : unknown_) {
+      workload_.notes.push_back(
+          fmt::format("{}: the column '{}' is unknown, and was not used", source_, column));
+    }
+    return std::move(workload_);
+  }
+
+ private:
+  static void at(const std::string& place, const std::function<void()>& read) {
+    try {
+      read();
+    } catch (const InputError& error) {
+      throw InputError(place + ": " + error.what());
+    }
+  }
+
+  static std::vector<std::string> columns_of(const CsvRecord& record) {
+    std::vector<std::string> columns;
+    // Rows of numbers are the many, and need no respelling.
+    const bool has_names =
+        std::ranges::any_of(record.cells, [](auto& cell) { return folded(cell) == "batch"; });
+    for (const std::string& cell : record.cells)
+      columns.push_back(has_names ? column_name(cell) : folded(cell));
+    return columns;
+  }
+
+  static bool is_header(const CsvRecord& record) {
+    return !is_blank(record) && std::ranges::count_if(columns_of(record), is_known) >= 3;
+  }
+
+  static bool is_blank(const CsvRecord& record) {
+    return folded(record.cells.front()).starts_with('#') ||
+           std::ranges::all_of(record.cells, [](const std::string& cell) { return folded(cell).empty(); });
+  }
+
+  void check_columns(const std::vector<std::string>& columns) {
+    for (std::string_view column : kRequired) {
+      if (std::ranges::count(columns, column) == 0) throw InputError(fmt::format("{} is missing", column));
+    }
+    for (const std::string& column : columns) {
+      if (!is_known(column)) {
+        if (!column.empty()) unknown_.insert(column);
+      } else if (std::ranges::count(columns, column) > 1) {
+        throw InputError(column + " is given twice");
+      }
+    }
+  }
+
+  void add_record(const std::vector<std::string>& columns, const CsvRecord& record, char separator) {
+    Entry entry(separator == ',');
+    for (size_t index = 0; index < std::max(columns.size(), record.cells.size()); ++index) {
+      const bool has_column = index < columns.size();
+      const bool has_cell = index < record.cells.size();
+      if (has_column && has_cell) {
+        entry.set(columns[index], record.cells[index]);
+      } else if (has_cell ? !folded(record.cells[index]).empty() : !columns[index].empty()) {
+        throw InputError(
+            fmt::format("the row has {} cells, and the header {}", record.cells.size(), columns.size()));
+      }
+    }
+    workload_.add(entry.item(deployment_));
+  }
+
+  std::string source_;
+  const Deployment& deployment_;
+  Workload workload_;
+  std::set<std::string> unknown_;
+};
+
+}  // namespace
+
+Workload read_workload(const std::filesystem::path& path, const Deployment& deployment) {
+  const std::string text = read_text_file(path);
+  const std::string start = folded(text.substr(0, 4096));
+  Reader reader(path.string(), deployment);
+  if (start.starts_with('[') || start.starts_with('{') || folded(path.extension().string()) == ".json") {
+    reader.read_json(text);
+  } else {
+    reader.read_csv(text);
+  }
+  return reader.finish();
+}
+
+}  // namespace attune
