@@ -21,7 +21,9 @@ struct Kernel {
   int rows_per_workgroup = 0;    // A row is one query token of one query head.
   int keys_per_block = 0;        // Splits begin at multiples of this.
   int dynamic_shared_bytes = 0;  // To request at launch. AMD kernels declare their LDS, and have 0 here.
-  std::string code;              // An AMD code object, a cubin, or PTX text.
+  // If not 0, the kernel is persistent: this many workgroups for each compute unit share out the grid.
+  int resident_workgroups = 0;
+  std::string code;  // An AMD code object, a cubin, or PTX text.
 
   bool operator==(const Kernel&) const = default;
 };

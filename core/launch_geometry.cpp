@@ -44,6 +44,10 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
   row_tiles_ = row_tiles(kernel, bounds);
   attention_grid_ = {checked_workgroups(int64_t{row_tiles_} * splits * bounds.heads_kv, kernel.threads),
                      static_cast<uint32_t>(bounds.batch)};
+  // A persistent kernel counts through the whole grid, and some way past it, in 32 bits.
+  if (kernel.resident_workgroups > 0 && int64_t{attention_grid_.x} * attention_grid_.y > INT32_MAX / 2) {
+    throw InputError("the launch has over 2^30 tiles; use a smaller batch or fewer query tokens");
+  }
   if (splits == 1 || attention_grid_.empty()) return;
 
   const unsigned slices = std::min(ceil_div(splits, kSplitsPerCombineSlice), kMaxCombineSlices);

@@ -5,6 +5,8 @@
 // first: the KV head, so that workgroups that share KV meet on one XCD; the split; and the row tile, from the
 // last to the first, so that a causal launch begins with its heaviest tiles.
 //
+// A persistent kernel is launched on fewer workgroups, which go through that grid in the same order.
+//
 // Combine, which runs only with more than one split. Threads count, fastest first: the slice of the splits
 // that the thread folds, its group of kCombineChannels channels, the query head, and the token.
 #pragma once

@@ -36,6 +36,7 @@ void ContainerWriter::kernel(const Kernel& kernel) {
   number(kernel.rows_per_workgroup);
   number(kernel.keys_per_block);
   number(kernel.dynamic_shared_bytes);
+  number(kernel.resident_workgroups);
   text(kernel.code);
 }
 
@@ -76,6 +77,7 @@ Kernel ContainerReader::kernel() {
   kernel.rows_per_workgroup = number(1, kMaxTile);
   kernel.keys_per_block = number(1, kMaxTile);
   kernel.dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch));
+  kernel.resident_workgroups = number(0, kMaxThreads);
   kernel.code = text();
   if (std::max(kernel.problem.head_dim, kernel.problem.head_dim_v) > kMaxTile) fail("a head size is absurd");
   return kernel;

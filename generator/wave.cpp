@@ -15,6 +15,11 @@ Value approximate(std::string_view amd, std::string_view nvidia, Value x, Site s
   return x.builder().intrinsic(is_amd(x.builder().arch()) ? amd : nvidia, {kF32}, {x}, site)[0];
 }
 
+// Whether one instruction swaps across this distance, with no trip through LDS.
+bool has_swap(const Builder& b, int distance) {
+  return b.arch() == Arch::kGfx950 && (distance == 16 || distance == 32);
+}
+
 Value ptx_shuffle(std::string_view name, Value word, Value lane, Site site) {
   Builder& b = word.builder();
   return b.intrinsic(name, {kI32}, {b.i32(kAllLanes, site), word, lane, b.i32(kLastLane, site)}, site)[0];
@@ -74,18 +79,31 @@ Value exchange(Value value, const Operand& distance) {
 }
 
 Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, const Operand&), Site site) {
-  Builder& b = value.builder();
-  if (b.arch() != Arch::kGfx950 || (distance != 16 && distance != 32)) {
-    return combine({value, site}, exchange(value, {distance, site}));
+  if (!has_swap(value.builder(), distance)) return combine({value, site}, exchange(value, {distance, site}));
+  const auto [lower, upper] = swap_pairs(value, value, distance, site);
+  return combine({lower, site}, upper);
+}
+
+std::array<Value, 2> swap_pairs(Value first, Value second, int distance, Site site) {
+  Builder& b = first.builder();
+  if (has_swap(b, distance)) {
+    const Value no = b.constant(kBool, {0, site});
+    const Values pair =
+        b.intrinsic(distance == 16 ? "llvm.amdgcn.permlane16.swap" : "llvm.amdgcn.permlane32.swap",
+                    {kI32, kI32}, {first.bits_as(kI32, site), second.bits_as(kI32, site), no, no}, site);
+    return {pair[0].bits_as(first.type(), site), pair[1].bits_as(first.type(), site)};
   }
-  // Swapping between two copies leaves one with the lower lane's value and one with the upper's, with no
-  // trip through LDS.
-  const Value word = value.bits_as(kI32, site);
-  const Value no = b.constant(kBool, {0, site});
-  const Values pair =
-      b.intrinsic(distance == 16 ? "llvm.amdgcn.permlane16.swap" : "llvm.amdgcn.permlane32.swap",
-                  {kI32, kI32}, {word, word, no, no}, site);
-  return combine({pair[0].bits_as(value.type(), site), site}, pair[1].bits_as(value.type(), site));
+  const Value is_lower = equal(lane_index(b, site) & distance, 0);
+  const Value received = exchange(select(is_lower, second, first), {distance, site});
+  return {select(is_lower, first, received), select(is_lower, received, second)};
+}
+
+void let_next_kernel_start(Builder& b, Site site) {
+  if (!is_amd(b.arch())) b.assembly("griddepcontrol.launch_dependents;", "", {}, {}, site);
+}
+
+void await_previous_kernel(Builder& b, Site site) {
+  if (!is_amd(b.arch())) b.assembly("griddepcontrol.wait;", "~{memory}", {}, {}, site);
 }
 
 Value exp2(Value x, Site site) {

@@ -1,6 +1,8 @@
 // What every target can do, each in its own way: identify a thread, cross lanes, and evaluate functions.
 #pragma once
 
+#include <array>
+
 #include "generator/builder.h"
 
 namespace attune::ir {
@@ -20,13 +22,22 @@ void barrier(Builder& b, Site site = Site::current());
 // instruction. Pure arithmetic otherwise drifts toward its uses, across any wait or barrier.
 Value pin(Value value, Site site = Site::current());
 
-// All lanes of the wave must be active for these three.
+// All lanes of the wave must be active for these four.
 Value any_lane(Value condition, Site site = Site::current());
 // The 32-bit value of the lane whose index is this one's XOR `distance`.
 Value exchange(Value value, const Operand& distance);
 // `combine` of this lane's and that lane's values. It must be commutative.
 Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, const Operand&),
                     Site site = Site::current());
+
+// Between two lanes that are `distance` apart, a transposition of their 32-bit values: the lower lane gets
+// both lanes' `first`, and the upper one both lanes' `second`, the lower lane's ahead.
+std::array<Value, 2> swap_pairs(Value first, Value second, int distance, Site site = Site::current());
+
+// On Hopper a kernel may be launched to overlap the one before it. That one says when the next may start, and
+// the next waits before it reads any of its results. On AMD these do nothing.
+void let_next_kernel_start(Builder& b, Site site = Site::current());
+void await_previous_kernel(Builder& b, Site site = Site::current());
 
 // The hardware's approximations, for f32. They are good to about 2 ulp, and flush denormals.
 Value exp2(Value x, Site site = Site::current());

@@ -12,6 +12,25 @@ constexpr int kMajorCapabilityAttribute = 75;
 constexpr int kMinorCapabilityAttribute = 76;
 constexpr int kMaxDynamicSharedAttribute = 8;
 
+constexpr int kProgrammaticSerializationAttribute = 6;
+// The first driver whose graphs can capture a launch with that attribute.
+constexpr int kOverlappedLaunchVersion = 12030;
+
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> threads;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 SharedLibrary cuda_library() {
   return {"the CUDA driver", {environment("ATTUNE_CUDA_LIBRARY").value_or("libcuda.so.1")}};
 }
@@ -33,6 +52,7 @@ class CudaDevice final : public Device {
     int version = 0;
     require(required<int(int*)>("cuDriverGetVersion")(&version), "cuDriverGetVersion");
     info_.driver = "CUDA " + std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+    if (version >= kOverlappedLaunchVersion) launch_ = required<Launch>("cuLaunchKernelEx");
     void* context = nullptr;
     require(required<int(void**, int)>("cuDevicePrimaryCtxRetain")(&context, device_),
             "cuDevicePrimaryCtxRetain");
@@ -47,7 +67,19 @@ class CudaDevice final : public Device {
             "cuFuncSetAttribute");
   }
 
+  bool launch_overlapped(void* function, unsigned workgroups, unsigned threads, const void* argument,
+                         void* stream) const override {
+    if (launch_ == nullptr) return false;
+    const LaunchAttribute overlap{kProgrammaticSerializationAttribute, {1}};
+    const LaunchConfig config{{workgroups, 1, 1}, {threads, 1, 1}, 0, stream, &overlap, 1};
+    const Scope scope(*this);
+    require(launch_(&config, function, &argument, nullptr), "cuLaunchKernelEx");
+    return true;
+  }
+
  private:
+  using Launch = int(const LaunchConfig*, void* function, const void** arguments, void** extra);
+
   int attribute(int which) const {
     int value = 0;
     require(required<int(int*, int, int)>("cuDeviceGetAttribute")(&value, which, device_),
@@ -70,6 +102,7 @@ class CudaDevice final : public Device {
   void make_current(intptr_t identity) const override { set_context_(reinterpret_cast<void*>(identity)); }
 
   int device_ = 0;
+  Launch* launch_ = nullptr;
   int (*get_context_)(void**) = required<int(void**)>("cuCtxGetCurrent");
   int (*set_context_)(void*) = required<int(void*)>("cuCtxSetCurrent");
   int (*release_context_)(int) = required<int(int)>("cuDevicePrimaryCtxRelease_v2");

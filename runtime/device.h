@@ -57,6 +57,13 @@ class Device {
   // Lets a kernel be launched with this much dynamic shared memory.
   virtual void allow_dynamic_shared(void* function, int bytes) const = 0;
 
+  // Enqueues a kernel that may start while the one before it still runs, and that waits for it by itself.
+  // Returns false, having done nothing, if the driver has no such launch.
+  virtual bool launch_overlapped(void* /*function*/, unsigned /*workgroups*/, unsigned /*threads*/,
+                                 const void* /*argument*/, void* /*stream*/) const {
+    return false;
+  }
+
  protected:
   explicit Device(SharedLibrary library) : library_(library) {}
 

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace attune {
@@ -42,7 +43,8 @@ void validate_code(const Kernel& kernel) {
 }
 
 LoadedKernel::LoadedKernel(const Device& device, const Kernel& kernel)
-    : kernel_(kernel),
+    : device_(device),
+      kernel_(kernel),
       launch_(device, "hipModuleLaunchKernel", "cuLaunchKernel"),
       unload_(device, "hipModuleUnload", "cuModuleUnload") {
   if (kernel.arch != device.info().arch) {
@@ -61,10 +63,14 @@ LoadedKernel::LoadedKernel(const Device& device, const Kernel& kernel)
 }
 
 void LoadedKernel::launch_attention(Grid grid, const KernelArgs& args, void* stream) const {
+  if (kernel_.resident_workgroups > 0) {
+    grid = {std::min<uint32_t>(grid.x * grid.y, kernel_.resident_workgroups * device_.info().compute_units)};
+  }
   launch(attention_, grid, kernel_.threads, kernel_.dynamic_shared_bytes, args, stream);
 }
 
 void LoadedKernel::launch_combine(Grid grid, const KernelArgs& args, void* stream) const {
+  if (grid.empty() || device_.launch_overlapped(combine_, grid.x, kCombineThreads, &args, stream)) return;
   launch(combine_, grid, kCombineThreads, 0, args, stream);
 }
 

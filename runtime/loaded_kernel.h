@@ -24,6 +24,7 @@ class LoadedKernel {
  private:
   void launch(void* function, Grid grid, int threads, int shared_bytes, KernelArgs args, void* stream) const;
 
+  const Device& device_;
   const Kernel& kernel_;
   DriverCall<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
              void**>

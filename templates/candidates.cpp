@@ -28,11 +28,12 @@ constexpr std::array kCdna = std::to_array<Schedule>({
 });
 
 constexpr std::array kHopper = std::to_array<Schedule>({
+    {kPrefill, 8, 16, 128, 2, 64, true, true},
     {kPrefill, 8, 16, 128, 2, 64, true},
     {kPrefill, 8, 16, 128, 3, 64, true},
     {kPrefill, 8, 16, 128, 2, 64, false},
     {kPrefill, 12, 16, 128, 2, 64, true},
-    {kPrefill, 8, 16, 64, 2, 64, true},
+    {kPrefill, 8, 16, 64, 2, 64, true, true},
     {kPrefill, 4, 16, 64, 2, 64, false},
     {kDecode, 4, 16, 64, 3, 16, false},
     {kDecode, 4, 16, 64, 2, 16, false},

@@ -40,6 +40,7 @@ void combine_rows(Builder& b, const Problem& problem) {
       min(load_index(cu_seqlens_q, argument(b, &KernelArgs::batch)), argument(b, &KernelArgs::max_tokens_q));
   const Value exists = (token >= load_index(cu_seqlens_q, b.i32(0))) & (token < token_end);
 
+  await_previous_kernel(b);
   TileVar total({flatten({b.f32(kEmptyReference), b.f32(0), Values(kCombineChannels, b.f32(0))})});
   b.loop(slice, select(exists, splits, 0), slices * kLoadsAtOnce, [&](Value first) {
     std::vector<RowState> parts = {unflatten(total.get()[0])};
@@ -57,8 +58,7 @@ void combine_rows(Builder& b, const Problem& problem) {
     for (Value& value : theirs) value = exchange(value, 1 << level);
     total.set({flatten(fold(std::array{unflatten(mine), unflatten(theirs)}))});
   });
-  b.when(exists & equal(slice, 0),
-         [&] { store_final(problem, token, head, unflatten(total.get()[0]), channels); });
+  store_final(problem, {exists & equal(slice, 0), token, head}, unflatten(total.get()[0]), channels);
 }
 
 }  // namespace

@@ -74,6 +74,9 @@ Reason why_illegal(const Variant& variant) {
   if (Reason reason = why_unsupported(variant.problem)) return reason;
   if (variant.schedule.stagger && variant.schedule.kind != Template::kPrefill)
     return "only prefill can stagger";
+  if (variant.schedule.persistent && (variant.schedule.kind != Template::kPrefill || is_amd(variant.arch))) {
+    return "only prefill on sm_90a can be persistent";
+  }
   if (Reason reason = is_amd(variant.arch) ? why_not_on_cdna(variant) : why_not_on_hopper(variant.schedule)) {
     return reason;
   }

@@ -52,7 +52,8 @@ void prefill(Builder& b, const Problem& problem, const Schedule& schedule) {
     b.when(work.has_keys, [&] { sweep(target, work, schedule, softmax, output); });
 
     const Value lane = lane_index(b);
-    const Channels channels{layout.first_column(lane), layout.run, layout.run * layout.groups};
+    const Channels channels{layout.first_column(lane), layout.run, layout.run * layout.groups,
+                            layout.group_stride()};
     const std::vector<RowState> states = softmax.finish(output.get());
     for (int slot = 0; slot < target.slots(); ++slot) {
       const Row row = work.row(target.wave() * schedule.rows_per_wave + layout.row(lane, slot));

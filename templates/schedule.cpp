@@ -11,6 +11,7 @@ constexpr std::array kFields = {
     field<Schedule, &Schedule::stages>("stages"),
     field<Schedule, &Schedule::matrix_rows>("matrix_rows"),
     field<Schedule, &Schedule::stagger>("stagger"),
+    field<Schedule, &Schedule::persistent>("persistent", Written::kUnlessDefault),
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ struct Schedule {
   int stages = 2;           // Blocks that LDS holds.
   int matrix_rows = 32;     // Query rows in one matrix instruction.
   bool stagger = false;  // Groups of waves take turns, so that one's softmax runs under another's products.
+  bool persistent = false;  // A workgroup does many tiles, and fetches each while it finishes the one before.
 
   int rows_per_workgroup() const {
     return kind == Template::kPrefill ? waves * rows_per_wave : rows_per_wave;
@@ -36,7 +37,7 @@ struct Schedule {
   auto operator<=>(const Schedule&) const = default;
 };
 
-// "template=prefill,waves=4,rows_per_wave=32,keys_per_block=64,stages=2,matrix_rows=32,stagger=1"
+// "template=prefill,waves=4,rows_per_wave=32,keys_per_block=64,stages=2,matrix_rows=32,..."
 std::string to_string(const Schedule& schedule);
 // Keys that `text` leaves out keep their values from `base`.
 Schedule parse_schedule(std::string_view text, const Schedule& base = {});

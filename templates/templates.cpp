@@ -18,7 +18,8 @@ Kernel describe_kernel(const Variant& variant) {
           .threads = entry.threads,
           .rows_per_workgroup = variant.schedule.rows_per_workgroup(),
           .keys_per_block = variant.schedule.keys_per_block,
-          .dynamic_shared_bytes = is_amd(variant.arch) ? 0 : entry.shared_bytes};
+          .dynamic_shared_bytes = is_amd(variant.arch) ? 0 : entry.shared_bytes,
+          .resident_workgroups = variant.schedule.persistent ? entry.workgroups_per_unit : 0};
 }
 
 }  // namespace attune

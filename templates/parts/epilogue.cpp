@@ -4,6 +4,7 @@
 
 #include "generator/wave.h"
 #include "templates/parts/arguments.h"
+#include "templates/parts/layout.h"
 
 namespace attune {
 namespace {
@@ -24,21 +25,40 @@ struct PartialAddresses {
   Value stats;
 };
 
-void store_channels(Value row_address, ir::Type type, const Values& output, const Channels& channels) {
-  const int bytes = type.bits() / 8;
+// Each of `words` has `channels_per_word` channels.
+void store_channels(Value row_address, const Values& words, int channels_per_word, const Channels& channels) {
+  const int bytes = 4 / channels_per_word, words_per_run = channels.run / channels_per_word;
   const Value first = step(row_address, channels.first, bytes);
-  for (size_t index = 0; index < output.size() / channels.run; ++index) {
-    const Value run = concat(std::span(output).subspan(index * channels.run, channels.run));
-    first.builder().store(first + index * channels.stride * bytes, run.to(type[channels.run]));
+  for (size_t index = 0; index < words.size() / words_per_run; ++index) {
+    first.builder().store(first + index * channels.stride * bytes,
+                          concat(std::span(words).subspan(index * words_per_run, words_per_run)));
   }
+}
+
+// Neighbouring lanes trade every other run, so that each has runs twice as long and makes half as many
+// stores.
+void double_runs(Values& pairs, Channels& channels) {
+  const int words = channels.run / 2;
+  for (size_t first = 0; first < pairs.size(); first += 2 * words) {
+    for (size_t index = first; index < first + words; ++index) {
+      const auto [lower, upper] = swap_pairs(pairs[index], pairs[index + words], channels.lane_stride);
+      pairs[index] = lower;
+      pairs[index + words] = upper;
+    }
+  }
+  const Value is_upper = lane_index(channels.first.builder()) / channels.lane_stride % 2;
+  channels = {channels.first + is_upper * (channels.stride - channels.run), 2 * channels.run,
+              2 * channels.stride, 2 * channels.lane_stride};
 }
 
 void store_partial(const Problem& problem, const Row& row, Value split, const RowState& state,
                    const Channels& channels) {
   Builder& b = split.builder();
-  const PartialAddresses partial(problem, row.token, row.head, split);
-  store_channels(partial.output, ir::kF32, state.output, channels);
-  b.when(equal(channels.first, 0), [&] { b.store(partial.stats, concat({state.reference, state.sum})); });
+  b.when(row.exists, [&] {
+    const PartialAddresses partial(problem, row.token, row.head, split);
+    store_channels(partial.output, state.output, 1, channels);
+    b.when(equal(channels.first, 0), [&] { b.store(partial.stats, concat({state.reference, state.sum})); });
+  });
 }
 
 }  // namespace
@@ -46,28 +66,28 @@ void store_partial(const Problem& problem, const Row& row, Value split, const Ro
 void store_row(const Problem& problem, const Work& work, const Row& row, const RowState& state,
                const Channels& channels) {
   Builder& b = row.token.builder();
-  b.when(row.exists, [&] {
-    b.when(
-        argument(b, &KernelArgs::splits) > 1,
-        [&] { store_partial(problem, row, work.split, state, channels); },
-        [&] { store_final(problem, row.token, row.head, state, channels); });
-  });
+  b.when(
+      argument(b, &KernelArgs::splits) > 1, [&] { store_partial(problem, row, work.split, state, channels); },
+      [&] { store_final(problem, row, state, channels); });
 }
 
-void store_final(const Problem& problem, Value token, Value head, const RowState& state,
-                 const Channels& channels) {
-  Builder& b = token.builder();
+void store_final(const Problem& problem, const Row& row, const RowState& state, const Channels& channels) {
+  Builder& b = row.token.builder();
   // An empty row has O = 0 and, through the logarithm of its sum, LSE = -inf.
   const Value normalizer = select(equal(state.sum, 0), 0, reciprocal(state.sum));
   Values output = state.output;
   for (Value& element : output) element = element * normalizer;
-  store_channels(Tensor(b, &KernelArgs::o).row(token, head), element_type(problem.dtype), output, channels);
+  Values pairs = round_pairs(output, problem.dtype);
+  Channels held = channels;
+  while (held.run * element_bytes(problem.dtype) < kChunkBytes) double_runs(pairs, held);
 
-  const Value lse = argument(b, &KernelArgs::lse);
-  b.when(differ(lse, 0) & equal(channels.first, 0), [&] {
-    const Value address =
-        step(step(lse, head, argument(b, &KernelArgs::lse_head_stride_bytes)), token, kFloatBytes);
-    b.store(address, (state.reference + log2(state.sum)) * std::numbers::ln2);
+  b.when(row.exists, [&] {
+    store_channels(Tensor(b, &KernelArgs::o).row(row.token, row.head), pairs, 2, held);
+    const Value lse = argument(b, &KernelArgs::lse);
+    b.when(differ(lse, 0) & equal(held.first, 0), [&] {
+      const Value head = step(lse, row.head, argument(b, &KernelArgs::lse_head_stride_bytes));
+      b.store(step(head, row.token, kFloatBytes), (state.reference + log2(state.sum)) * std::numbers::ln2);
+    });
   });
 }
 

@@ -6,19 +6,20 @@
 
 namespace attune {
 
-// The channels that a lane holds: runs of `run` neighbours, `stride` apart, from `first` on.
+// The channels that a lane holds: runs of `run` neighbours, `stride` apart, from `first` on. Where a run is
+// less than 16 bytes of O, the lanes `lane_stride` apart hold the runs between, and all lanes must be active.
 struct Channels {
   Value first;
   int run;
   int stride = 0;
+  int lane_stride = 0;
 };
 
 // Writes O and LSE, or the partial result if the launch is split. A row that does not exist writes nothing.
 void store_row(const Problem& problem, const Work& work, const Row& row, const RowState& state,
                const Channels& channels);
 
-void store_final(const Problem& problem, Value token, Value head, const RowState& state,
-                 const Channels& channels);
+void store_final(const Problem& problem, const Row& row, const RowState& state, const Channels& channels);
 
 // Reads `channels.run` channels of a partial result.
 RowState load_partial(const Problem& problem, Value token, Value head, Value split, const Channels& channels);

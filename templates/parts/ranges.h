@@ -30,4 +30,23 @@ Range<Int> split_blocks(const Int& keys, int keys_per_block, const Int& split, c
   return {split * share + min(split, longer), (split + 1) * share + min(split + 1, longer)};
 }
 
+template <class Int>
+struct Dealt {
+  Int pair;
+  Int half;  // 0 for the heavy tile and 1 for the light one. More means that nothing is left.
+};
+
+// What a persistent workgroup does in a round. Causal tiles are paired from both ends of a sequence, so that
+// all pairs weigh the same. A workgroup takes a pair's heavy tile in one round and its light one in the next,
+// except that the last pairs are spread over any workgroups that would be idle.
+template <class Int>
+Dealt<Int> deal(const Int& round, const Int& workgroup, const Int& workgroups, const Int& pairs) {
+  using std::min;
+  const Int first = round / 2 * workgroups;
+  const Int count = min(workgroups, pairs - first);
+  const Int seat = workgroup + round % 2 * (2 * (workgroups - workgroup) - 1);
+  const Int half = seat / count;
+  return {first + seat + half * (2 * (count - seat) - 1), half};
+}
+
 }  // namespace attune

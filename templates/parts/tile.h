@@ -19,6 +19,9 @@ using Tile = std::vector<Values>;
 
 inline ir::Type element_type(DataType dtype) { return dtype == DataType::kBf16 ? ir::kBf16 : ir::kF16; }
 
+// Rounds f32 values to nearest even, and packs each two into an i32.
+Values round_pairs(const Values& values, DataType dtype, ir::Site site = ir::Site::current());
+
 // A Tile that changes in a branch or a loop. Each `width` elements are kept as one vector, because a matrix
 // instruction wants its accumulator in neighbouring registers and scalars would be copied into them.
 class TileVar {

@@ -15,6 +15,25 @@ int barriers_offset(const Variant& variant, int stages_before) {
          stages_before * Ring::kBarrierBytesPerStage;
 }
 
+// A copying thread has too few registers to look up all its rows. So in a gathered copy each lane looks up
+// one key, and the lanes that copy that key's row fetch its address from there.
+CopyPlan look_up_plan(const CopyPlan& copy) {
+  if (!copy.gathered) return copy;
+  const int keys = round_up(copy.keys, kLanes);
+  return {.lanes = kLanes,
+          .lanes_per_row = 1,
+          .keys = keys,
+          .span = keys,
+          .gathered = true,
+          .transposing = false};
+}
+
+Value address_from_lane(Value address, Value lane) {
+  Values words = address.bits_as(ir::kI32[2]).elements();
+  for (Value& word : words) word = exchange(word, lane ^ lane_index(lane.builder()));
+  return concat(words).bits_as(ir::kI64);
+}
+
 }  // namespace
 
 HopperPipeline::HopperPipeline(Builder& b, const Variant& variant)
@@ -27,7 +46,6 @@ HopperPipeline::HopperPipeline(Builder& b, const Variant& variant)
       wave_(wave_index(b)) {}
 
 void HopperPipeline::for_each_work(const std::function<void(const Work&)>& body) {
-  const Work work(variant, workgroup_index(b, ir::Axis::kX), workgroup_index(b, ir::Axis::kY));
   b.when(equal(thread_index(b), 0), [&] {
     for (const Ring* ring : {&queries, &keys, &values}) {
       ring->initialize(kWarpgroupWaves * kLanes, variant.schedule.waves);
@@ -42,17 +60,39 @@ void HopperPipeline::for_each_work(const std::function<void(const Work&)>& body)
   };
   const auto copy = [&] {
     set_registers("dec", needs.copy_registers);
-    b.when((work.rows > 0) & work.has_keys, [&] {
-      copy_queries(work);
-      copy_blocks(work);
-    });
+    each_work([&](const Work& work) { b.when(work.has_keys, [&] { copy_work(work); }); });
     b.assembly("cp.async.wait_all;", "~{memory}", {}, {});
   };
   const auto compute = [&] {
     set_registers("inc", needs.register_budget);
-    b.when(work.rows > 0, [&] { body(work); });
+    begin_computing();
+    each_work(body);
   };
   b.when(wave_ < kWarpgroupWaves, copy, compute);
+}
+
+void HopperPipeline::each_work(const std::function<void(const Work&)>& body) const {
+  const auto visit = [&](Value grid_x, Value grid_y) {
+    const Work work(variant, grid_x, grid_y);
+    b.when(work.rows > 0, [&] { body(work); });
+  };
+  const Value me = workgroup_index(b, ir::Axis::kX);
+  if (!variant.schedule.persistent) return visit(me, workgroup_index(b, ir::Axis::kY));
+
+  const Value workgroups = b.op("nvvm.read.ptx.sreg.nctaid.x", {ir::kI32}, {})[0];
+  const Value tiles = argument(b, &KernelArgs::row_tiles);
+  const Value per_tile = argument(b, &KernelArgs::splits) * argument(b, &KernelArgs::heads_kv);
+  const Value pairs_per_sequence = ceil_div(tiles, 2) * per_tile;
+  const Value pairs = pairs_per_sequence * argument(b, &KernelArgs::batch);
+  b.loop(0, 2 * ceil_div(pairs, workgroups), 1, [&](Value round) {
+    const auto dealt = deal(round, me, workgroups, pairs);
+    const Value pair = dealt.pair, is_light = dealt.half > 0, exists = dealt.half < 2;
+    const Value heavy = pair % pairs_per_sequence / per_tile;
+    const Value tile = select(is_light, tiles - 1 - heavy, heavy);
+    // The middle one of an odd number of tiles is its own partner.
+    b.when(exists & ((is_light ^ 1) | differ(tile, heavy)),
+           [&] { visit(tile * per_tile + pair % per_tile, pair / pairs_per_sequence); });
+  });
 }
 
 void HopperPipeline::barrier() {
@@ -74,16 +114,21 @@ void HopperPipeline::copy_queries(const Work& work) {
   queries.publish();
 }
 
-// In the order in which the products want them.
-void HopperPipeline::copy_blocks(const Work& work) {
-  const KvSource source(variant, work, plan.copy, wave_ * plan.copy.keys);
+// In the order in which their stages come free.
+void HopperPipeline::copy_work(const Work& work) {
+  const KvSource source(variant, work, look_up_plan(plan.copy), wave_ * plan.copy.keys);
   const int lag = variant.schedule.value_lag();
+  // Of the block before and of this one. Page ids are read a block early, to hide their latency.
+  const Values first_pages = source.look_up(work.blocks.begin);
+  TileVar pages({first_pages, first_pages});
+  copy_queries(work);
   b.loop(work.blocks.begin, work.blocks.end + lag, 1, [&](Value block) {
+    const Tile known = pages.get();
+    pages.set({known[1], source.look_up(block + 1)});
     b.when(block < work.blocks.end,
-           [&] { copy_block(keys, plan.keys, source.rows(Operand::kKeys, block, source.look_up(block))); });
-    const Value lagging = block - lag;
-    b.when(lagging >= work.blocks.begin, [&] {
-      copy_block(values, plan.values, source.rows(Operand::kValues, lagging, source.look_up(lagging)));
+           [&] { copy_block(keys, plan.keys, source.rows(Operand::kKeys, block, known[1])); });
+    b.when(block - lag >= work.blocks.begin, [&] {
+      copy_block(values, plan.values, source.rows(Operand::kValues, block - lag, known[1 - lag]));
     });
   });
 }
@@ -92,11 +137,16 @@ void HopperPipeline::copy_block(Ring& ring, const SharedTile& tile, const std::v
   const CopyPlan& copy = plan.copy;
   const Value lane = lane_index(b);
   ring.wait_until_empty();
-  for (size_t index = 0; index < rows.size(); ++index) {
-    const KvRow& row = rows[index];
-    const Value tile_row = wave_ * copy.keys + copy.first_row(lane) + copy.row_offset(index) % 8;
-    copy_row(tile, ring.offset() + tile.offset(tile_row, copy.first_byte(lane)),
-             copy.row_offset(index) / 8 * 8, step(step(row.base, row.offset_bytes, 1), row.more_bytes, 1),
+  for (int index = 0; index < copy.rows_per_lane(); ++index) {
+    const int offset = copy.row_offset(index);
+    const KvRow& row = rows[copy.gathered ? offset / kLanes : index];
+    const Value source = copy.gathered
+                             ? step(address_from_lane(row.base, copy.first_row(lane) + offset % kLanes),
+                                    copy.first_byte(lane), 1)
+                             : step(step(row.base, row.offset_bytes, 1), row.more_bytes, 1);
+    // The swizzle repeats every 8 rows.
+    const Value tile_row = wave_ * copy.keys + copy.first_row(lane) + offset % 8;
+    copy_row(tile, ring.offset() + tile.offset(tile_row, copy.first_byte(lane)), offset / 8 * 8, source,
              row.is_live);
   }
   ring.publish();

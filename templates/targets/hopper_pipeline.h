@@ -22,6 +22,9 @@ class HopperPipeline : public Target {
   // Named barriers from here on are free for the products.
   static constexpr int kFirstFreeBarrier = 2;
 
+  // Runs once in each computing wave, before its first work.
+  virtual void begin_computing() {}
+
   // The four 8 x 8 quarters of the 16 x 16 matrix at a row and a column of a tile, the left two first.
   // `first` is from `matrix_origin`.
   Values load_matrix(const SharedTile& tile, Value first, int row, int column, bool transpose) const;
@@ -39,8 +42,9 @@ class HopperPipeline : public Target {
   Ring values;
 
  private:
+  void each_work(const std::function<void(const Work&)>& body) const;
   void copy_queries(const Work& work);
-  void copy_blocks(const Work& work);
+  void copy_work(const Work& work);
   void copy_block(Ring& ring, const SharedTile& tile, const std::vector<KvRow>& rows);
   void copy_row(const SharedTile& tile, Value first, int row, Value source, Value is_live) const;
 

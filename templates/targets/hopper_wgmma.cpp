@@ -1,4 +1,8 @@
 // Products by wgmma: four waves together, in the background, with K and V read straight from shared memory.
+//
+// No proxy fence follows the wait for a stage, as in CUTLASS's and FlashAttention-3's cp.async pipelines. The
+// fence that PTX 8.6 has for this case assembles to a NOP on sm_90a, and the older one is a full memory
+// barrier.
 #include <fmt/format.h>
 
 #include <deque>
@@ -55,29 +59,22 @@ class HopperWgmma final : public HopperPipeline {
     if (queries_in_registers(variant)) {
       query_operands_ = take_queries()[0];
     } else {
-      wait_for_copies(queries);
+      queries.wait_until_full();
     }
-    if (variant.schedule.stagger) b.when(equal(warpgroup(), warpgroups() - 1), [&] { pass_turn(); });
   }
 
   // Staggered warpgroups start their products in turn, so that the tensor cores always have one's to run.
   void begin_step(std::optional<Value> block) override {
-    is_last_step_ = !block;
-    if (is_last_step_ && !queries_in_registers(variant)) queries.release();
+    if (!block && !queries_in_registers(variant)) queries.release();
     if (variant.schedule.stagger) turn_barrier("bar.sync", warpgroup());
   }
 
   void end_step() override {
-    if (!variant.schedule.stagger) return;
-    if (is_last_step_) {
-      b.when(warpgroup() < warpgroups() - 1, [&] { pass_turn(); });
-    } else {
-      pass_turn();
-    }
+    if (variant.schedule.stagger) pass_turn();
   }
 
   void start_scores() override {
-    wait_for_copies(keys);
+    keys.wait_until_full();
     b.op("nvvm.wgmma.fence.aligned", {}, {});
     const int element = element_bytes(variant.problem.dtype);
     const Value query_rows = queries.offset() + warpgroup() * (64 * plan.queries.panel_bytes);
@@ -95,7 +92,7 @@ class HopperWgmma final : public HopperPipeline {
   Tile finish_scores() override { return await(keys); }
 
   void start_output(const Tile& output, const Tile& weights) override {
-    wait_for_copies(values);
+    values.wait_until_full();
     b.op("nvvm.wgmma.fence.aligned", {}, {});
     Values sums = to_registers(output);
     for (int key = 0; key < variant.schedule.keys_per_block; key += kDepth) {
@@ -105,9 +102,18 @@ class HopperWgmma final : public HopperPipeline {
     commit(sums);
   }
 
-  Tile finish_output() override { return await(values); }
+  Tile finish_output() override {
+    // This wait is long over. But it ends a basic block, which stops ptxas from moving the wait for the
+    // product ahead of the softmax that should run under it.
+    values.wait_until_full();
+    return await(values);
+  }
 
  private:
+  void begin_computing() override {
+    if (variant.schedule.stagger) b.when(equal(warpgroup(), warpgroups() - 1), [&] { pass_turn(); });
+  }
+
   int warpgroups() const { return variant.schedule.waves / kWarpgroupWaves; }
   Value warpgroup() const { return wave() / kWarpgroupWaves; }
 
@@ -117,12 +123,6 @@ class HopperWgmma final : public HopperPipeline {
   }
 
   void pass_turn() const { turn_barrier("bar.arrive", (warpgroup() + 1) % warpgroups()); }
-
-  // wgmma reads through another path to shared memory than cp.async writes by.
-  void wait_for_copies(const Ring& ring) const {
-    ring.wait_until_full();
-    b.assembly("fence.proxy.async.shared::cta;", "~{memory}", {}, {});
-  }
 
   // Names a matrix in a tile with the 128-byte swizzle. Addresses and strides are in units of 16 bytes.
   Value descriptor(const SharedTile& tile, Value tile_offset, int row, int byte) const {
@@ -167,7 +167,6 @@ class HopperWgmma final : public HopperPipeline {
 
   std::vector<Values> query_operands_;
   std::deque<Values> running_;  // The sums of products that have started and not finished.
-  bool is_last_step_ = false;
 };
 
 }  // namespace

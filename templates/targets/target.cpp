@@ -1,6 +1,7 @@
 #include "templates/targets/target.h"
 
 #include "core/kernel_args.h"
+#include "generator/wave.h"
 #include "templates/targets/cdna.h"
 #include "templates/targets/hopper.h"
 #include "templates/targets/plan.h"
@@ -24,13 +25,8 @@ TileVar Target::zero_output() const {
 }
 
 Tile Target::to_operand(const Tile& weights) const {
-  Tile pairs(weights.size());
-  for (size_t slot = 0; slot < weights.size(); ++slot) {
-    for (size_t index = 0; index < weights[slot].size(); index += 2) {
-      const Value pair = concat({weights[slot][index], weights[slot][index + 1]});
-      pairs[slot].push_back(pair.to(element_type(variant.problem.dtype)[2]).bits_as(ir::kI32));
-    }
-  }
+  Tile pairs;
+  for (const Values& row : weights) pairs.push_back(round_pairs(row, variant.problem.dtype));
   return pairs;
 }
 
@@ -54,6 +50,7 @@ ir::Entry attention_entry(const Variant& variant) {
 void build_attention(Builder& b, const Variant& variant,
                      const std::function<void(Target&, const Work&)>& body) {
   b.kernel(attention_entry(variant), [&] {
+    let_next_kernel_start(b);
     const std::unique_ptr<Target> target = make_target(b, variant);
     target->for_each_work([&](const Work& work) { body(*target, work); });
   });
