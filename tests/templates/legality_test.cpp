@@ -1,0 +1,64 @@
+#include <catch2/catch.hpp>
+
+#include "templates/variant.h"
+#include "tuner/compiler.h"
+
+namespace attune {
+namespace {
+
+using Catch::Contains;
+
+std::string reason(Arch arch, std::string_view schedule, const Problem& problem = {}) {
+  const Schedule base = candidate_schedules(arch, {}, parse_schedule(schedule).kind).front();
+  return why_illegal({arch, problem, parse_schedule(schedule, base)}).value_or("legal");
+}
+
+TEST_CASE("a schedule's name gives it back") {
+  const Schedule schedule{Template::kDecode, 2, 16, 64, 3, 16, true, true};
+  CHECK(parse_schedule(to_string(schedule)) == schedule);
+  CHECK_THROWS_WITH(parse_schedule("warps=4"), Contains("unknown key 'warps'"));
+}
+
+TEST_CASE("both templates have a default for every supported problem") {
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    for (int head_dim : {64, 128, 256}) {
+      for (int page_size : {0, 1, 2, 3, 4, 8, 16, 544, 2048, 7808}) {
+        const Problem problem{
+            .head_dim = head_dim, .head_dim_v = head_dim, .kv = KvStorage::kPaged, .page_size = page_size};
+        INFO(to_string(arch) << " " << to_string(problem));
+        CHECK_FALSE(candidate_schedules(arch, problem, Template::kPrefill).empty());
+        CHECK_FALSE(candidate_schedules(arch, problem, Template::kDecode).empty());
+      }
+    }
+  }
+}
+
+TEST_CASE("an illegal variant is refused with its reason") {
+  CHECK(reason(Arch::kGfx942, "stages=2") == "legal");
+  CHECK_THAT(reason(Arch::kGfx942, "waves=3"), Contains("waves must be one of 1, 2, 4, 8, not 3"));
+  CHECK_THAT(reason(Arch::kGfx942, "keys_per_block=128"),
+             Contains("131072 bytes of shared memory, and gfx942 has 65536"));
+  CHECK_THAT(reason(Arch::kGfx950, "rows_per_wave=64"), Contains("registers"));
+  CHECK_THAT(reason(Arch::kGfx950, "template=decode,keys_per_block=32,waves=4"),
+             Contains("at least 32 keys"));
+  CHECK_THAT(reason(Arch::kSm90a, "template=decode,stagger=1"), Contains("only prefill"));
+  CHECK_THAT(reason(Arch::kSm90a, "stages=2", {.head_dim = 100, .head_dim_v = 100}), Contains("head size"));
+  CHECK_THROWS_AS(compile({Arch::kGfx942, {}, {.waves = 0}}), InputError);
+  CHECK_THROWS_AS(candidate_schedules(Arch::kGfx942, {.numerics = Numerics::kInvariant}, Template::kDecode),
+                  InputError);
+}
+
+TEST_CASE("absurd numbers are illegal, and never reach a division") {
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    for (const char* kind : {"template=prefill,", "template=decode,"}) {
+      for (const char* key : {"waves", "rows_per_wave", "keys_per_block", "stages", "matrix_rows"}) {
+        for (const char* value : {"=0", "=-16", "=2147483632"}) {
+          CHECK_THAT(reason(arch, std::string(kind) + key + value), Contains(key));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace attune
