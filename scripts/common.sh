@@ -1,0 +1,39 @@
+# Set-up that the scripts share. Sourcing it changes to the checkout's root.
+# shellcheck shell=bash
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# shellcheck disable=SC2034
+build_packages=(
+  catch2 clang-22 cmake libamdhip64-dev libcli11-dev libfmt-dev liblld-22-dev libmlir-22-dev libsqlite3-dev
+  libxxhash-dev libzstd-dev llvm-22-dev mlir-22-tools ninja-build nlohmann-json3-dev zlib1g-dev
+)
+
+# Installs those of the named Debian packages that are missing, and says so first.
+install_packages() {
+  if ! command -v dpkg-query > /dev/null; then
+    echo "This is not Debian, so nothing is installed. attune needs the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2> /dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing with apt-get: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Configures build/ with the given CMake options. A new one uses Ninja and, unless CXX is set, clang 22.
+configure() {
+  local first_time=()
+  if [[ ! -f build/CMakeCache.txt ]]; then
+    first_time=(-G Ninja)
+    if [[ -z ${CXX:-} ]] && command -v clang++-22 > /dev/null; then
+      first_time+=(-DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22)
+    fi
+  fi
+  cmake -S . -B build --log-level=WARNING "${first_time[@]}" "$@"
+}
