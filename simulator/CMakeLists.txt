@@ -43,6 +43,7 @@ add_library(attune_sim SHARED
   timing/compute_unit.cpp
   timing/constants.cpp
   timing/dispatch.cpp
+  timing/divergence.cpp
   timing/estimate.cpp
   timing/lds_banks.cpp
   timing/operations.cpp

@@ -56,9 +56,10 @@ int addressed_lane(const Wave& wave, const Instruction& instruction, int lane) {
 template <class From>
 void pull(Wave& wave, const Instruction& instruction, From from) {
   const Lanes& values = *wave.vector(instruction.data[0].first);
+  const LaneMask exec = wave.exec();
   write_each_lane(wave, instruction, [&](int lane) {
     const int source = from(lane);
-    return wave.exec() >> source & 1 ? values[source] : 0;
+    return exec >> source & 1 ? values[source] : 0;
   });
 }
 

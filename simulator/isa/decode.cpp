@@ -207,6 +207,19 @@ void add_implicit_uses(Instruction& instruction) {
   use(is_merged, instruction.reads, instruction.destinations[0].first, 1);
 }
 
+// A packed f32 source names a pair of registers even where op_sel takes both halves from one of them.
+void narrow_packed_reads(Instruction& instruction) {
+  const Modifiers& modifiers = instruction.modifiers;
+  auto use = instruction.reads.begin();
+  for (size_t i = 0; i < instruction.sources.size(); ++i) {
+    if (instruction.sources[i].count == 0) continue;
+    const int half = modifiers.op_sel >> i & 1;
+    if (use->count == 2 && half == (modifiers.op_sel_hi >> i & 1))
+      *use = {static_cast<uint16_t>(use->first + half), 1, use->role};
+    ++use;
+  }
+}
+
 bool try_decode(Instruction& instruction) {
   const std::vector<StringRef> tokens = split_tokens(instruction.text);
   if (tokens.empty()) return false;
@@ -240,6 +253,7 @@ bool try_decode(Instruction& instruction) {
   Operand& destination = instruction.destinations[0];
   destination.modified =
       destination.part != Part::dword || modifiers.clamp || modifiers.output_scale != 1 || modifiers.dpp;
+  if (instruction.has(kPackedFloat)) narrow_packed_reads(instruction);
   add_implicit_uses(instruction);
   return true;
 }

@@ -25,6 +25,20 @@ T fused(T a, T b, T c) {
   }
 }
 
+// 2^x to within 0.51 units in the last place. Unlike std::exp2 it can be vectorized, and softmax is full of
+// it.
+[[gnu::always_inline]] inline float exp2_flushed(float x) {
+  const float bounded = x > -200 ? (x < 200 ? x : 200) : -200;
+  const int whole = static_cast<int>(bounded + 256.5F) - 256;
+  const double t = std::numbers::ln2 * (static_cast<double>(bounded) - whole);
+  double series = 1;
+#pragma GCC unroll 8
+  for (int term = 8; term > 0; --term) series = 1 + series * (t * (1.0 / term));
+  const auto power =
+      static_cast<float>(series * std::bit_cast<double>(static_cast<uint64_t>(whole + 1023) << 52));
+  return x != x ? x : flushed(power);
+}
+
 float median(float a, float b, float c) {
   if (a != a || b != b || c != c) return min_number(min_number(a, b), c);
   return max_number(min_number(a, b), min_number(max_number(a, b), c));
@@ -123,7 +137,7 @@ void add_arithmetic(OpcodeTable& table, const std::string& type) {
   const auto add_function = [&](const std::string& name, auto function) {
     add(name, function, 0, Unit::transcendental);
   };
-  add_function("v_exp_", [](T a) -> T { return flushed(std::exp2(float{a})); });
+  add_function("v_exp_", [](T a) __attribute__((always_inline)) -> T { return exp2_flushed(a); });
   add_function("v_log_", [](T a) -> T { return std::log2(flushed(a)); });
   add_function("v_rcp_", [](T a) -> T { return flushed(1 / flushed(a)); });
   add_function("v_sqrt_", [](T a) -> T { return std::sqrt(flushed(a)); });

@@ -16,6 +16,7 @@ template <Handler kHandler>
 #endif
 
 // The handler, compiled for the widest vectors that the host has. Both builds give the same bits.
+// Only what is inlined into it gains, so the loops that it calls are marked always_inline.
 template <Handler kHandler>
 Handler vectorized() {
 #if defined(__x86_64__)

@@ -88,6 +88,7 @@ struct Opcode {
   uint32_t traits = 0;
   // For a handler that serves several opcodes. A matrix instruction's is its length in cycles.
   uint32_t parameter = 0;
+  std::string_view mnemonic;  // The table fills it in.
 };
 
 // An SDWA selection, in the hardware's order.
@@ -155,6 +156,7 @@ struct Instruction {
   std::vector<RegisterUse> writes;
   std::string text;
 
+  std::string_view mnemonic() const { return opcode->mnemonic; }
   Unit unit() const { return opcode->unit; }
   bool has(uint32_t traits) const { return (opcode->traits & traits) != 0; }
   bool is_vector_alu() const { return unit() == Unit::vector || unit() == Unit::transcendental; }

@@ -106,7 +106,7 @@ void truth_table(Wave& wave, const Instruction& instruction) {
   });
 }
 
-uint32_t permuted_byte(uint32_t high, uint32_t low, uint32_t selector) {
+[[gnu::always_inline]] inline uint32_t permuted_byte(uint32_t high, uint32_t low, uint32_t selector) {
   // Selectors 8 to 11 spread the sign of a 16-bit word.
   const bool is_sign = selector >= 8;
   const uint32_t index = is_sign ? (2 * selector + 1) & 7 : selector;
@@ -219,7 +219,7 @@ void add_bitwise(OpcodeTable& table) {
   add("v_ffbh_u32", [](U a) { return first_one_from_top(a); });
   add("v_ffbh_i32", [](int32_t a) { return first_one_from_top<U>(a < 0 ? ~a : a); });
   add("v_ffbl_b32", [](U a) { return first_one_from_bottom(a); });
-  add("v_perm_b32", [](U high, U low, U selectors) {
+  add("v_perm_b32", [](U high, U low, U selectors) __attribute__((always_inline)) {
     return permuted_byte(high, low, selectors & 0xff) | permuted_byte(high, low, selectors >> 8 & 0xff) << 8 |
            permuted_byte(high, low, selectors >> 16 & 0xff) << 16 |
            permuted_byte(high, low, selectors >> 24) << 24;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -55,7 +54,8 @@ class Source<T> {
 
 // Writes `compute(lane)` to the first destination.
 template <class Compute>
-void write_each_lane(Wave& wave, const Instruction& instruction, Compute compute) {
+[[gnu::always_inline]] inline void write_each_lane(Wave& wave, const Instruction& instruction,
+                                                   Compute compute) {
   using T = decltype(compute(0));
   Lanes low;
   if constexpr (sizeof(T) == 8) {
@@ -88,11 +88,19 @@ struct LaneOperation<Function, Result (Function::*)(Parameters...) const> {
 
   static void execute(Wave& wave, const Instruction& instruction) {
     if constexpr (std::is_integral_v<Result>) refuse_integer_clamp(instruction);
-    [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-      [&](const auto&... sources) {
-        write_each_lane(wave, instruction, [&](int lane) { return Function{}(sources[lane]...); });
-      }(Source<Parameters>(wave, instruction, kIndex)...);
-    }(std::make_integer_sequence<int, sizeof...(Parameters)>{});
+    read(wave, instruction, std::index_sequence_for<Parameters...>{});
+  }
+
+  template <size_t... kIndex>
+  [[gnu::always_inline]] static void read(Wave& wave, const Instruction& instruction,
+                                          std::index_sequence<kIndex...> /*indices*/) {
+    apply(wave, instruction, Source<Parameters>(wave, instruction, kIndex)...);
+  }
+
+  [[gnu::always_inline]] static void apply(Wave& wave, const Instruction& instruction,
+                                           const Source<Parameters>&... sources) {
+    write_each_lane(wave, instruction,
+                    [&](int lane) __attribute__((always_inline)) { return Function{}(sources[lane]...); });
   }
 };
 

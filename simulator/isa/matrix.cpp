@@ -18,7 +18,8 @@ using Layout = Float8::Layout;
 // Row or column i of A or B is in the lanes i + M g. Each such group g holds a run of consecutive k, packed
 // little-endian. When a lane holds 32 elements, they are two runs of 16.
 template <int kSize, int kDepth, int kElementBits, class Widen>
-void unpack(const Lanes* registers, float (&matrix)[kDepth][kSize], Widen widen) {
+[[gnu::always_inline]] inline void unpack(const Lanes* registers, float (&matrix)[kDepth][kSize],
+                                          Widen widen) {
   constexpr int kGroups = kLanes / kSize;
   constexpr int kPerLane = kDepth / kGroups;
   constexpr int kRun = std::min(kPerLane, 16);
@@ -43,7 +44,8 @@ auto* row_of(Register* registers, int row) {
 
 // Matrix instructions ignore EXEC.
 template <bool kIs8Bit, int kSize, int kDepth>
-void multiply(Wave& wave, const Instruction& instruction, const Factors<kSize, kDepth>& factors) {
+[[gnu::always_inline]] inline void multiply(Wave& wave, const Instruction& instruction,
+                                            const Factors<kSize, kDepth>& factors) {
   alignas(32) MatrixRow<kSize> rows[kSize];
   const Operand& c = instruction.sources[2];
   for (int row = 0; row < kSize; ++row) {

@@ -28,7 +28,8 @@ using MatrixRow = float[kSize];
 // which C is added last. The chain runs up k for 16x16 and down k for 32x32. Its bits therefore depend on the
 // shape and on the order of k, as the hardware's may, and two schedules agree only if they keep both.
 template <int kSize, int kDepth>
-void add_chained_products(const Factors<kSize, kDepth>& factors, int row, MatrixRow<kSize>& accumulators) {
+[[gnu::always_inline]] inline void add_chained_products(const Factors<kSize, kDepth>& factors, int row,
+                                                        MatrixRow<kSize>& accumulators) {
   float sums[kSize] = {};
   for (int step = 0; step < kDepth; ++step) {
     const int k = kSize == 16 ? step : kDepth - 1 - step;
@@ -47,7 +48,7 @@ void add_chained_products(const Factors<kSize, kDepth>& factors, int row, Matrix
 template <class Real, int kSize, int kDepth, bool kIs8Bit>
 class GroupedProducts {
  public:
-  explicit GroupedProducts(const Factors<kSize, kDepth>& factors) {
+  [[gnu::always_inline]] explicit GroupedProducts(const Factors<kSize, kDepth>& factors) {
     for (int k = 0; k < kDepth; ++k) {
       for (int i = 0; i < kSize; ++i) {
         prepare(factors.a[k][i], factors.smallest_normal_a, a_[k][i], a_powers_[k][i]);
@@ -57,7 +58,7 @@ class GroupedProducts {
   }
 
   // Factors that are not finite count as zero.
-  void add_to(int row, MatrixRow<kSize>& accumulators) const {
+  [[gnu::always_inline]] void add_to(int row, MatrixRow<kSize>& accumulators) const {
     for (int first = 0; first < kDepth; first += kGroup) {
       Sums sums = sum_products(row, first);
       if constexpr (kIs8Bit) merge(sums, sum_products(row, first + 1));
@@ -86,14 +87,14 @@ class GroupedProducts {
     return std::bit_cast<double>((uint64_t{2046} << 52) - std::bit_cast<uint64_t>(power));
   }
 
-  static void prepare(float element, float smallest_normal, Real& value, Real& power) {
+  [[gnu::always_inline]] static void prepare(float element, float smallest_normal, Real& value, Real& power) {
     const float finite = std::abs(element) <= 0x1.fffffep127F ? element : 0;
     const float zero_power = std::is_same_v<Real, float> ? 0 : kSmallestNormal;
     value = finite;
     power = finite == 0 ? zero_power : std::max(power_of_two(finite), smallest_normal);
   }
 
-  Sums sum_products(int row, int first) const {
+  [[gnu::always_inline]] Sums sum_products(int row, int first) const {
     constexpr int kStep = kIs8Bit ? 2 : 1;
     Sums sums;
     for (int j = 0; j < kSize; ++j) {
@@ -115,7 +116,7 @@ class GroupedProducts {
     return sums;
   }
 
-  static void merge(Sums& even, const Sums& odd) {
+  [[gnu::always_inline]] static void merge(Sums& even, const Sums& odd) {
     for (int j = 0; j < kSize; ++j) {
       const Real power = std::max(even.powers[j], odd.powers[j]);
       const double scale = reciprocal(power);
@@ -125,7 +126,7 @@ class GroupedProducts {
     }
   }
 
-  static float accumulate(int32_t units, double sum_power, float accumulator) {
+  [[gnu::always_inline]] static float accumulate(int32_t units, double sum_power, float accumulator) {
     const double own_power = std::max(power_of_two(accumulator), kSmallestNormal);
     // A sum of zero products has no exponent to align to.
     const double power = sum_power > own_power && sum_power != kNoPower ? sum_power : own_power;
@@ -145,7 +146,7 @@ class GroupedProducts {
 
 // Whether every factor is zero or between 2^-40 and 2^40.
 template <int kSize, int kDepth>
-bool has_moderate_factors(const Factors<kSize, kDepth>& factors) {
+[[gnu::always_inline]] inline bool has_moderate_factors(const Factors<kSize, kDepth>& factors) {
   const auto is_extreme = [](float value) -> int {
     const float magnitude = value == 0 ? 1 : std::abs(value);
     return !(magnitude >= 0x1p-40F && magnitude <= 0x1p40F);
@@ -158,7 +159,8 @@ bool has_moderate_factors(const Factors<kSize, kDepth>& factors) {
 }
 
 template <bool kIs8Bit, int kSize, int kDepth>
-void add_grouped_products(const Factors<kSize, kDepth>& factors, MatrixRow<kSize>* accumulators) {
+[[gnu::always_inline]] inline void add_grouped_products(const Factors<kSize, kDepth>& factors,
+                                                        MatrixRow<kSize>* accumulators) {
   if (has_moderate_factors(factors)) {
     const GroupedProducts<float, kSize, kDepth, kIs8Bit> products(factors);
     for (int row = 0; row < kSize; ++row) products.add_to(row, accumulators[row]);

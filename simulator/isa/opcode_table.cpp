@@ -23,7 +23,10 @@ const OpcodeTable& OpcodeTable::instance() {
   return kTable;
 }
 
-void OpcodeTable::add(std::string_view mnemonic, const Opcode& opcode) { opcodes_.emplace(mnemonic, opcode); }
+void OpcodeTable::add(std::string_view mnemonic, const Opcode& opcode) {
+  auto& [key, added] = *opcodes_.emplace(mnemonic, opcode).first;
+  added.mnemonic = key;
+}
 
 const Opcode* OpcodeTable::find(std::string_view mnemonic) const {
   const auto found = opcodes_.find(std::string(mnemonic));

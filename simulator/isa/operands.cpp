@@ -105,7 +105,11 @@ void broadcast_part(const Wave& wave, const Operand& operand, int part, Lanes& l
 }
 
 void write_masked(Lanes& to, const Lanes& from, LaneMask lanes) {
-  for_each_lane(lanes, [&](int lane) { to[lane] = from[lane]; });
+  if (lanes == kAllLanes) {
+    to = from;
+  } else {
+    for_each_lane(lanes, [&](int lane) { to[lane] = from[lane]; });
+  }
 }
 
 LaneMask write_lane_mask(Wave& wave, const Operand& destination, const PerLane<uint8_t>& bits) {

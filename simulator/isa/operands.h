@@ -38,11 +38,7 @@ inline const Lanes& read_part(const Wave& wave, const Operand& operand, int part
 
 // Writes the active lanes of a register.
 inline void write_register(Wave& wave, int reg, const Lanes& result) {
-  if (wave.exec() == kAllLanes) {
-    *wave.vector(reg) = result;
-  } else {
-    write_masked(*wave.vector(reg), result, wave.exec());
-  }
+  write_masked(*wave.vector(reg), result, wave.exec());
 }
 
 // Writes a one-register result through omod, clamp, flushing, op_sel, SDWA and DPP. It may change `result`.

@@ -11,7 +11,8 @@ namespace {
 // One half of a packed source: `result_half` 0 follows op_sel and neg_lo, and 1 follows op_sel_hi and neg_hi.
 // An inline constant fills only the low half.
 template <class T>
-PerLane<T> read_half(const Wave& wave, const Instruction& instruction, int source, int result_half) {
+[[gnu::always_inline]] inline PerLane<T> read_half(const Wave& wave, const Instruction& instruction,
+                                                   int source, int result_half) {
   const Modifiers& modifiers = instruction.modifiers;
   const Operand& operand = instruction.sources[source];
   const int half = (result_half ? modifiers.op_sel_hi : modifiers.op_sel) >> source & 1;

@@ -8,7 +8,7 @@ namespace attune::sim {
 namespace {
 
 // About 20 ms of tracing.
-constexpr uint64_t kStepBudget = 2'000'000;
+constexpr uint64_t kStepBudget = 800'000;
 constexpr uint64_t kMostSamples = 256;
 
 // Point `index` of `count`, a power of two. Each axis gets one point in each of `count` equal strips. Along x
@@ -37,12 +37,12 @@ Samples::Samples(const Launch& launch, const Blocks& blocks) : geometry_(launch.
   // Two samples tell how many more are affordable, and whether workgroups differ.
   const uint64_t workgroups = volume(geometry_.grid);
   for (uint64_t index = 0; index < std::min<uint64_t>(workgroups, 2); ++index)
-    add(lattice_point(geometry_, index, 2));
+    add(workgroups <= 2 ? index : lattice_point(geometry_, index, 2));
   const auto [less, more] = std::minmax(samples_.front().instructions, samples_.back().instructions);
   const uint64_t fewest = more - less > more / 8 ? 16 : 2;
   const uint64_t affordable = std::bit_floor(samples_.size() * kStepBudget / tracer.steps());
   const uint64_t count = std::clamp(affordable, fewest, kMostSamples);
-  if (count > 2 || workgroups <= 2) {
+  if (count > 2 && workgroups > 2) {
     samples_.clear();
     for (uint64_t index = 0; index < std::min(count, workgroups); ++index) {
       add(workgroups <= count ? index : lattice_point(geometry_, index, count));

@@ -11,9 +11,9 @@ namespace attune::sim {
 // The instructions that decide where a kernel goes, and perhaps what it addresses. Timing depends on nothing
 // else, and running them alone is a hundred times faster than running the kernel.
 //
-// The slice stops at matrix instructions, whose results it takes to be zero. A branch on such a result, like
-// the one around a lazy rescale, goes the way that it goes for constant data. Nothing is written to device
-// memory.
+// The slice stops at tensor data: the results of matrix instructions, and loads that only feed float
+// arithmetic. It takes them all to be 1. So a branch on such data, like the one around a lazy rescale, goes
+// the way that it goes for constant data. Nothing is written to device memory.
 class Slice {
  public:
   enum class Goal { control, addresses };
@@ -21,7 +21,7 @@ class Slice {
   enum class Action : uint8_t {
     execute,
     announce,  // A memory or LDS instruction of which only the addresses are wanted.
-    write_zeros,
+    write_ones,
   };
 
   struct Step {
@@ -30,6 +30,10 @@ class Slice {
   };
 
   Slice(const Blocks& blocks, Goal goal);
+
+  static bool has_addresses(const Instruction& instruction) {
+    return instruction.has(kLoads | kStores) && !instruction.has(kScratch);
+  }
 
   // Runs the rest of the wave's block, and returns the number of steps. `wants(instruction)` hears of each
   // instruction that has addresses, and may decline one that is there only for them.
@@ -40,19 +44,19 @@ class Slice {
     wave.next = blocks_.list[block].end;
     for (const Step& step : steps_[block]) {
       if (step.instruction < first) continue;
-      if (step.instruction->has(kLoads | kStores) && !wants(*step.instruction) &&
-          step.action == Action::announce)
-        continue;
+      const bool is_declined =
+          step.action != Action::write_ones && has_addresses(*step.instruction) && !wants(*step.instruction);
+      if (is_declined && step.action == Action::announce) continue;
       wave.current = step.instruction;
       wave.addresses_only = step.action == Action::announce;
-      (step.action == Action::write_zeros ? write_zeros : step.instruction->opcode->execute)(
-          wave, *step.instruction);
+      (step.action == Action::write_ones ? write_ones : step.instruction->opcode->execute)(wave,
+                                                                                           *step.instruction);
     }
     return steps_[block].size() + 1;
   }
 
  private:
-  static void write_zeros(Wave& wave, const Instruction& instruction);
+  static void write_ones(Wave& wave, const Instruction& instruction);
 
   const Blocks& blocks_;
   std::vector<std::vector<Step>> steps_;
