@@ -66,3 +66,7 @@ set_target_properties(attune_sim PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_
 # For code that opens the library at run time and wants only simulator/attune_sim.h.
 add_library(attune_sim_header INTERFACE)
 target_include_directories(attune_sim_header INTERFACE $<TARGET_PROPERTY:attune_sim,INTERFACE_INCLUDE_DIRECTORIES>)
+
+if(ATTUNE_BUILD_TESTS OR ATTUNE_BUILD_BENCHMARKS)
+  add_subdirectory(harness)
+endif()

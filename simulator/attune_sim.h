@@ -49,6 +49,10 @@ ATTUNE_SIM_API int attune_sim_set_mode(attune_sim_mode mode);
  * grid are ignored. A count of 0 restores the whole grid. Estimates always cover the whole grid. */
 ATTUNE_SIM_API int attune_sim_select_workgroups(const uint32_t* ids, size_t count);
 
+/* Between two barriers a workgroup's waves run one after another, from the first or, if `reversed` is
+ * nonzero, from the last. Only a kernel with a race can tell. */
+ATTUNE_SIM_API int attune_sim_reverse_waves(int reversed);
+
 /* hipMalloc at a chosen, nonzero device address below 2^47, for buffers that straddle a 2 GiB or 4 GiB
  * boundary. hipMalloc itself uses addresses from 2^44 up. Release it with hipFree. */
 ATTUNE_SIM_API int attune_sim_malloc_at(void** pointer, uint64_t address, size_t size_bytes);

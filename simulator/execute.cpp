@@ -23,7 +23,7 @@ class Runner final : public Observer {
   Runner(const Launch& launch, CheckOptions options)
       : findings(options),
         launch_(launch),
-        workgroup_(launch, *this),
+        workgroup_(launch, *this, options.reverses_waves),
         checks_counts_(options.includes(Problem::missing_wait_count) || options.includes(Problem::race)),
         checks_states_(options.includes(Problem::missing_wait_states)),
         checks_races_(options.includes(Problem::race)) {}

@@ -10,6 +10,7 @@ namespace attune::sim {
 struct CheckOptions {
   unsigned checks = 0;  // A sum of attune_sim_check.
   bool keep_going = false;
+  bool reverses_waves = false;
 
   bool includes(Problem problem) const;
 };

@@ -2,6 +2,7 @@
 
 #include <llvm/Support/AMDHSAKernelDescriptor.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -33,10 +34,9 @@ struct Kernel {
 
   // A wave's share of its SIMD's register file: first the VGPRs, then the AGPRs.
   int vector_registers() const { return 8 * ((descriptor.compute_pgm_rsrc1 & 0x3f) + 1); }
-  int vgprs() const {
-    return std::min<int>(4 * ((descriptor.compute_pgm_rsrc3 & 0x3f) + 1), vector_registers());
-  }
-  int agprs() const { return std::min(vector_registers() - vgprs(), 256); }
+  int agpr_offset() const { return 4 * ((descriptor.compute_pgm_rsrc3 & 0x3f) + 1); }
+  int vgprs() const { return std::min(vector_registers(), 256); }
+  int agprs() const { return std::clamp(vector_registers() - agpr_offset(), 0, 256); }
 
   // "`s_nop 0` at 0x1a00 (templates/prefill.cpp:42)", with the source line if the code object has one.
   std::string describe(const Instruction& instruction) const;

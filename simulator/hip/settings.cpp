@@ -47,11 +47,16 @@ int attune_sim_select_workgroups(const uint32_t* ids, size_t count) {
   });
 }
 
+int attune_sim_reverse_waves(int reversed) {
+  return api_call([&] { current_device().check_options.reverses_waves = reversed != 0; });
+}
+
 int attune_sim_set_checks(unsigned checks, int keep_going) {
   return api_call([&] {
     if (checks > ATTUNE_SIM_CHECK_ALL)
       fail(Status::invalid_value, "{} is not a sum of attune_sim_check", checks);
-    current_device().check_options = {checks, keep_going != 0};
+    current_device().check_options.checks = checks;
+    current_device().check_options.keep_going = keep_going != 0;
     current_device().findings.clear();
   });
 }

@@ -10,16 +10,23 @@ namespace amdhsa = llvm::amdhsa;
 
 constexpr uint32_t kMaxScratchBytes = 128 << 10;
 
+// VGPRs past the start of the AGPRs are other names for them. Some of AITER's kernels use those names and no
+// AGPRs.
 void check_register_use(const Kernel& kernel) {
+  int vgprs = 0;
+  int agprs = 0;
   for (const Instruction& instruction : kernel.instructions) {
     for (const auto* uses : {&instruction.reads, &instruction.writes}) {
       for (const RegisterUse& use : *uses) {
-        const int end = use.first >= kFirstAgpr ? kFirstAgpr + kernel.agprs() : kFirstVgpr + kernel.vgprs();
-        if (use.end() <= end) continue;
-        fail(Status::launch_failure, "{} has {} VGPRs and {} AGPRs, too few for {}", kernel.name,
-             kernel.vgprs(), kernel.agprs(), kernel.describe(instruction));
+        if (use.first >= kFirstAgpr) agprs = std::max(agprs, use.end() - kFirstAgpr);
+        if (use.first < kFirstAgpr) vgprs = std::max(vgprs, use.end() - kFirstVgpr);
       }
     }
+  }
+  if (agprs > kernel.agprs() || vgprs > (agprs == 0 ? kernel.vgprs() : kernel.agpr_offset())) {
+    fail(Status::launch_failure,
+         "{} uses {} VGPRs and {} AGPRs, and declares {} registers with AGPRs from {}", kernel.name, vgprs,
+         agprs, kernel.vector_registers(), kernel.agpr_offset());
   }
 }
 
@@ -60,8 +67,9 @@ uint32_t initial_mode(uint32_t rsrc1) {
 
 }  // namespace
 
-Workgroup::Workgroup(const Launch& launch, Observer& observer)
+Workgroup::Workgroup(const Launch& launch, Observer& observer, bool reverses_waves)
     : launch_(launch),
+      reverses_waves_(reverses_waves),
       waves_(std::make_unique_for_overwrite<Wave[]>(launch.waves_per_workgroup())),
       lds_(launch.lds_bytes()) {
   const Kernel& kernel = launch.kernel;

@@ -17,7 +17,7 @@ class Workgroup {
   // Ten times what attention over 128K keys needs.
   static constexpr uint64_t kInstructionLimit = 200'000'000;
 
-  Workgroup(const Launch& launch, Observer& observer);
+  Workgroup(const Launch& launch, Observer& observer, bool reverses_waves = false);
 
   // Poisons registers and LDS, and sets the state that the kernel descriptor asks for.
   void start(const Dim3& id);
@@ -31,7 +31,8 @@ class Workgroup {
     uint64_t executed = 0;
     for (;;) {
       bool is_waiting = false;
-      for (Wave& wave : waves()) {
+      for (size_t turn = 0; turn < waves().size(); ++turn) {
+        Wave& wave = waves()[reverses_waves_ ? waves().size() - 1 - turn : turn];
         try {
           while (wave.state == Wave::State::running) {
             executed += step(wave);
@@ -54,6 +55,7 @@ class Workgroup {
   void start_wave(Wave& wave) const;
 
   const Launch& launch_;
+  bool reverses_waves_;
   std::unique_ptr<Wave[]> waves_;
   std::vector<uint8_t> lds_;
 };

@@ -1,0 +1,195 @@
+// Holds the simulator to AITER's kernels, which are right and have been timed on real GPUs.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <exception>
+#include <map>
+#include <sstream>
+
+#include "benchmarks/simulator/published.h"
+
+namespace attune::sim::harness {
+namespace {
+
+using Kernel = Aiter::Kernel;
+
+constexpr const char* kChips[] = {"mi300x", "mi355x"};
+constexpr const char* kUsage =
+    "usage: benchmark-simulator COMMAND AITER_CHECKOUT\n"
+    "  correctness  run AITER's kernels under all checks, against a float64 reference\n"
+    "  timing       compare estimates with published times\n"
+    "  fit          fit the timing model's free constants to the rows marked for it\n"
+    "  speed        time the simulator itself\n";
+
+const char* name_of(Kernel kernel) {
+  return kernel == Kernel::forward_bf16  ? "forward bf16"
+         : kernel == Kernel::forward_fp8 ? "forward fp8"
+                                         : "decode bf16";
+}
+
+std::string describe(const std::string& chip, Kernel kernel, const AttentionShape& shape) {
+  return fmt::format("{} {:12} batch {:2} heads {:2}/{:<2} tokens {:6}/{:<6} {:6}", chip, name_of(kernel),
+                     shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv,
+                     shape.causal ? "causal" : "");
+}
+
+// For each kind of finding, the number of instructions and the first report.
+void print_findings() {
+  std::map<std::string, std::pair<int, std::string>> kinds;
+  std::istringstream lines(attune_sim_findings());
+  for (std::string line; std::getline(lines, line);)
+    ++kinds.try_emplace(line.substr(0, line.find(':')), 0, line).first->second.first;
+  for (const auto& [kind, finding] : kinds)
+    fmt::print("    {} instructions, such as {}\n", finding.first, finding.second);
+}
+
+bool correctness(const std::filesystem::path& checkout) {
+  const std::pair<Kernel, AttentionShape> cases[] = {
+      {Kernel::forward_bf16, {2, 4, 2, 512, 512}},         {Kernel::forward_bf16, {1, 2, 1, 300, 333}},
+      {Kernel::forward_bf16, {1, 8, 2, 1024, 1024, true}}, {Kernel::forward_bf16, {1, 2, 1, 300, 333, true}},
+      {Kernel::forward_fp8, {2, 4, 2, 512, 512}},          {Kernel::forward_fp8, {1, 8, 2, 1024, 1024, true}},
+      {Kernel::decode_bf16, {3, 16, 2, 1, 1024}},          {Kernel::decode_bf16, {2, 16, 2, 1, 777}}};
+  bool all_right = true;
+  for (const char* chip : kChips) {
+    Aiter aiter(checkout, chip);
+    for (const auto& [kernel, shape] : cases) {
+      const double bound = kernel == Kernel::forward_fp8 ? 4e-2 : 4e-3;
+      double errors[2];
+      for (const int reversed : {1, 0}) {
+        use_chip(chip, ATTUNE_SIM_CHECK_ALL, true);
+        check(attune_sim_reverse_waves(reversed));
+        errors[reversed] = aiter.error(kernel, shape);
+      }
+      // A kernel with a race is right if one order of its waves is, and the race is reported.
+      const bool has_race = std::string(attune_sim_findings()).find("race: ") != std::string::npos;
+      const bool is_right =
+          (has_race ? std::min(errors[0], errors[1]) : std::max(errors[0], errors[1])) <= bound;
+      fmt::print("{} error {:.2e}, waves reversed {:.2e}, bound {:.0e}: {}\n", describe(chip, kernel, shape),
+                 errors[0], errors[1], bound, is_right ? "right" : "WRONG");
+      print_findings();
+      all_right &= is_right;
+    }
+  }
+  return all_right;
+}
+
+// The publishers repeated each launch on the same buffers.
+double predicted_ratio(Aiter& aiter, const PublishedRow& row) {
+  return aiter.estimate_us(row.kernel, row.shape, ATTUNE_SIM_ESTIMATE_WARM) / row.time_us;
+}
+
+bool timing(const std::filesystem::path& checkout) {
+  std::map<std::string, std::vector<double>> errors;
+  for (const char* chip : kChips) {
+    use_chip(chip);
+    Aiter aiter(checkout, chip);
+    for (const PublishedRow& row : published_rows()) {
+      if (row.chip != chip) continue;
+      const double ratio = predicted_ratio(aiter, row);
+      const char* use = row.is_fitted ? "fitted" : "held out";
+      fmt::print("{} published {:8.1f} us, estimated {:8.1f} us {:+6.1f}% {}\n",
+                 describe(chip, row.kernel, row.shape), row.time_us, ratio * row.time_us, 100 * (ratio - 1),
+                 use);
+      errors[fmt::format("{} {:12} {:8}", chip, name_of(row.kernel), use)].push_back(100 *
+                                                                                     std::abs(ratio - 1));
+    }
+  }
+  for (auto& [group, percents] : errors) {
+    std::ranges::sort(percents);
+    const double median = (percents[(percents.size() - 1) / 2] + percents[percents.size() / 2]) / 2;
+    fmt::print("{} {:3} rows: median error {:4.1f}%, worst {:4.1f}%\n", group, percents.size(), median,
+               percents.back());
+  }
+  return true;
+}
+
+// Least squares on the logarithm of the ratio, by moving one constant at a time in ever smaller steps.
+void fit_chip(const std::filesystem::path& checkout, const std::string& chip,
+              const std::vector<const char*>& names) {
+  use_chip(chip);
+  Aiter aiter(checkout, chip);
+  std::vector<PublishedRow> rows = published_rows();
+  std::erase_if(rows, [&](const PublishedRow& row) { return row.chip != chip || !row.is_fitted; });
+  const auto loss = [&] {
+    double sum = 0;
+    for (const PublishedRow& row : rows) sum += std::pow(std::log(predicted_ratio(aiter, row)), 2);
+    return sum;
+  };
+  const auto value_of = [](const char* name) {
+    double value = 0;
+    check(attune_sim_get_timing_constant(name, &value));
+    return value;
+  };
+  double best = loss();
+  const auto improves = [&](const char* name, double factor) {
+    const double old = value_of(name);
+    check(attune_sim_set_timing_constant(name, old * factor));
+    const double now = loss();
+    if (now < best) return (best = now, true);
+    check(attune_sim_set_timing_constant(name, old));
+    return false;
+  };
+  for (const double factor : {1.3, 1.1, 1.03, 1.01}) {
+    for (bool has_moved = true; has_moved;) {
+      has_moved = false;
+      for (const char* name : names) has_moved |= improves(name, factor) || improves(name, 1 / factor);
+    }
+  }
+  for (const char* name : names) fmt::print("{} {} = {:.4g}\n", chip, name, value_of(name));
+  fmt::print("{} root mean square error {:.1f}% on {} rows\n", chip, 100 * std::sqrt(best / rows.size()),
+             rows.size());
+}
+
+bool fit(const std::filesystem::path& checkout) {
+  fit_chip(checkout, "mi300x", {"power_stretch", "workgroup_start_cycles"});
+  fit_chip(checkout, "mi355x",
+           {"power_stretch", "workgroup_start_cycles", "launch_us", "hbm_latency_cycles"});
+  return true;
+}
+
+bool speed(const std::filesystem::path& checkout) {
+  const auto print_seconds = [](const char* what, const std::string& launch, const auto& work) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    fmt::print("{:11} {} {:.2f} s\n", what, launch,
+               std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  };
+  const std::pair<Kernel, AttentionShape> estimated[] = {
+      {Kernel::forward_bf16, {8, 64, 8, 4096, 4096, true}},
+      {Kernel::forward_bf16, {1, 32, 8, 131072, 131072}},
+      {Kernel::forward_bf16, {1, 32, 8, 131072, 131072, true}},
+      {Kernel::decode_bf16, {64, 64, 8, 1, 131072}}};
+  for (const char* chip : kChips) {
+    use_chip(chip, ATTUNE_SIM_CHECK_ALL, true);
+    Aiter aiter(checkout, chip);
+    const AttentionShape checked{1, 4, 4, 1024, 1024};
+    const Aiter::Tensors tensors =
+        aiter.upload(Kernel::forward_bf16, checked, Attention(checked, Type::bf16));
+    print_seconds("checked run", describe(chip, Kernel::forward_bf16, checked),
+                  [&] { aiter.launch(Kernel::forward_bf16, checked, tensors); });
+    for (const auto& [kernel, shape] : estimated) {
+      print_seconds("estimate", describe(chip, kernel, shape), [&] { aiter.estimate_us(kernel, shape); });
+    }
+  }
+  return true;
+}
+
+}  // namespace
+}  // namespace attune::sim::harness
+
+int main(int count, char** words) try {
+  using namespace attune::sim::harness;
+  const std::map<std::string, bool (*)(const std::filesystem::path&)> commands = {
+      {"correctness", correctness}, {"timing", timing}, {"fit", fit}, {"speed", speed}};
+  if (count != 3 || !commands.contains(words[1])) {
+    std::fputs(kUsage, stderr);
+    return 2;
+  }
+  return commands.at(words[1])(words[2]) ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "benchmark-simulator: %s\n", error.what());
+  return 1;
+}

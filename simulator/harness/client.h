@@ -1,0 +1,96 @@
+// HIP calls on the simulator, with objects that free themselves. A failure throws the simulator's message.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "simulator/attune_sim.h"
+
+namespace attune::sim::harness {
+
+void check(int status);
+
+// Makes "mi300x" or "mi355x" the current device, executing whole grids under `checks`.
+void use_chip(const std::string& chip, unsigned checks = ATTUNE_SIM_CHECK_ALL, bool keep_going = false);
+
+std::string arch_of(const std::string& chip);
+std::string read_file(const std::filesystem::path& path);
+
+// The estimated time of the launches that `launch` makes.
+double estimate_us(const std::function<void()>& launch, attune_sim_mode mode = ATTUNE_SIM_ESTIMATE);
+
+class Buffer {
+ public:
+  explicit Buffer(size_t size_bytes);
+
+  template <class T>
+  explicit Buffer(const std::vector<T>& values) : Buffer(values.size() * sizeof(T)) {
+    upload(values.data());
+  }
+
+  void* pointer() const { return memory_.get(); }
+
+  template <class T>
+  std::vector<T> read() const {
+    std::vector<T> values(size_bytes_ / sizeof(T));
+    download(values.data());
+    return values;
+  }
+
+ private:
+  void upload(const void* from) const;
+  void download(void* to) const;
+
+  std::shared_ptr<void> memory_;
+  size_t size_bytes_;
+};
+
+// A kernel's arguments. Each is aligned to its own size, or to `slot_bytes` if that is larger.
+class Arguments {
+ public:
+  explicit Arguments(size_t slot_bytes = 1) : slot_bytes_(slot_bytes) {}
+
+  template <class... Values>
+  Arguments& add(const Values&... values) {
+    (add_one(values), ...);
+    return *this;
+  }
+
+  const std::vector<char>& bytes() const { return bytes_; }
+
+ private:
+  void add_one(const Buffer& buffer) { add_one(buffer.pointer()); }
+
+  template <class T>
+  void add_one(const T& value) {
+    const size_t alignment = std::max(slot_bytes_, sizeof(T));
+    const size_t offset = (bytes_.size() + alignment - 1) / alignment * alignment;
+    bytes_.resize(offset + alignment);
+    std::memcpy(&bytes_[offset], static_cast<const void*>(&value), sizeof(T));
+  }
+
+  size_t slot_bytes_;
+  std::vector<char> bytes_;
+};
+
+class Function {
+ public:
+  Function(const std::string& code_object, const std::string& name);
+
+  void launch(std::array<uint32_t, 3> grid, uint32_t threads, const Arguments& arguments,
+              uint32_t dynamic_lds_bytes = 0) const;
+
+  void* handle() const { return function_; }
+
+ private:
+  std::shared_ptr<void> module_;
+  void* function_ = nullptr;
+};
+
+}  // namespace attune::sim::harness
