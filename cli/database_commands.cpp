@@ -5,6 +5,7 @@
 #include "core/file.h"
 #include "db/sharing.h"
 #include "tuner/measure/process.h"
+#include "tuner/report.h"
 #include "tuner/upkeep.h"
 
 namespace attune {
@@ -139,6 +140,18 @@ void add_prune(const Command& command) {
   });
 }
 
+void add_report(const Command& command) {
+  auto& options = command.options<Options>();
+  command.option("--db", "FILE", options.file, "The database", Need::kRequired);
+  command.option("-o,--output", "FILE", options.output, "The page", Need::kRequired);
+  command.action([&] {
+    require_distinct(options.file, options.output);
+    write_file(options.output,
+               render_report(Database::reader(options.file), std::filesystem::path(options.file).filename()));
+    return 0;
+  });
+}
+
 }  // namespace
 
 void add_database_commands(const Command& root) {
@@ -151,6 +164,7 @@ void add_database_commands(const Command& root) {
   add_export(db.subcommand("export", "Write the rows as sorted text"));
   add_union(db.subcommand("import", "Add the rows of exports, or of attune-worker's results"), import_text);
   add_prune(db.subcommand("prune", "Remove rows"));
+  add_report(root.subcommand("report", "Write a database's results as one HTML page"));
 }
 
 }  // namespace attune

@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint64_t kTensorSpacingBytes = 4096;
 constexpr int kMaxCopies = 1024;
-constexpr double kWarmUpSeconds = 0.03;
+constexpr double kWarmUpSeconds = 0.015;
 // Events resolve about half a microsecond.
 constexpr double kLeastSampleUs = 300;
 // Submitting a graph takes the host some microseconds, which a sample this long does not notice.

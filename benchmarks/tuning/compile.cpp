@@ -1,0 +1,48 @@
+// The time to compile each candidate of a paged, causal Problem with head size 128, one at a time and from an
+// empty cache.
+//
+//     bench-compile FOLDER
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+#include "tuner/measure/process.h"
+#include "tuner/measure/stopwatch.h"
+#include "tuner/toolchain.h"
+
+namespace attune {
+namespace {
+
+int benchmark(std::span<char*> words) {
+  if (words.size() != 2) throw InputError("usage: bench-compile FOLDER");
+  const std::filesystem::path cache = words[1];
+  if (!std::filesystem::create_directories(cache)) throw InputError(cache.string() + " exists already");
+  setenv("ATTUNE_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
+  const Toolchain& toolchain = installed_toolchain();
+  const Problem problem{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    std::vector<double> seconds;
+    for (const std::string& name : toolchain.templates()) {
+      for (const std::string& schedule : toolchain.schedules(arch, problem, name)) {
+        const Recipe recipe{arch, problem, schedule};
+        const Stopwatch clock;
+        toolchain.build({&recipe, 1}, 1, [](size_t, const Built&) { return true; });
+        seconds.push_back(clock.seconds());
+      }
+    }
+    std::ranges::sort(seconds);
+    std::printf("%s: %zu variants, %.2f s at the median and %.2f s at most\n", to_string(arch).c_str(),
+                seconds.size(), seconds[seconds.size() / 2], seconds.back());
+  }
+  std::filesystem::remove_all(cache);
+  return 0;
+}
+
+}  // namespace
+}  // namespace attune
+
+int main(int count, char** words) {
+  return attune::exit_status_of("bench-compile", [&] { return attune::benchmark({words, words + count}); });
+}
