@@ -23,6 +23,8 @@ struct Kernel {
   int dynamic_shared_bytes = 0;  // To request at launch. AMD kernels declare their LDS, and have 0 here.
   // If not 0, the kernel is persistent: this many workgroups for each compute unit share out the grid.
   int resident_workgroups = 0;
+  // Whether a ragged batch's splits are shared out by length, and not equally among its sequences.
+  bool balances_splits = false;
   std::string code;  // An AMD code object, a cubin, or PTX text.
 
   bool operator==(const Kernel&) const = default;

@@ -35,16 +35,16 @@ struct KernelArgs {
   int32_t page_size = 0;  // Read only by kernels for kAnyPageSize.
 
   // Set by LaunchGeometry::bind.
-  uint64_t partial_outputs = 0;  // float [tokens, heads_q, splits, head_dim_v], not normalized.
-  uint64_t partial_stats = 0;    // float [tokens, heads_q, splits, 2]: the log2 reference, and the sum.
+  uint64_t partial_outputs = 0;  // float [partial results, head_dim_v], not normalized.
+  uint64_t partial_stats = 0;    // float [partial results, 2]: the log2 reference, and the sum.
   int32_t batch = 0;
   int32_t heads_kv = 0;
   int32_t group_size = 0;
+  int32_t max_seqlen_q = 0;
   int32_t max_tokens_q = 0;
   int32_t row_tiles = 0;
   int32_t splits = 0;
   int32_t combine_slices_log2 = 0;
-  int32_t reserved = 0;
 };
 
 static_assert(sizeof(KernelArgs) == 240);

@@ -53,11 +53,14 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
   const unsigned slices = std::min(ceil_div(splits, kSplitsPerCombineSlice), kMaxCombineSlices);
   combine_slices_log2_ = std::countr_zero(std::bit_ceil(slices));
   combine_threads_per_row_ = kernel.problem.head_dim_v / kCombineChannels << combine_slices_log2_;
-  const int64_t rows = int64_t{max_tokens_q} * bounds.heads_q;
-  combine_grid_.x =
-      checked_workgroups(ceil_div(rows * combine_threads_per_row_, kCombineThreads), kCombineThreads);
-  stats_offset_bytes_ = rows * splits * kernel.problem.head_dim_v * sizeof(float);
-  workspace_bytes_ = stats_offset_bytes_ + rows * splits * 2 * sizeof(float);
+  const int64_t combine_threads = int64_t{bounds.seqlen_q} * bounds.heads_q * combine_threads_per_row_;
+  combine_grid_ = {checked_workgroups(ceil_div(combine_threads, kCombineThreads), kCombineThreads),
+                   attention_grid_.y};
+  // Any slot may go to the sequence with the most query tokens.
+  const int64_t tokens = kernel.balances_splits ? int64_t{bounds.batch} * bounds.seqlen_q : max_tokens_q;
+  const int64_t partials = tokens * bounds.heads_q * splits;
+  stats_offset_bytes_ = partials * kernel.problem.head_dim_v * sizeof(float);
+  workspace_bytes_ = stats_offset_bytes_ + partials * 2 * sizeof(float);
 }
 
 void LaunchGeometry::bind(KernelArgs& args, uint64_t workspace) const {
@@ -66,6 +69,7 @@ void LaunchGeometry::bind(KernelArgs& args, uint64_t workspace) const {
   args.batch = bounds_.batch;
   args.heads_kv = bounds_.heads_kv;
   args.group_size = bounds_.group_size();
+  args.max_seqlen_q = bounds_.seqlen_q;
   args.max_tokens_q = max_tokens_q_;
   args.row_tiles = row_tiles_;
   args.splits = splits_;
@@ -84,15 +88,20 @@ std::vector<WorkgroupId> LaunchGeometry::attention_workgroups(int sequence, int 
   return ids;
 }
 
-std::vector<WorkgroupId> LaunchGeometry::combine_workgroups(int token, int head_q) const {
+std::vector<WorkgroupId> LaunchGeometry::combine_workgroups(int sequence, int position, int head_q) const {
   std::vector<WorkgroupId> ids;
   if (combine_grid_.empty()) return ids;
-  const uint32_t first_thread = (token * bounds_.heads_q + head_q) * combine_threads_per_row_;
+  const uint32_t first_thread = (position * bounds_.heads_q + head_q) * combine_threads_per_row_;
   const uint32_t last_thread = first_thread + combine_threads_per_row_ - 1;
   for (uint32_t x = first_thread / kCombineThreads; x <= last_thread / kCombineThreads; ++x) {
-    ids.push_back({x, 0});
+    ids.push_back({x, static_cast<uint32_t>(sequence)});
   }
   return ids;
+}
+
+int least_splits(const Kernel& kernel, const Shape& shape) {
+  constexpr int kLongKeys = 16384;
+  return kernel.balances_splits && shape.batch > 1 && shape.seqlen_kv >= kLongKeys ? 2 : 1;
 }
 
 int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) {
@@ -101,7 +110,7 @@ int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) 
   const int64_t workgroups = int64_t{row_tiles(kernel, shape)} * shape.heads_kv * shape.batch;
   const int64_t to_fill_chip = compute_units / std::max<int64_t>(workgroups, 1);
   const int64_t worth_making = shape.seqlen_kv / std::max(kLeastKeysPerSplit, kernel.keys_per_block);
-  return std::clamp<int64_t>(std::min(to_fill_chip, worth_making), 1, kMaxSplits);
+  return std::clamp<int64_t>(std::min(to_fill_chip, worth_making), least_splits(kernel, shape), kMaxSplits);
 }
 
 }  // namespace attune

@@ -7,8 +7,12 @@
 //
 // A persistent kernel is launched on fewer workgroups, which go through that grid in the same order.
 //
-// Combine, which runs only with more than one split. Threads count, fastest first: the slice of the splits
-// that the thread folds, its group of kCombineChannels channels, the query head, and the token.
+// Where a kernel balances its splits and the batch is ragged, the pairs of grid y and split are only slots,
+// which the sequences share out by length.
+//
+// Combine, which runs only with more than one split. Grid y is the sequence. Threads count, fastest first:
+// the slice of the splits that the thread folds, its group of kCombineChannels channels, the query head, and
+// the token.
 #pragma once
 
 #include <cstdint>
@@ -51,9 +55,9 @@ class LaunchGeometry {
   // Fills in the fields of `args` that follow from the geometry. `workspace` is aligned like a tensor.
   void bind(KernelArgs& args, uint64_t workspace) const;
 
-  // The workgroups that compute one row. `position` counts within the sequence, `token` within the q tensor.
+  // The workgroups that compute one row, in a batch whose sequences have one length.
   std::vector<WorkgroupId> attention_workgroups(int sequence, int position, int head_q) const;
-  std::vector<WorkgroupId> combine_workgroups(int token, int head_q) const;
+  std::vector<WorkgroupId> combine_workgroups(int sequence, int position, int head_q) const;
 
  private:
   Shape bounds_;
@@ -68,6 +72,11 @@ class LaunchGeometry {
   uint64_t stats_offset_bytes_ = 0;
   uint64_t workspace_bytes_ = 0;
 };
+
+// The fewest splits worth planning for. A batch with a long bound is ragged in practice, and one long
+// sequence would hold up the launch unless there are slots to spare for it. An even batch hardly notices
+// them.
+int least_splits(const Kernel& kernel, const Shape& shape);
 
 // A split count that fills the chip, for a Shape that has not been tuned.
 int default_splits(const Kernel& kernel, const Shape& shape, int compute_units);

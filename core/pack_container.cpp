@@ -37,6 +37,7 @@ void ContainerWriter::kernel(const Kernel& kernel) {
   number(kernel.keys_per_block);
   number(kernel.dynamic_shared_bytes);
   number(kernel.resident_workgroups);
+  number(kernel.balances_splits);
   text(kernel.code);
 }
 
@@ -78,6 +79,7 @@ Kernel ContainerReader::kernel() {
   kernel.keys_per_block = number(1, kMaxTile);
   kernel.dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch));
   kernel.resident_workgroups = number(0, kMaxThreads);
+  kernel.balances_splits = number(0, 1) != 0;
   kernel.code = text();
   if (std::max(kernel.problem.head_dim, kernel.problem.head_dim_v) > kMaxTile) fail("a head size is absurd");
   return kernel;

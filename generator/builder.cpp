@@ -8,6 +8,7 @@
 
 #include "generator/dialects.h"
 #include "generator/mlir_state.h"
+#include "generator/wave.h"
 
 namespace attune::ir {
 namespace {
@@ -194,8 +195,9 @@ Value Builder::load_constant(Type type, Value address, Site site) {
   const mlir::Value source = pointer(address, is_amd(arch_) ? kConstantSpace : kGlobalSpace, site);
   auto load = state_->create<LLVM::LoadOp>(site, state_->type(type), source, alignment(type));
   load.setInvariant(true);
-  load.setVolatile_(is_amd(arch_));  // Or it would sink to its first use, and lose its head start.
-  return wrap(*this, load, type);
+  // Left free, it would sink to its first use and lose its head start. In PTX a volatile load bypasses L1.
+  load.setVolatile_(is_amd(arch_));
+  return is_amd(arch_) ? wrap(*this, load, type) : pin(wrap(*this, load, type), site);
 }
 
 void Builder::store(Value address, Value value, Site site) {

@@ -44,7 +44,7 @@ class Builder {
   // Global addresses are i64 and shared ones i32 offsets, in bytes, aligned to the access's size up to 16.
   Value argument(Type type, size_t offset_bytes, Site site = Site::current());
   Value load(Type type, Value address, Site site = Site::current());
-  // For memory that does not change while the kernel runs. A uniform address makes it a scalar load on AMD.
+  // For 32 bits that do not change while the kernel runs. A uniform address makes it a scalar load on AMD.
   Value load_constant(Type type, Value address, Site site = Site::current());
   void store(Value address, Value value, Site site = Site::current());
   Value load_shared(Type type, Value offset, Site site = Site::current());

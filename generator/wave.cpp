@@ -25,6 +25,12 @@ Value ptx_shuffle(std::string_view name, Value word, Value lane, Site site) {
   return b.intrinsic(name, {kI32}, {b.i32(kAllLanes, site), word, lane, b.i32(kLastLane, site)}, site)[0];
 }
 
+Value first_lane(Value word, Site site) {
+  Builder& b = word.builder();
+  return is_amd(b.arch()) ? b.op("rocdl.readfirstlane", {kI32}, {word}, site)[0]
+                          : ptx_shuffle("llvm.nvvm.shfl.sync.idx.i32", word, b.i32(0, site), site);
+}
+
 }  // namespace
 
 Value thread_index(Builder& b, Site site) {
@@ -34,9 +40,7 @@ Value thread_index(Builder& b, Site site) {
 Value lane_index(Builder& b, Site site) { return Operand(thread_index(b, site), site) % wave_size(b.arch()); }
 
 Value wave_index(Builder& b, Site site) {
-  const Value wave = Operand(thread_index(b, site), site) / wave_size(b.arch());
-  return is_amd(b.arch()) ? b.op("rocdl.readfirstlane", {kI32}, {wave}, site)[0]
-                          : ptx_shuffle("llvm.nvvm.shfl.sync.idx.i32", wave, b.i32(0, site), site);
+  return first_lane(Operand(thread_index(b, site), site) / wave_size(b.arch()), site);
 }
 
 Value workgroup_index(Builder& b, Axis axis, Site site) {
@@ -82,6 +86,24 @@ Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, 
   if (!has_swap(value.builder(), distance)) return combine({value, site}, exchange(value, {distance, site}));
   const auto [lower, upper] = swap_pairs(value, value, distance, site);
   return combine({lower, site}, upper);
+}
+
+Value reduce_lanes(Value value, Value (*combine)(const Operand&, const Operand&), Site site) {
+  for (int distance = 1; distance < wave_size(value.builder().arch()); distance *= 2) {
+    value = combine_lanes(value, distance, combine, site);
+  }
+  return first_lane(value, site);
+}
+
+std::array<Value, 2> sum_lanes(Value value, Site site) {
+  Builder& b = value.builder();
+  Value below = b.constant(value.type(), {0, site});
+  for (int distance = 1; distance < wave_size(b.arch()); distance *= 2) {
+    const Value other_half = exchange(value, {distance, site});
+    below = below + select(equal(lane_index(b, site) & distance, 0), 0, other_half);
+    value = value + other_half;
+  }
+  return {below, value};
 }
 
 std::array<Value, 2> swap_pairs(Value first, Value second, int distance, Site site) {

@@ -22,7 +22,7 @@ void barrier(Builder& b, Site site = Site::current());
 // instruction. Pure arithmetic otherwise drifts toward its uses, across any wait or barrier.
 Value pin(Value value, Site site = Site::current());
 
-// All lanes of the wave must be active for these four.
+// All lanes of the wave must be active for these, down to swap_pairs.
 Value any_lane(Value condition, Site site = Site::current());
 // The 32-bit value of the lane whose index is this one's XOR `distance`.
 Value exchange(Value value, const Operand& distance);
@@ -30,12 +30,17 @@ Value exchange(Value value, const Operand& distance);
 Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, const Operand&),
                     Site site = Site::current());
 
+// `combine` over the whole wave's i32 values. The compiler knows that the result is the same in all lanes.
+Value reduce_lanes(Value value, Value (*combine)(const Operand&, const Operand&),
+                   Site site = Site::current());
+// The sums over the lanes below this one, and over all lanes.
+std::array<Value, 2> sum_lanes(Value value, Site site = Site::current());
 // Between two lanes that are `distance` apart, a transposition of their 32-bit values: the lower lane gets
 // both lanes' `first`, and the upper one both lanes' `second`, the lower lane's ahead.
 std::array<Value, 2> swap_pairs(Value first, Value second, int distance, Site site = Site::current());
 
-// On Hopper a kernel may be launched to overlap the one before it. That one says when the next may start, and
-// the next waits before it reads any of its results. On AMD these do nothing.
+// On Hopper every kernel is launched to overlap the one before it: it starts once that one has ended or has
+// said that it may, and must wait before it touches memory that that one uses. On AMD these do nothing.
 void let_next_kernel_start(Builder& b, Site site = Site::current());
 void await_previous_kernel(Builder& b, Site site = Site::current());
 

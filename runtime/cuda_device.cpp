@@ -67,11 +67,11 @@ class CudaDevice final : public Device {
             "cuFuncSetAttribute");
   }
 
-  bool launch_overlapped(void* function, unsigned workgroups, unsigned threads, const void* argument,
-                         void* stream) const override {
+  bool launch_overlapped(void* function, Grid grid, unsigned threads, unsigned shared_bytes,
+                         const void* argument, void* stream) const override {
     if (launch_ == nullptr) return false;
     const LaunchAttribute overlap{kProgrammaticSerializationAttribute, {1}};
-    const LaunchConfig config{{workgroups, 1, 1}, {threads, 1, 1}, 0, stream, &overlap, 1};
+    const LaunchConfig config{{grid.x, grid.y, 1}, {threads, 1, 1}, shared_bytes, stream, &overlap, 1};
     const Scope scope(*this);
     require(launch_(&config, function, &argument, nullptr), "cuLaunchKernelEx");
     return true;

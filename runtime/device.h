@@ -11,6 +11,7 @@
 
 #include "core/arch.h"
 #include "core/error.h"
+#include "core/launch_geometry.h"
 #include "runtime/shared_library.h"
 
 namespace attune {
@@ -59,8 +60,9 @@ class Device {
 
   // Enqueues a kernel that may start while the one before it still runs, and that waits for it by itself.
   // Returns false, having done nothing, if the driver has no such launch.
-  virtual bool launch_overlapped(void* /*function*/, unsigned /*workgroups*/, unsigned /*threads*/,
-                                 const void* /*argument*/, void* /*stream*/) const {
+  virtual bool launch_overlapped(void* /*function*/, Grid /*grid*/, unsigned /*threads*/,
+                                 unsigned /*shared_bytes*/, const void* /*argument*/,
+                                 void* /*stream*/) const {
     return false;
   }
 

@@ -70,13 +70,12 @@ void LoadedKernel::launch_attention(Grid grid, const KernelArgs& args, void* str
 }
 
 void LoadedKernel::launch_combine(Grid grid, const KernelArgs& args, void* stream) const {
-  if (grid.empty() || device_.launch_overlapped(combine_, grid.x, kCombineThreads, &args, stream)) return;
   launch(combine_, grid, kCombineThreads, 0, args, stream);
 }
 
 void LoadedKernel::launch(void* function, Grid grid, int threads, int shared_bytes, KernelArgs args,
                           void* stream) const {
-  if (grid.empty()) return;
+  if (grid.empty() || device_.launch_overlapped(function, grid, threads, shared_bytes, &args, stream)) return;
   void* parameter = &args;
   launch_(function, grid.x, grid.y, 1, threads, 1, 1, shared_bytes, stream, &parameter, nullptr);
 }

@@ -168,7 +168,7 @@ void Plan::launch(const attune_launch_args& args) const {
   geometry_.bind(bound, address_of(args.workspace));
   bound.batch = args.batch;
   kernel_.launch_attention(grid, bound, args.stream);
-  kernel_.launch_combine(geometry_.combine_grid(), bound, args.stream);
+  kernel_.launch_combine({geometry_.combine_grid().x, grid.y}, bound, args.stream);
 }
 
 }  // namespace attune

@@ -1,7 +1,7 @@
 attune_component(attune_templates
   SOURCES candidates.cpp combine.cpp decode.cpp legality.cpp prefill.cpp schedule.cpp templates.cpp
-          parts/epilogue.cpp parts/fold.cpp parts/kv_source.cpp parts/mask.cpp parts/softmax.cpp parts/tile.cpp
-          parts/work.cpp
+          parts/epilogue.cpp parts/fold.cpp parts/kv_source.cpp parts/mask.cpp parts/sequence.cpp
+          parts/softmax.cpp parts/tile.cpp parts/work.cpp
           targets/cdna.cpp targets/cdna_staging.cpp targets/hopper_mma.cpp targets/hopper_pipeline.cpp
           targets/hopper_ring.cpp targets/hopper_wgmma.cpp targets/mfma_stream.cpp
           targets/plan.cpp targets/target.cpp

@@ -10,7 +10,7 @@ namespace {
 
 constexpr Template kPrefill = Template::kPrefill, kDecode = Template::kDecode;
 
-// Template, waves, rows for each wave, keys in a block, stages, matrix rows, stagger.
+// Template, waves, rows for each wave, keys in a block, stages, matrix rows, stagger, persistent.
 constexpr std::array kCdna = std::to_array<Schedule>({
     {kPrefill, 8, 32, 64, 2, 32, true},
     {kPrefill, 8, 32, 128, 2, 32, true},
@@ -28,18 +28,16 @@ constexpr std::array kCdna = std::to_array<Schedule>({
 });
 
 constexpr std::array kHopper = std::to_array<Schedule>({
-    {kPrefill, 8, 16, 128, 2, 64, true, true},
-    {kPrefill, 8, 16, 128, 2, 64, true},
-    {kPrefill, 8, 16, 128, 3, 64, true},
-    {kPrefill, 8, 16, 128, 2, 64, false},
-    {kPrefill, 12, 16, 128, 2, 64, true},
-    {kPrefill, 8, 16, 64, 2, 64, true, true},
-    {kPrefill, 4, 16, 64, 2, 64, false},
-    {kDecode, 4, 16, 64, 3, 16, false},
-    {kDecode, 4, 16, 64, 2, 16, false},
-    {kDecode, 4, 16, 64, 6, 16, false},
-    {kDecode, 4, 16, 128, 3, 16, false},
-    {kDecode, 4, 32, 64, 3, 16, false},
+    {kPrefill, 12, 16, 128, 3, 64, true, true},
+    {kPrefill, 12, 16, 80, 3, 64, true, true},
+    {kPrefill, 8, 16, 128, 2, 64, false, true},
+    {kPrefill, 8, 16, 64, 2, 64, false, true},
+    {kPrefill, 8, 16, 128, 2, 64, false, false},
+    {kPrefill, 4, 16, 64, 2, 64, false, false},
+    {kDecode, 4, 16, 64, 3, 16},
+    {kDecode, 4, 16, 128, 2, 16},
+    {kDecode, 4, 16, 64, 2, 16},
+
 });
 
 }  // namespace

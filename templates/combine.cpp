@@ -21,8 +21,8 @@ Values flatten(const RowState& state) {
 
 RowState unflatten(const Values& all) { return {all[0], all[1], {all.begin() + 2, all.end()}}; }
 
-void combine_rows(Builder& b, const Problem& problem) {
-  const Value splits = argument(b, &KernelArgs::splits);
+void combine_rows(Builder& b, const Problem& problem, const Sequence& sequence) {
+  const Value splits = sequence.splits;
   const Value slices_log2 = argument(b, &KernelArgs::combine_slices_log2);
   const Value slices = 1 << slices_log2;
   const Value heads_q = argument(b, &KernelArgs::heads_kv) * argument(b, &KernelArgs::group_size);
@@ -32,22 +32,17 @@ void combine_rows(Builder& b, const Problem& problem) {
   const Value slice = thread & (slices - 1);
   const Value piece = thread >> slices_log2;
   const Channels channels{piece % pieces_per_row * kCombineChannels, kCombineChannels};
-  const Value head = piece / pieces_per_row % heads_q;
-  const Value token = piece / pieces_per_row / heads_q;
-  // Tokens outside every sequence have no partial results, and their output is left alone.
-  const Value cu_seqlens_q = argument(b, &KernelArgs::cu_seqlens_q);
-  const Value token_end =
-      min(load_index(cu_seqlens_q, argument(b, &KernelArgs::batch)), argument(b, &KernelArgs::max_tokens_q));
-  const Value exists = (token >= load_index(cu_seqlens_q, b.i32(0))) & (token < token_end);
+  const Value position = piece / pieces_per_row / heads_q;
+  const Row row{
+      .exists = position < sequence.seqlen_q, .position = position, .head = piece / pieces_per_row % heads_q};
 
-  await_previous_kernel(b);
   TileVar total({flatten({b.f32(kEmptyReference), b.f32(0), Values(kCombineChannels, b.f32(0))})});
-  b.loop(slice, select(exists, splits, 0), slices * kLoadsAtOnce, [&](Value first) {
+  b.loop(slice, select(row.exists, splits, 0), slices * kLoadsAtOnce, [&](Value first) {
     std::vector<RowState> parts = {unflatten(total.get()[0])};
     for (int index = 0; index < kLoadsAtOnce; ++index) {
       // Past the last split, the first is read again and given no weight.
       const Value split = first + slices * index;
-      parts.push_back(load_partial(problem, token, head, select(split < splits, split, first), channels));
+      parts.push_back(load_partial(problem, sequence, row, select(split < splits, split, first), channels));
       parts.back().reference = select(split < splits, parts.back().reference, kEmptyReference);
     }
     total.set({flatten(fold(parts))});
@@ -58,17 +53,23 @@ void combine_rows(Builder& b, const Problem& problem) {
     for (Value& value : theirs) value = exchange(value, 1 << level);
     total.set({flatten(fold(std::array{unflatten(mine), unflatten(theirs)}))});
   });
-  store_final(problem, {exists & equal(slice, 0), token, head}, unflatten(total.get()[0]), channels);
+  store_final(problem, sequence, {row.exists & equal(slice, 0), row.position, row.head},
+              unflatten(total.get()[0]), channels);
 }
 
 }  // namespace
 
-void combine(Builder& b, const Problem& problem) {
+void combine(Builder& b, const Problem& problem, const Schedule& schedule) {
   const ir::Entry entry{.name = kCombineEntry,
                         .threads = kCombineThreads,
                         .argument_bytes = sizeof(KernelArgs),
                         .workgroups_per_unit = kWorkgroupsPerUnit};
-  b.kernel(entry, [&] { combine_rows(b, problem); });
+  b.kernel(entry, [&] {
+    const Sequence sequence = Sequence::at({b.arch(), problem, schedule}, workgroup_index(b, ir::Axis::kY));
+    // Even with nothing to fold: the work after this kernel waits only for it.
+    await_previous_kernel(b);
+    b.when(sequence.splits > 1, [&] { combine_rows(b, problem, sequence); });
+  });
 }
 
 }  // namespace attune

@@ -34,6 +34,8 @@ struct Schedule {
   // Prefill multiplies by a block's V one step after its K, so that the softmax between them holds up
   // neither.
   int value_lag() const { return kind == Template::kPrefill ? 1 : 0; }
+  // Decode's time follows each sequence's length alone, so it gives the long ones more of a launch's splits.
+  bool balances_splits() const { return kind == Template::kDecode; }
   auto operator<=>(const Schedule&) const = default;
 };
 

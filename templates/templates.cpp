@@ -6,7 +6,7 @@ namespace attune {
 
 void build_variant(ir::Builder& b, const Variant& variant) {
   (variant.schedule.kind == Template::kPrefill ? prefill : decode)(b, variant.problem, variant.schedule);
-  combine(b, variant.problem);
+  combine(b, variant.problem, variant.schedule);
 }
 
 Kernel describe_kernel(const Variant& variant) {
@@ -19,7 +19,8 @@ Kernel describe_kernel(const Variant& variant) {
           .rows_per_workgroup = variant.schedule.rows_per_workgroup(),
           .keys_per_block = variant.schedule.keys_per_block,
           .dynamic_shared_bytes = is_amd(variant.arch) ? 0 : entry.shared_bytes,
-          .resident_workgroups = variant.schedule.persistent ? entry.workgroups_per_unit : 0};
+          .resident_workgroups = variant.schedule.persistent ? entry.workgroups_per_unit : 0,
+          .balances_splits = variant.schedule.balances_splits()};
 }
 
 }  // namespace attune

@@ -11,12 +11,13 @@ namespace {
 
 constexpr int kFloatBytes = sizeof(float);
 
+// A sequence's partial results are [tokens, heads_q, splits].
 struct PartialAddresses {
-  PartialAddresses(const Problem& problem, Value token, Value head, Value split) {
-    Builder& b = token.builder();
+  PartialAddresses(const Problem& problem, const Sequence& sequence, const Row& row, Value split) {
+    Builder& b = split.builder();
     const Value heads_q = argument(b, &KernelArgs::heads_kv) * argument(b, &KernelArgs::group_size);
-    const Value index =
-        step(split.to(ir::kI64), token * heads_q + head, argument(b, &KernelArgs::splits).to(ir::kI64));
+    const Value index = step(sequence.first_partial * heads_q.to(ir::kI64) + split.to(ir::kI64),
+                             row.position * heads_q + row.head, sequence.splits.to(ir::kI64));
     output = argument(b, &KernelArgs::partial_outputs) + index * (problem.head_dim_v * kFloatBytes);
     stats = argument(b, &KernelArgs::partial_stats) + index * (2 * kFloatBytes);
   }
@@ -51,11 +52,11 @@ void double_runs(Values& pairs, Channels& channels) {
               2 * channels.stride, 2 * channels.lane_stride};
 }
 
-void store_partial(const Problem& problem, const Row& row, Value split, const RowState& state,
+void store_partial(const Problem& problem, const Work& work, const Row& row, const RowState& state,
                    const Channels& channels) {
-  Builder& b = split.builder();
+  Builder& b = row.head.builder();
   b.when(row.exists, [&] {
-    const PartialAddresses partial(problem, row.token, row.head, split);
+    const PartialAddresses partial(problem, work.sequence, row, work.split);
     store_channels(partial.output, state.output, 1, channels);
     b.when(equal(channels.first, 0), [&] { b.store(partial.stats, concat({state.reference, state.sum})); });
   });
@@ -65,14 +66,14 @@ void store_partial(const Problem& problem, const Row& row, Value split, const Ro
 
 void store_row(const Problem& problem, const Work& work, const Row& row, const RowState& state,
                const Channels& channels) {
-  Builder& b = row.token.builder();
-  b.when(
-      argument(b, &KernelArgs::splits) > 1, [&] { store_partial(problem, row, work.split, state, channels); },
-      [&] { store_final(problem, row, state, channels); });
+  row.head.builder().when(
+      work.sequence.splits > 1, [&] { store_partial(problem, work, row, state, channels); },
+      [&] { store_final(problem, work.sequence, row, state, channels); });
 }
 
-void store_final(const Problem& problem, const Row& row, const RowState& state, const Channels& channels) {
-  Builder& b = row.token.builder();
+void store_final(const Problem& problem, const Sequence& sequence, const Row& row, const RowState& state,
+                 const Channels& channels) {
+  Builder& b = row.head.builder();
   // An empty row has O = 0 and, through the logarithm of its sum, LSE = -inf.
   const Value normalizer = select(equal(state.sum, 0), 0, reciprocal(state.sum));
   Values output = state.output;
@@ -82,19 +83,20 @@ void store_final(const Problem& problem, const Row& row, const RowState& state, 
   while (held.run * element_bytes(problem.dtype) < kChunkBytes) double_runs(pairs, held);
 
   b.when(row.exists, [&] {
-    store_channels(Tensor(b, &KernelArgs::o).row(row.token, row.head), pairs, 2, held);
+    const Value token = sequence.first_token + row.position;
+    store_channels(Tensor(b, &KernelArgs::o).row(token, row.head), pairs, 2, held);
     const Value lse = argument(b, &KernelArgs::lse);
     b.when(differ(lse, 0) & equal(held.first, 0), [&] {
       const Value head = step(lse, row.head, argument(b, &KernelArgs::lse_head_stride_bytes));
-      b.store(step(head, row.token, kFloatBytes), (state.reference + log2(state.sum)) * std::numbers::ln2);
+      b.store(step(head, token, kFloatBytes), (state.reference + log2(state.sum)) * std::numbers::ln2);
     });
   });
 }
 
-RowState load_partial(const Problem& problem, Value token, Value head, Value split,
+RowState load_partial(const Problem& problem, const Sequence& sequence, const Row& row, Value split,
                       const Channels& channels) {
-  Builder& b = token.builder();
-  const PartialAddresses partial(problem, token, head, split);
+  Builder& b = split.builder();
+  const PartialAddresses partial(problem, sequence, row, split);
   const Value stats = b.load(ir::kF32[2], partial.stats);
   const Value output = b.load(ir::kF32[channels.run], step(partial.output, channels.first, kFloatBytes));
   return {stats.element(0), stats.element(1), output.elements()};

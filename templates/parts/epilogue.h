@@ -15,13 +15,15 @@ struct Channels {
   int lane_stride = 0;
 };
 
-// Writes O and LSE, or the partial result if the launch is split. A row that does not exist writes nothing.
+// Writes O and LSE, or the partial result if the sequence is split. A row that does not exist writes nothing.
 void store_row(const Problem& problem, const Work& work, const Row& row, const RowState& state,
                const Channels& channels);
 
-void store_final(const Problem& problem, const Row& row, const RowState& state, const Channels& channels);
+void store_final(const Problem& problem, const Sequence& sequence, const Row& row, const RowState& state,
+                 const Channels& channels);
 
 // Reads `channels.run` channels of a partial result.
-RowState load_partial(const Problem& problem, Value token, Value head, Value split, const Channels& channels);
+RowState load_partial(const Problem& problem, const Sequence& sequence, const Row& row, Value split,
+                      const Channels& channels);
 
 }  // namespace attune

@@ -12,8 +12,7 @@ KvSource::KvSource(const Variant& variant, const Work& work, const CopyPlan& pla
       first_key_(first_key) {}
 
 Values KvSource::leading_keys(Value block) const {
-  Value first = block * keys_per_block_ + first_key_;
-  if (plan_.gathered) first = first + plan_.first_row(lane_index(block.builder()));
+  const Value first = block * keys_per_block_ + first_key_;
   Values keys;
   for (int index = 0; index < plan_.rows_per_lane(); index += plan_.gathered ? 1 : plan_.rows_per_span()) {
     keys.push_back(first + plan_.row_offset(index));
@@ -31,7 +30,7 @@ Value KvSource::page_size() const {
 Values KvSource::look_up(Value block) const {
   if (!problem_.paged()) return {};
   Builder& b = block.builder();
-  const Value table = step(argument(b, &KernelArgs::block_table), work_.sequence,
+  const Value table = step(argument(b, &KernelArgs::block_table), work_.sequence.index,
                            argument(b, &KernelArgs::block_table_stride_bytes));
   Values pages;
   for (Value key : leading_keys(block)) pages.push_back(load_index(table, readable(key) / page_size()));
@@ -51,21 +50,18 @@ std::vector<KvRow> KvSource::rows(Operand operand, Value block, const Values& pa
   for (size_t leader = 0; leader < keys.size(); ++leader) {
     const Value key = readable(keys[leader]);
     const Value page = problem_.paged() ? step(head, pages[leader], tensor.page_stride_bytes) : head;
-    const Value token = problem_.paged() ? key % page_size() : work_.first_key_token + key;
+    const Value token = problem_.paged() ? key % page_size() : work_.sequence.first_key_token + key;
     const Value base = step(page, token, stride_bytes.to(ir::kI64));
     if (plan_.gathered) {
-      rows.push_back({base, plan_.first_byte(lane), b.i32(0), b.constant(ir::kBool, 1)});
+      rows.push_back({base, plan_.first_byte(lane)});
       continue;
     }
     const Value live_rows = min(work_.key_end - keys[leader], plan_.span);
     const Value live_bytes =
         select(live_rows > 0, (live_rows - 1) * stride_bytes + channels * element_bytes(problem_.dtype), 0);
     for (int index = 0; index < plan_.rows_per_span(); ++index) {
-      rows.push_back({.base = base,
-                      .offset_bytes = plan_.first_row(lane) * stride_bytes + plan_.first_byte(lane),
-                      .more_bytes = plan_.row_offset(index) * stride_bytes,
-                      .is_live = live_rows - plan_.first_row(lane) > plan_.row_offset(index),
-                      .live_bytes = live_bytes});
+      const Value row = plan_.first_row(lane) + plan_.row_offset(index);
+      rows.push_back({base, row * stride_bytes + plan_.first_byte(lane), live_bytes});
     }
   }
   return rows;

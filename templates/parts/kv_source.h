@@ -11,21 +11,20 @@ namespace attune {
 
 enum class Operand { kKeys, kValues };
 
-// One row that a lane copies. Its first chunk is at base + offset_bytes + more_bytes.
+// One row that a lane copies. Its first chunk is at base + offset_bytes.
 //
-// Dead slots and unused table entries may hold anything. A row past the work's last key is either not live,
-// and must then be staged as zeros without being read, or stands in for that last key.
+// Dead slots and unused table entries may hold anything, so nothing past the work's last key is read. In a
+// gathered copy that key stands in for the rows after it. Otherwise they lie beyond `live_bytes`.
 struct KvRow {
   Value base;          // i64. The same in all lanes, unless the copy is gathered.
-  Value offset_bytes;  // i32. The same for all of the lane's rows.
-  Value more_bytes;    // i32. The same in all lanes.
-  Value is_live;
-  Value live_bytes;  // i32. Says the same as a bound on the offset, for all lanes; not for gathered copies.
+  Value offset_bytes;  // i32
+  Value live_bytes;    // i32, the same in all lanes. Not for gathered copies.
 };
 
 class KvSource {
  public:
-  // `first_key` is where this wave's share of each block begins. The work must have keys.
+  // `first_key` is the wave's first in each block, or the lane's if the copy is gathered. The work must have
+  // keys.
   KvSource(const Variant& variant, const Work& work, const CopyPlan& plan, Value first_key);
 
   // The page ids that `rows` needs. It is a step of its own, so that a pipeline can take it early. Any block

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "templates/parts/ranges.h"
-#include "templates/parts/tile.h"
+#include "templates/parts/sequence.h"
 #include "templates/variant.h"
 
 namespace attune {
@@ -12,7 +12,7 @@ namespace attune {
 // other.
 struct Row {
   Value exists;
-  Value token;  // In the q tensor.
+  Value position;  // In the sequence.
   Value head;
   Value visible_end;
 };
@@ -24,12 +24,11 @@ struct Work {
   Row row(Value index) const;
 
   bool causal;
-  Value sequence, head_kv, split;
-  Value first_token, seqlen_q;
-  Value first_key_token;  // In packed K and V.
-  Value seqlen_kv;
+  Sequence sequence;
+  Value head_kv;
+  Value split;
   Value first_row;
-  Value rows;  // Of the tile, that exist. In a ragged batch this can be 0 or less.
+  Value rows;  // Of the tile, that exist. It is 0 or less where a ragged batch leaves nothing to do.
   Range<Value> blocks;
   Value key_end;  // No key from here on may be read.
   Value has_keys;

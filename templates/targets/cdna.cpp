@@ -130,7 +130,8 @@ class Cdna final : public Target {
     for (int slot = 0; slot < slots(); ++slot) {
       const Row row = work.row(first_row() + layout().row(lane_, slot));
       const Value first =
-          step(Tensor(b, &KernelArgs::q).row(row.token, row.head), layout().group(lane_), kChunkBytes);
+          step(Tensor(b, &KernelArgs::q).row(work.sequence.first_token + row.position, row.head),
+               layout().group(lane_), kChunkBytes);
       for (int channel = 0; channel < variant.problem.head_dim; channel += stream_.depth()) {
         queries_[slot].push_back(b.load(kFragment, first + channel * element_bytes_));
       }

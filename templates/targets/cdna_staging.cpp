@@ -16,7 +16,7 @@ Value load_bounded(const KvRow& row, int byte) {
   const Value buffer = b.op("rocdl.make.buffer.rsrc", {ir::kBuffer},
                             {row.base.bits_as(ir::kGlobalPointer), b.constant(ir::kI16, 0),
                              row.live_bytes.to(ir::kI64), b.i32(kRawBuffer)})[0];
-  const Value offset = row.offset_bytes + row.more_bytes + byte;
+  const Value offset = row.offset_bytes + byte;
   return b.op("rocdl.raw.ptr.buffer.load", {kChunk}, {buffer, offset, b.i32(0), b.i32(0)})[0];
 }
 
@@ -27,7 +27,8 @@ CdnaStaging::CdnaStaging(const Variant& variant, const Work& work, Value wave)
       variant_(variant),
       plan_(plan_stages(variant)),
       first_key_(wave * plan_.copy.keys),
-      source_(variant, work, plan_.copy, first_key_),
+      source_(variant, work, plan_.copy,
+              plan_.copy.gathered ? first_key_ + plan_.copy.first_row(lane_index(b_)) : first_key_),
       pages_({source_.look_up(work.blocks.begin), source_.look_up(work.blocks.begin + 1)}),
       keys_(load(Operand::kKeys, work.blocks.begin, pages_.get()[0])),
       // Where V lags, the first step reads none.

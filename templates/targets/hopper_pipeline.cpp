@@ -15,10 +15,9 @@ int barriers_offset(const Variant& variant, int stages_before) {
          stages_before * Ring::kBarrierBytesPerStage;
 }
 
-// A copying thread has too few registers to look up all its rows. So in a gathered copy each lane looks up
-// one key, and the lanes that copy that key's row fetch its address from there.
+// A copying thread has too few registers to look up all its rows. So the lanes that copy the same rows look
+// up one each, and take turns to give the others their address.
 CopyPlan look_up_plan(const CopyPlan& copy) {
-  if (!copy.gathered) return copy;
   const int keys = round_up(copy.keys, kLanes);
   return {.lanes = kLanes,
           .lanes_per_row = 1,
@@ -28,9 +27,14 @@ CopyPlan look_up_plan(const CopyPlan& copy) {
           .transposing = false};
 }
 
-Value address_from_lane(Value address, Value lane) {
+// `lane` counts within each `lanes` neighbours.
+Value address_from_lane(Value address, int lane, int lanes) {
+  Builder& b = address.builder();
+  const Value segments = b.i32((kLanes - lanes) << 8 | (kLanes - 1));
   Values words = address.bits_as(ir::kI32[2]).elements();
-  for (Value& word : words) word = exchange(word, lane ^ lane_index(lane.builder()));
+  for (Value& word : words)
+    word =
+        b.intrinsic("llvm.nvvm.shfl.sync.idx.i32", {ir::kI32}, {b.i32(-1), word, b.i32(lane), segments})[0];
   return concat(words).bits_as(ir::kI64);
 }
 
@@ -39,10 +43,11 @@ Value address_from_lane(Value address, Value lane) {
 HopperPipeline::HopperPipeline(Builder& b, const Variant& variant)
     : Target(b, variant),
       plan(plan_stages(variant)),
-      queries(b, 1, 0, plan.queries.bytes(), barriers_offset(variant, 0)),
-      keys(b, variant.schedule.stages, plan.queries.bytes(), plan.keys.bytes(), barriers_offset(variant, 1)),
-      values(b, variant.schedule.stages, plan.queries.bytes() + variant.schedule.stages * plan.keys.bytes(),
-             plan.values.bytes(), barriers_offset(variant, 1 + variant.schedule.stages)),
+      queries(b, plan.query_stages, 0, plan.queries.bytes(),
+              barriers_offset(variant, 2 * variant.schedule.stages)),
+      keys(b, variant.schedule.stages, queries.end_offset(), plan.keys.bytes(), barriers_offset(variant, 0)),
+      values(b, variant.schedule.stages, keys.end_offset(), plan.values.bytes(),
+             barriers_offset(variant, variant.schedule.stages)),
       wave_(wave_index(b)) {}
 
 void HopperPipeline::for_each_work(const std::function<void(const Work&)>& body) {
@@ -52,6 +57,9 @@ void HopperPipeline::for_each_work(const std::function<void(const Work&)>& body)
     }
   });
   ir::barrier(b);
+  await_previous_kernel(b);
+  // Only our own combine is asked to start early.
+  b.when(argument(b, &KernelArgs::splits) > 1, [&] { let_next_kernel_start(b); });
 
   const Footprint needs = footprint(variant);
   const auto set_registers = [&](const char* direction, int count) {
@@ -107,16 +115,19 @@ void HopperPipeline::copy_queries(const Work& work) {
   const Value first_row = wave_ * copy.rows_at_once() + lane / copy.lanes_per_row;
   b.loop(first_row, plan.queries.rows, kWarpgroupWaves * copy.rows_at_once(), [&](Value index) {
     const Row row = work.row(index);
-    const Value source = step(Tensor(b, &KernelArgs::q).row(row.token, row.head), copy.first_byte(lane), 1);
-    copy_row(plan.queries, queries.offset() + plan.queries.offset(index, copy.first_byte(lane)), 0, source,
-             row.exists);
+    copy_row(plan.queries, queries.offset() + plan.queries.offset(index, copy.first_byte(lane)),
+             Tensor(b, &KernelArgs::q).row(work.sequence.first_token + row.position, row.head));
   });
   queries.publish();
 }
 
 // In the order in which their stages come free.
 void HopperPipeline::copy_work(const Work& work) {
-  const KvSource source(variant, work, look_up_plan(plan.copy), wave_ * plan.copy.keys);
+  const CopyPlan& copy = plan.copy;
+  const Value lane = lane_index(b);
+  const KvSource source(
+      variant, work, look_up_plan(copy),
+      wave_ * copy.keys + copy.first_row(lane) + lane % copy.lanes_per_row * copy.rows_at_once());
   const int lag = variant.schedule.value_lag();
   // Of the block before and of this one. Page ids are read a block early, to hide their latency.
   const Values first_pages = source.look_up(work.blocks.begin);
@@ -133,32 +144,29 @@ void HopperPipeline::copy_work(const Work& work) {
   });
 }
 
-void HopperPipeline::copy_block(Ring& ring, const SharedTile& tile, const std::vector<KvRow>& rows) {
+void HopperPipeline::copy_block(Ring& ring, const SharedTile& tile, const std::vector<KvRow>& looked_up) {
   const CopyPlan& copy = plan.copy;
   const Value lane = lane_index(b);
   ring.wait_until_empty();
   for (int index = 0; index < copy.rows_per_lane(); ++index) {
     const int offset = copy.row_offset(index);
-    const KvRow& row = rows[copy.gathered ? offset / kLanes : index];
-    const Value source = copy.gathered
-                             ? step(address_from_lane(row.base, copy.first_row(lane) + offset % kLanes),
-                                    copy.first_byte(lane), 1)
-                             : step(step(row.base, row.offset_bytes, 1), row.more_bytes, 1);
+    const Value source =
+        address_from_lane(looked_up[offset / kLanes].base, index % copy.lanes_per_row, copy.lanes_per_row);
     // The swizzle repeats every 8 rows.
-    const Value tile_row = wave_ * copy.keys + copy.first_row(lane) + offset % 8;
-    copy_row(tile, ring.offset() + tile.offset(tile_row, copy.first_byte(lane)), offset / 8 * 8, source,
-             row.is_live);
+    const Value row = wave_ * copy.keys + copy.first_row(lane) + offset % 8;
+    copy_row(tile,
+             ring.offset() + tile.offset(row, copy.first_byte(lane)) + offset / 8 * 8 * tile.panel_bytes,
+             source);
   }
   ring.publish();
 }
 
-// A row that is not live is filled with zeros, and its source is not read.
-void HopperPipeline::copy_row(const SharedTile& tile, Value first, int row, Value source,
-                              Value is_live) const {
+void HopperPipeline::copy_row(const SharedTile& tile, Value first_chunk, Value row_address) const {
+  const Values operands = {shared_address(first_chunk),
+                           step(row_address, plan.copy.first_byte(lane_index(b)), 1)};
   for (int byte = 0; byte < tile.row_bytes; byte += plan.copy.bytes_at_once()) {
-    b.assembly(fmt::format("cp.async.cg.shared.global.L2::128B [$0+{}], [$1+{}], 16, $2;",
-                           tile.offset(row, byte), byte),
-               "r,l,b,~{memory}", {}, {shared_address(first), source, is_live ^ 1});
+    b.assembly(fmt::format("cp.async.cg.shared.global [$0+{}], [$1+{}], 16;", tile.offset(0, byte), byte),
+               "r,l,~{memory}", {}, operands);
   }
 }
 

@@ -45,8 +45,8 @@ class HopperPipeline : public Target {
   void each_work(const std::function<void(const Work&)>& body) const;
   void copy_queries(const Work& work);
   void copy_work(const Work& work);
-  void copy_block(Ring& ring, const SharedTile& tile, const std::vector<KvRow>& rows);
-  void copy_row(const SharedTile& tile, Value first, int row, Value source, Value is_live) const;
+  void copy_block(Ring& ring, const SharedTile& tile, const std::vector<KvRow>& looked_up);
+  void copy_row(const SharedTile& tile, Value first_chunk, Value row_address) const;
 
   Value wave_;
 };

@@ -17,6 +17,7 @@ class Ring {
 
   // The offset of the current stage.
   Value offset() const;
+  int end_offset() const { return first_offset_ + stages_ * stage_bytes_; }
 
   void wait_until_empty() const;
   // Marks the stage full once this thread's copies have landed, and moves on.

@@ -7,6 +7,7 @@
 
 #include <deque>
 
+#include "generator/wave.h"
 #include "templates/targets/hopper.h"
 #include "templates/targets/hopper_pipeline.h"
 
@@ -14,6 +15,7 @@ namespace attune {
 namespace {
 
 constexpr int kDepth = 16;
+constexpr int kAddressRange = 1 << 18;  // Of shared memory, in a descriptor.
 constexpr int kWarpgroupThreads = kWarpgroupWaves * wave_size(Arch::kSm90a);
 
 // A warpgroup's accumulator alternates between a lane's two rows, two columns at a time.
@@ -77,7 +79,11 @@ class HopperWgmma final : public HopperPipeline {
     keys.wait_until_full();
     b.op("nvvm.wgmma.fence.aligned", {}, {});
     const int element = element_bytes(variant.problem.dtype);
-    const Value query_rows = queries.offset() + warpgroup() * (64 * plan.queries.panel_bytes);
+    // The last term is 0, but ptxas cannot tell. It would hold each of Q's descriptors in uniform registers
+    // for
+    // the whole sweep, and run out of them.
+    const Value query_rows = queries.offset() + warpgroup() * (64 * plan.queries.panel_bytes) +
+                             pin(keys.offset()) / kAddressRange * 16;
     Values sums;
     for (int channel = 0; channel < variant.problem.head_dim; channel += kDepth) {
       const Values left = queries_in_registers(variant)
@@ -128,8 +134,8 @@ class HopperWgmma final : public HopperPipeline {
   Value descriptor(const SharedTile& tile, Value tile_offset, int row, int byte) const {
     constexpr int kSwizzle128 = 1 << 30;
     const int panel_stride = tile.panel_stride_bytes() / 16, eight_rows_stride = 8 * tile.panel_bytes / 16;
-    const Value low =
-        shared_address(tile_offset) % (1 << 18) / 16 + (tile.offset(row, byte) / 16 + (panel_stride << 16));
+    const Value low = shared_address(tile_offset) % kAddressRange / 16 +
+                      (tile.offset(row, byte) / 16 + (panel_stride << 16));
     return concat({low, b.i32(kSwizzle128 | eight_rows_stride)}).bits_as(ir::kI64);
   }
 

@@ -27,7 +27,9 @@ CopyPlan plan_copy(const Variant& variant) {
   copy.lanes_per_row = std::gcd(chunks, is_amd(arch) ? 16 : 8);
   copy.span = problem.paged() ? std::gcd(copy.keys, problem.page_size) : copy.keys;
   const int least_span = std::min(copy.rows_at_once() * (copy.transposing ? 2 : 1), copy.keys);
-  copy.gathered = problem.paged() && (problem.page_size == kAnyPageSize || copy.span < least_span);
+  // Hopper's copying waves have time to spare, so there one way serves every page size.
+  copy.gathered =
+      !is_amd(arch) || (problem.paged() && (problem.page_size == kAnyPageSize || copy.span < least_span));
   if (copy.gathered) copy.span = copy.keys;
   return copy;
 }
@@ -56,7 +58,7 @@ Footprint cdna_footprint(const Variant& variant, const StagePlan& plan, int shar
 }
 
 Footprint hopper_footprint(const Variant& variant, int shared_bytes) {
-  constexpr int kOtherRegisters = 28;
+  constexpr int kOtherRegisters = 28, kLeastCopyRegisters = 32;
   const int waves = variant.schedule.waves;
   const int registers = tile_registers(variant) + kOtherRegisters;
   const auto with_workgroups = [&](int workgroups) {
@@ -69,9 +71,11 @@ Footprint hopper_footprint(const Variant& variant, int shared_bytes) {
                     std::min(at_launch, kHopperMostRegisters),
                     0};
     if (waves % kWarpgroupWaves == 0 && at_launch < kHopperMostRegisters && registers + 16 > at_launch) {
-      needs.copy_registers = warpgroups > 3 ? 32 : 40;
-      needs.register_budget =
-          round_down_to_eight((at_launch * warpgroups - needs.copy_registers) / (warpgroups - 1));
+      const int all = at_launch * warpgroups;
+      needs.register_budget = round_down_to_eight((all - kLeastCopyRegisters) / (warpgroups - 1));
+
+      if (needs.register_budget >= registers + 32) needs.register_budget -= 8;  // The copiers need it more.
+      needs.copy_registers = all - needs.register_budget * (warpgroups - 1);
     }
     return needs;
   };
@@ -95,6 +99,11 @@ StagePlan plan_stages(const Variant& variant) {
                  .keys = tile(schedule.keys_per_block, problem.head_dim),
                  .values = tile(schedule.keys_per_block, problem.head_dim_v),
                  .copy = plan_copy(variant)};
+  const int with_two = 2 * plan.queries.bytes() + schedule.stages * (plan.keys.bytes() + plan.values.bytes());
+  if (schedule.persistent && !queries_in_registers(variant) &&
+      with_two + barrier_bytes(schedule.stages) <= max_shared_bytes(arch)) {
+    plan.query_stages = 2;
+  }
   if (arch == Arch::kGfx950) {
     // A transposing read takes one MFMA's channels from each of a few rows.
     plan.values = tile(schedule.keys_per_block, problem.head_dim_v, schedule.matrix_rows * element);
@@ -113,8 +122,8 @@ bool queries_in_registers(const Variant& variant) {
 
 Footprint footprint(const Variant& variant) {
   const StagePlan plan = plan_stages(variant);
-  const int staged =
-      plan.queries.bytes() + variant.schedule.stages * (plan.keys.bytes() + plan.values.bytes());
+  const int staged = plan.query_stages * plan.queries.bytes() +
+                     variant.schedule.stages * (plan.keys.bytes() + plan.values.bytes());
   const int tiles = std::max(staged, WaveStates(variant.problem, variant.schedule).bytes);
   return is_amd(variant.arch) ? cdna_footprint(variant, plan, tiles)
                               : hopper_footprint(variant, tiles + barrier_bytes(variant.schedule.stages));

@@ -15,13 +15,14 @@ struct StagePlan {
   SharedTile keys;
   SharedTile values;  // On gfx942 its rows are channels, and its columns keys.
   CopyPlan copy;
+  int query_stages = 1;  // With 2, the next tile's Q arrives while the products still read this one's.
 };
 
 StagePlan plan_stages(const Variant& variant);
 
 // The bytes of Hopper's barriers, which follow the tiles: a full and an empty one for each stage of K and V,
-// and for Q.
-constexpr int barrier_bytes(int stages) { return (2 * stages + 1) * 2 * 8; }
+// and for up to two of Q.
+constexpr int barrier_bytes(int stages) { return (2 * stages + 2) * 2 * 8; }
 
 // Whether Hopper holds Q in registers. Otherwise the products read it from shared memory.
 bool queries_in_registers(const Variant& variant);

@@ -1,7 +1,6 @@
 #include "templates/targets/target.h"
 
 #include "core/kernel_args.h"
-#include "generator/wave.h"
 #include "templates/targets/cdna.h"
 #include "templates/targets/hopper.h"
 #include "templates/targets/plan.h"
@@ -50,7 +49,6 @@ ir::Entry attention_entry(const Variant& variant) {
 void build_attention(Builder& b, const Variant& variant,
                      const std::function<void(Target&, const Work&)>& body) {
   b.kernel(attention_entry(variant), [&] {
-    let_next_kernel_start(b);
     const std::unique_ptr<Target> target = make_target(b, variant);
     target->for_each_work([&](const Work& work) { body(*target, work); });
   });

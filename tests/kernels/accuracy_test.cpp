@@ -85,6 +85,18 @@ TEST_CASE("the combine folds any number of splits, empty ones too") {
       });
 }
 
+TEST_CASE("decode shares its splits out over a ragged batch of more sequences than a wave has lanes") {
+  for_each_kernel([](const Kernel& kernel) { return is_decode(kernel) && is_small(kernel); },
+                  [](const Gpu& gpu, const Kernel& kernel) {
+                    Case spec{.heads_q = 2, .lengths = std::vector<Lengths>(67, {1, 9}), .splits = 2};
+                    spec.lengths[0] = {0, 400};
+                    spec.lengths[30] = {2, 700};
+                    spec.lengths[31] = {1, 0};
+                    spec.lengths[66] = {3, 1500};
+                    CHECK(check(gpu, kernel, spec).failure == "");
+                  });
+}
+
 TEST_CASE("a scale may be zero or negative") {
   for_each_kernel(is_small, [](const Gpu& gpu, const Kernel& kernel) {
     for (float scale : {0.0F, -0.125F}) {

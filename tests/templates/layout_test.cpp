@@ -136,7 +136,7 @@ TEST_CASE("a wave copies each of its chunks once, and no span crosses a page") {
       CHECK(std::ssize(chunks) == copy.keys * copy.lanes_per_row);
       CHECK(*chunks.rbegin() == std::pair(copy.keys - 1, copy.bytes_at_once() - kChunkBytes));
       CHECK((copy.gathered || (page_size != kAnyPageSize && page_size % copy.span == 0)));
-      if (page_size >= 16 && page_size % 16 == 0) CHECK_FALSE(copy.gathered);
+      if (is_amd(variant.arch) && page_size >= 16 && page_size % 16 == 0) CHECK_FALSE(copy.gathered);
     }
   }
 }

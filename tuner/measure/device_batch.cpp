@@ -153,7 +153,7 @@ void DeviceBatch::launch(const LoadedKernel& kernel, int splits, std::span<const
   };
   for (const Row& row : only) {
     add(attention, geometry.attention_workgroups(row.sequence, row.position, row.head));
-    add(combine, geometry.combine_workgroups(layout_.cu_seqlens_q[row.sequence] + row.position, row.head));
+    add(combine, geometry.combine_workgroups(row.sequence, row.position, row.head));
   }
   gpu_.set_estimating(false);
   gpu_.select_workgroups(attention);

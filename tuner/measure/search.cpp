@@ -215,9 +215,9 @@ std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int comp
   const int64_t workgroups = workgroups_per_split(kernel, shape);
   const int64_t most = std::min<int64_t>({kMaxSplits, ceil_div(shape.seqlen_kv, kernel.keys_per_block),
                                           int64_t{kMostRounds} * compute_units / workgroups});
-  std::set<int> rungs = {1, default_splits(kernel, shape, compute_units)};
+  std::set<int> rungs = {least_splits(kernel, shape), default_splits(kernel, shape, compute_units)};
   const auto add = [&](int64_t splits) {
-    if (splits < 1 || splits > most) return;
+    if (splits < least_splits(kernel, shape) || splits > most) return;
     const LaunchGeometry geometry(kernel, shape, shape.batch * shape.seqlen_q, splits);
     if (geometry.workspace_bytes() <= kMaxTimedWorkspaceBytes) rungs.insert(splits);
   };

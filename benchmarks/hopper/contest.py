@@ -1,0 +1,174 @@
+"""Times attention kernels against each other on the same random inputs, after checking each."""
+
+import itertools
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from runtime import Cache, Context, Plan
+
+# The caches of one graph replay together exceed L2 many times over.
+ROTATION_BYTES = 1 << 30
+MOST_COPIES = 32
+# A kernel with this much arithmetic for each launch is timed one launch at a time, after L2 is flushed.
+LONG_KERNEL_FLOPS = 5e10
+ROUNDS = 31
+ROW_ERROR_BOUND = 1e-2
+
+Run = Callable[[int], torch.Tensor]  # Computes on one copy of the cache, and returns O.
+
+
+@dataclass(frozen=True)
+class Shape:
+    heads_q: int
+    heads_kv: int
+    head_dim: int
+    seqlen_q: int
+    seqlens_kv: tuple[int, ...]
+    causal: bool
+
+    @property
+    def flops(self) -> float:
+        """Counts a causal square as half."""
+        hidden = self.seqlen_q / 2 if self.causal and self.seqlen_q > 1 else 0
+        return (
+            4 * self.heads_q * self.head_dim * self.seqlen_q * sum(keys - hidden for keys in self.seqlens_kv)
+        )
+
+    @property
+    def cache_bytes(self) -> int:
+        return 4 * self.heads_kv * self.head_dim * sum(self.seqlens_kv)
+
+
+def _indices(values: object) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.int32, device="cuda")
+
+
+class Contest:
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.batch = len(shape.seqlens_kv)
+        self.key_starts = [0, *itertools.accumulate(shape.seqlens_kv)]
+        is_long = shape.flops > LONG_KERNEL_FLOPS
+        self.copies = 1 if is_long else max(2, min(MOST_COPIES, ROTATION_BYTES // shape.cache_bytes))
+        self.q = self._random(self.batch * shape.seqlen_q, shape.heads_q)
+        tokens, heads = self.key_starts[-1], shape.heads_kv
+        self.packed = [
+            Cache(self._random(tokens, heads), self._random(tokens, heads), _indices(self.key_starts))
+            for _ in range(self.copies)
+        ]
+        self.cu_seqlens_q = _indices([index * shape.seqlen_q for index in range(self.batch + 1)])
+        self.caches = {0: self.packed}
+        self.graphs: dict[str, torch.cuda.CUDAGraph] = {}
+        self.runs: list[Run] = []  # They own what their graphs point to.
+
+    def _random(self, tokens: int, heads: int) -> torch.Tensor:
+        return torch.randn(tokens, heads, self.shape.head_dim, device="cuda", dtype=torch.bfloat16)
+
+    def _paged(self, packed: Cache, page_size: int) -> Cache:
+        """The same keys on shuffled pages, whose dead slots hold NaN."""
+        counts = [-(-keys // page_size) for keys in self.shape.seqlens_kv]
+        pages = torch.randperm(sum(counts), device="cuda").split(counts)
+        table = torch.nn.utils.rnn.pad_sequence(list(pages), batch_first=True, padding_value=-1)
+        lengths = _indices(self.shape.seqlens_kv)
+        slots = (table[:, :, None] * page_size + torch.arange(page_size, device="cuda")).flatten(1)
+        slots = slots[torch.arange(slots.shape[1], device="cuda") < lengths[:, None]]
+        pools = []
+        for tensor in (packed.k, packed.v):
+            pool = tensor.new_full((sum(counts) * page_size, *tensor.shape[1:]), float("nan"))
+            pool[slots] = tensor
+            pools.append(pool.unflatten(0, (-1, page_size)))
+        return Cache(pools[0], pools[1], seq_lens=lengths, block_table=table.int())
+
+    def add_attune(self, name: str, context: Context, page_size: int, splits: int = 0) -> Plan:
+        """A page size of 0 is packed KV, and 0 splits leaves them to the plan."""
+        shape = self.shape
+        plan = Plan(
+            context,
+            head_dim=shape.head_dim,
+            heads_q=shape.heads_q,
+            heads_kv=shape.heads_kv,
+            kv=page_size > 0,
+            page_size=page_size,
+            mask=shape.causal,
+            max_batch=self.batch,
+            max_seqlen_q=shape.seqlen_q,
+            max_seqlen_kv=max(shape.seqlens_kv),
+            splits=splits,
+        )
+        if page_size not in self.caches:
+            self.caches[page_size] = [self._paged(packed, page_size) for packed in self.packed]
+        o = torch.full_like(self.q, float("nan"))
+
+        def run(copy: int) -> torch.Tensor:
+            plan.launch(self.q, self.cu_seqlens_q, self.caches[page_size][copy], o)
+            return o
+
+        self._add(name, run, shape.causal)
+        return plan
+
+    def add_cudnn(self, name: str) -> bool:
+        """cuDNN on dense KV. Returns whether it computes the shape's own mask.
+
+        PyTorch aligns cuDNN's causal mask top-left, so a chunk over a cached prefix runs with no mask.
+        """
+        shape = self.shape
+        causal = shape.causal and shape.seqlen_q == shape.seqlens_kv[0]
+
+        def run(copy: int) -> torch.Tensor:
+            tensors = (self.q, self.packed[copy].k, self.packed[copy].v)
+            q, k, v = (tensor.unflatten(0, (self.batch, -1)).transpose(1, 2) for tensor in tensors)
+            with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+                o = scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+            return o.transpose(1, 2).view(self.q.shape)
+
+        self._add(name, run, causal)
+        return causal == shape.causal or shape.seqlen_q == 1
+
+    def _add(self, name: str, run: Run, causal: bool) -> None:
+        self._check(name, run(0), causal)
+        self.runs.append(run)
+        self.graphs[name] = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graphs[name]):
+            for copy in range(self.copies):
+                run(copy)
+
+    def _check(self, name: str, o: torch.Tensor, causal: bool) -> None:
+        """Every element is finite, and every head of a few tokens is near float64's result."""
+        shape = self.shape
+        if not o.isfinite().all():
+            raise RuntimeError(f"{name} left elements that are not finite at {shape}")
+        for token in {0, len(o) * 5 // 13, len(o) - 1}:
+            sequence, position = divmod(token, shape.seqlen_q)
+            end = self.key_starts[sequence + 1] - (shape.seqlen_q - 1 - position if causal else 0)
+            k, v = (t[self.key_starts[sequence] : end].double() for t in (self.packed[0].k, self.packed[0].v))
+            q = self.q[token].double().unflatten(0, (shape.heads_kv, -1))
+            weights = (torch.einsum("hgd,khd->hgk", q, k) * shape.head_dim**-0.5).softmax(-1)
+            expected = torch.einsum("hgk,khd->hgd", weights, v).flatten(0, 1)
+            error = ((o[token] - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
+            if not error <= ROW_ERROR_BOUND:
+                raise RuntimeError(f"{name} is off by {error:.1e} at token {token} of {shape}")
+
+    def times_us(self, rounds: int = ROUNDS) -> dict[str, float]:
+        """The median time of one launch. Each round replays every contestant's graph once, in a new order."""
+        flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+        names = list(self.graphs)
+        events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in names}
+        for index in range(-3, rounds):
+            for position in torch.randperm(len(names)).tolist():
+                pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+                flush.zero_()
+                pair[0].record()
+                self.graphs[names[position]].replay()
+                pair[1].record()
+                if index >= 0:
+                    events[names[position]].append(pair)
+        torch.cuda.synchronize()
+        return {
+            name: statistics.median(start.elapsed_time(end) for start, end in pairs) * 1e3 / self.copies
+            for name, pairs in events.items()
+        }
