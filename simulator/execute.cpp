@@ -7,11 +7,13 @@
 #include <exception>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "simulator/checks/lds_races.h"
 #include "simulator/checks/memory_races.h"
 #include "simulator/checks/wait_counts.h"
 #include "simulator/checks/wait_states.h"
+#include "simulator/machine/arrivals.h"
 #include "simulator/machine/workgroup.h"
 
 namespace attune::sim {
@@ -31,6 +33,8 @@ class Runner final : public Observer {
   void run(const Dim3& id) {
     workgroup_.start(id);
     barriers_passed_ = 0;
+    arrivals_.assign(launch_.waves_per_workgroup(), {});
+    for (Wave& wave : workgroup_.waves()) wave.arrivals = &arrivals_[wave.index];
     if (checks_states_) states_.assign(launch_.waves_per_workgroup(), {});
     if (checks_counts_) {
       counts_.assign(launch_.waves_per_workgroup(), {});
@@ -61,7 +65,18 @@ class Runner final : public Observer {
 
  private:
   int step(Wave& wave, const Instruction& instruction) {
-    wave.current = &instruction;
+    const bool is_retry = std::exchange(wave.current, &instruction) == &instruction;
+    if (instruction.unit() == Unit::memory) wave.arrivals->count_memory_instruction();
+    if (instruction.unit() == Unit::wait || instruction.unit() == Unit::end) {
+      const unsigned vmcnt = instruction.unit() == Unit::wait ? instruction.waits_for_vmcnt() : 0;
+      // Memory is slow: the other waves run on before these loads land.
+      if (!is_retry && wave.arrivals->is_due(vmcnt)) {
+        --wave.next;
+        wave.state = Wave::State::yielding;
+        return 0;
+      }
+      wave.arrivals->land(wave, vmcnt);
+    }
     if (checks_states_) states_[wave.index].observe(wave, findings);
     if (checks_counts_) {
       counts_[wave.index].observe(wave, findings);
@@ -77,6 +92,7 @@ class Runner final : public Observer {
   bool checks_states_;
   bool checks_races_;
   uint32_t barriers_passed_ = 0;
+  std::vector<Arrivals> arrivals_;
   std::vector<WaitStates> states_;
   std::vector<WaitCounts> counts_;
   std::optional<LdsRaces> lds_races_;

@@ -1,6 +1,6 @@
 attune_component(attune_aiter SOURCES aiter.cpp USES attune_sim_harness)
 
-add_executable(benchmark-simulator main.cpp published.cpp)
+add_executable(benchmark-simulator fit.cpp main.cpp published.cpp)
 attune_compile_options(benchmark-simulator)
 target_compile_definitions(benchmark-simulator PRIVATE
   ATTUNE_PUBLISHED_TIMES="${CMAKE_CURRENT_SOURCE_DIR}/published.csv")

@@ -9,6 +9,7 @@
 #include <map>
 #include <sstream>
 
+#include "benchmarks/simulator/fit.h"
 #include "benchmarks/simulator/published.h"
 
 namespace attune::sim::harness {
@@ -63,10 +64,7 @@ bool correctness(const std::filesystem::path& checkout) {
         check(attune_sim_reverse_waves(reversed));
         errors[reversed] = aiter.error(kernel, shape);
       }
-      // A kernel with a race is right if one order of its waves is, and the race is reported.
-      const bool has_race = std::string(attune_sim_findings()).find("race: ") != std::string::npos;
-      const bool is_right =
-          (has_race ? std::min(errors[0], errors[1]) : std::max(errors[0], errors[1])) <= bound;
+      const bool is_right = std::max(errors[0], errors[1]) <= bound;
       fmt::print("{} error {:.2e}, waves reversed {:.2e}, bound {:.0e}: {}\n", describe(chip, kernel, shape),
                  errors[0], errors[1], bound, is_right ? "right" : "WRONG");
       print_findings();
@@ -76,11 +74,6 @@ bool correctness(const std::filesystem::path& checkout) {
   return all_right;
 }
 
-// The publishers repeated each launch on the same buffers.
-double predicted_ratio(Aiter& aiter, const PublishedRow& row) {
-  return aiter.estimate_us(row.kernel, row.shape, ATTUNE_SIM_ESTIMATE_WARM) / row.time_us;
-}
-
 bool timing(const std::filesystem::path& checkout) {
   std::map<std::string, std::vector<double>> errors;
   for (const char* chip : kChips) {
@@ -88,7 +81,7 @@ bool timing(const std::filesystem::path& checkout) {
     Aiter aiter(checkout, chip);
     for (const PublishedRow& row : published_rows()) {
       if (row.chip != chip) continue;
-      const double ratio = predicted_ratio(aiter, row);
+      const double ratio = row.estimated_over_published(aiter);
       const char* use = row.is_fitted ? "fitted" : "held out";
       fmt::print("{} published {:8.1f} us, estimated {:8.1f} us {:+6.1f}% {}\n",
                  describe(chip, row.kernel, row.shape), row.time_us, ratio * row.time_us, 100 * (ratio - 1),
@@ -106,48 +99,10 @@ bool timing(const std::filesystem::path& checkout) {
   return true;
 }
 
-// Least squares on the logarithm of the ratio, by moving one constant at a time in ever smaller steps.
-void fit_chip(const std::filesystem::path& checkout, const std::string& chip,
-              const std::vector<const char*>& names) {
-  use_chip(chip);
-  Aiter aiter(checkout, chip);
-  std::vector<PublishedRow> rows = published_rows();
-  std::erase_if(rows, [&](const PublishedRow& row) { return row.chip != chip || !row.is_fitted; });
-  const auto loss = [&] {
-    double sum = 0;
-    for (const PublishedRow& row : rows) sum += std::pow(std::log(predicted_ratio(aiter, row)), 2);
-    return sum;
-  };
-  const auto value_of = [](const char* name) {
-    double value = 0;
-    check(attune_sim_get_timing_constant(name, &value));
-    return value;
-  };
-  double best = loss();
-  const auto improves = [&](const char* name, double factor) {
-    const double old = value_of(name);
-    check(attune_sim_set_timing_constant(name, old * factor));
-    const double now = loss();
-    if (now < best) return (best = now, true);
-    check(attune_sim_set_timing_constant(name, old));
-    return false;
-  };
-  for (const double factor : {1.3, 1.1, 1.03, 1.01}) {
-    for (bool has_moved = true; has_moved;) {
-      has_moved = false;
-      for (const char* name : names) has_moved |= improves(name, factor) || improves(name, 1 / factor);
-    }
-  }
-  for (const char* name : names) fmt::print("{} {} = {:.4g}\n", chip, name, value_of(name));
-  fmt::print("{} root mean square error {:.1f}% on {} rows\n", chip, 100 * std::sqrt(best / rows.size()),
-             rows.size());
-}
-
 bool fit(const std::filesystem::path& checkout) {
-  fit_chip(checkout, "mi300x", {"power_stretch", "workgroup_start_cycles"});
-  fit_chip(checkout, "mi355x",
-           {"power_stretch", "workgroup_start_cycles", "launch_us", "hbm_latency_cycles"});
-  return true;
+  fit_constants(checkout, "mi300x", {"power_stretch", "burst_stretch"});
+  fit_constants(checkout, "mi355x", {"power_stretch", "burst_stretch", "launch_us", "hbm_latency_cycles"});
+  return timing(checkout);
 }
 
 bool speed(const std::filesystem::path& checkout) {

@@ -14,6 +14,11 @@ struct PublishedRow {
   AttentionShape shape;
   double time_us;
   bool is_fitted;
+
+  // The publishers repeated each launch on the same buffers, so the caches were warm.
+  double estimated_over_published(Aiter& aiter) const {
+    return aiter.estimate_us(kernel, shape, ATTUNE_SIM_ESTIMATE_WARM) / time_us;
+  }
 };
 
 // The rows of published.csv.

@@ -16,7 +16,7 @@ constexpr size_t kMaxOpenAccesses = 1 << 16;
 }  // namespace
 
 LdsRaces::LdsRaces(size_t lds_bytes, std::span<const WaitCounts> counts, Findings& findings)
-    : counts_(counts), findings_(findings) {
+    : counts_(counts), findings_(findings), values_(lds_bytes) {
   for (std::vector<WaveMask>& marks : marks_) marks.resize(lds_bytes);
 }
 
@@ -41,6 +41,11 @@ void LdsRaces::observe(const Wave& wave, const Access& access) {
     });
   });
   if (clashes != 0) report_conflict(wave, access, kind);
+  if (kind == write) {
+    scatter(access, access.data, [&](int lane, const void* from, auto size) {
+      std::memcpy(&values_[access.addresses[lane]], from, size);
+    });
+  }
 
   Open open{{},          access.lanes, access.bytes, kind, wave.index, counts_[wave.index].last_issued(),
             &instruction};
@@ -119,7 +124,7 @@ void LdsRaces::report_conflict(const Wave& wave, const Access& access, Kind kind
       }
       // Two writes of one value may come in either order.
       const bool repeats =
-          kind == write && static_cast<uint8_t>(access.data[i / 4][lane] >> (i % 4 * 8)) == wave.lds[byte];
+          kind == write && static_cast<uint8_t>(access.data[i / 4][lane] >> (i % 4 * 8)) == values_[byte];
       for (const Kind other : {write, read, atomic}) {
         const WaveMask other_waves = marks_[other][byte] & ~self;
         const bool commutes = other == kind && (kind != write || repeats);

@@ -47,6 +47,7 @@ class LdsRaces {
   // For each kind and byte, the waves with such an access open. `arriving` marks the direct-to-LDS loads that
   // their own wave has not yet waited for; they are writes as well.
   std::vector<WaveMask> marks_[kKinds];
+  std::vector<uint8_t> values_;  // What the last write to be issued puts in each byte.
   std::vector<Open> open_;
   std::vector<Open> arriving_;
 };

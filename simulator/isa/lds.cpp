@@ -18,27 +18,9 @@ Access lds_access(const Wave& wave, const Instruction& instruction, uint32_t off
   return access;
 }
 
-// Reports and removes the lanes that are out of range, and shows the observer the rest.
-void announce(Wave& wave, Access& access) {
-  LaneMask outside = 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    outside |= LaneMask{access.addresses[lane] + access.bytes > wave.lds.size()} << lane;
-  }
-  outside &= access.lanes;
-  if (outside != 0) {
-    const int lane = std::countr_zero(outside);
-    wave.observer->report(wave, Problem::outside_allocation,
-                          fmt::format("lane {} {} {} bytes at offset {} of {} bytes of LDS", lane,
-                                      access.is_write ? "writes" : "reads", access.bytes,
-                                      access.addresses[lane], wave.lds.size()));
-    access.lanes &= ~outside;
-  }
-  wave.observer->lds_access(wave, access);
-}
-
 // False if the wave moves no data.
 bool read_lds(Wave& wave, Access& access, Lanes* payload) {
-  announce(wave, access);
+  announce_lds(wave, access);
   if (wave.addresses_only) return false;
   if (access.lanes != kAllLanes) std::memset(payload, kPoisonByte, (access.bytes + 3) / 4 * sizeof(Lanes));
   gather(access, payload,
@@ -73,7 +55,10 @@ void write(Wave& wave, const Instruction& instruction) {
   for (int i = 0; i < address_count(width); ++i) {
     Access access = lds_access(wave, instruction, offset_bytes(instruction, width, i), width.bytes);
     Lanes buffer;
-    write_lds(wave, access, stored_data(wave, instruction.data[i], width, buffer));
+    access.is_write = true;
+    access.data = stored_data(wave, instruction.data[i], width, buffer);
+    announce_lds(wave, access);
+    if (!wave.addresses_only) store_in_lds(wave, access, access.data);
   }
 }
 
@@ -111,7 +96,7 @@ void read_transposed(Wave& wave, const Instruction& instruction) {
 void atomic(Wave& wave, const Instruction& instruction) {
   Access access = lds_access(wave, instruction, instruction.modifiers.offset, 4);
   access.is_write = true;
-  announce(wave, access);
+  announce_lds(wave, access);
   if (wave.addresses_only) return;
   const auto apply = atomics()[instruction.opcode->parameter].apply;
   const Operand& returned = instruction.destinations[0];
@@ -126,11 +111,24 @@ void atomic(Wave& wave, const Instruction& instruction) {
 
 }  // namespace
 
-void write_lds(Wave& wave, Access& access, const Lanes* data) {
-  access.is_write = true;
-  access.data = data;
-  announce(wave, access);
-  if (wave.addresses_only) return;
+void announce_lds(Wave& wave, Access& access) {
+  LaneMask outside = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    outside |= LaneMask{access.addresses[lane] + access.bytes > wave.lds.size()} << lane;
+  }
+  outside &= access.lanes;
+  if (outside != 0) {
+    const int lane = std::countr_zero(outside);
+    wave.observer->report(wave, Problem::outside_allocation,
+                          fmt::format("lane {} {} {} bytes at offset {} of {} bytes of LDS", lane,
+                                      access.is_write ? "writes" : "reads", access.bytes,
+                                      access.addresses[lane], wave.lds.size()));
+    access.lanes &= ~outside;
+  }
+  wave.observer->lds_access(wave, access);
+}
+
+void store_in_lds(Wave& wave, const Access& access, const Lanes* data) {
   scatter(access, data, [&](int lane, const void* from, auto size) {
     std::memcpy(&wave.lds[access.addresses[lane]], from, size);
   });

@@ -6,6 +6,7 @@
 #include "simulator/isa/addressing.h"
 #include "simulator/isa/opcode_table.h"
 #include "simulator/isa/transfer.h"
+#include "simulator/machine/arrivals.h"
 #include "simulator/machine/launch.h"
 
 namespace attune::sim {
@@ -63,7 +64,14 @@ void deliver_to_lds(Wave& wave, const Instruction& instruction, Width width, con
   access.bytes = 4 * width.dwords();
   const uint32_t base = (wave.scalars[kM0] & 0x3ffff) + instruction.modifiers.offset;
   for (int lane = 0; lane < kLanes; ++lane) access.addresses[lane] = base + lane * (width.bytes > 4 ? 16 : 4);
-  write_lds(wave, access, payload.data());
+  access.is_write = true;
+  access.data = payload.data();
+  announce_lds(wave, access);
+  if (wave.arrivals != nullptr) {
+    wave.arrivals->add(access, payload);
+  } else if (!wave.addresses_only) {
+    store_in_lds(wave, access, payload.data());
+  }
 }
 
 template <Addressing kAddress>

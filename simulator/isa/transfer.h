@@ -74,8 +74,10 @@ void write_loaded(Wave& wave, int first, Width width, Payload& payload);
 // The dwords that a store sends. `buffer` holds them unless registers already do.
 const Lanes* stored_data(const Wave& wave, const Operand& data, Width width, Lanes& buffer);
 
-// Announces a write to LDS, reports the lanes that are out of range, and performs the others.
-void write_lds(Wave& wave, Access& access, const Lanes* data);
+// Reports and removes the lanes of an LDS access that are out of range, and shows the observer the rest.
+void announce_lds(Wave& wave, Access& access);
+
+void store_in_lds(Wave& wave, const Access& access, const Lanes* data);
 
 // The read-modify-write operations that LDS and memory share, by the names that each gives them.
 struct Atomic {

@@ -12,6 +12,7 @@
 namespace attune::sim {
 
 class Allocation;
+class Arrivals;
 struct Kernel;
 struct Launch;
 struct Wave;
@@ -61,7 +62,7 @@ class Observer {
 };
 
 struct Wave {
-  enum class State { running, at_barrier, ended };
+  enum class State { running, yielding, at_barrier, ended };
 
   // Bits of the MODE register.
   static constexpr uint32_t kKeepsInputDenormals = 1 << 4;
@@ -96,6 +97,7 @@ struct Wave {
 
   const Launch* launch = nullptr;
   Observer* observer = nullptr;
+  Arrivals* arrivals = nullptr;  // Without them, direct-to-LDS loads land at once.
   std::span<uint8_t> lds;
   std::vector<uint8_t> scratch;  // Lane after lane.
   // Memory instructions announce their accesses and move nothing. The timing model sets it.

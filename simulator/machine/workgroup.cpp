@@ -128,6 +128,16 @@ void Workgroup::start_wave(Wave& wave) const {
   wave.state = Wave::State::running;
 }
 
+bool Workgroup::resume(Wave::State state) {
+  bool has_resumed = false;
+  for (Wave& wave : waves()) {
+    if (wave.state != state) continue;
+    wave.state = Wave::State::running;
+    has_resumed = true;
+  }
+  return has_resumed;
+}
+
 void Workgroup::fail_endless() {
   fail(Status::launch_timeout, "a workgroup has not ended after {} instructions", kInstructionLimit);
 }

@@ -24,13 +24,12 @@ class Workgroup {
 
   std::span<Wave> waves() { return {waves_.get(), static_cast<size_t>(launch_.waves_per_workgroup())}; }
 
-  // Runs each wave in turn until it ends or meets a barrier, calls `on_barrier`, and repeats.
-  // `step(wave)` advances a wave, and returns by how many instructions.
+  // Runs each wave in turn until it yields, meets a barrier or ends. Calls `on_barrier` when all have met
+  // one. `step(wave)` advances a wave, and returns by how many instructions.
   template <class Step, class OnBarrier>
   void run(Step step, OnBarrier on_barrier) {
     uint64_t executed = 0;
     for (;;) {
-      bool is_waiting = false;
       for (size_t turn = 0; turn < waves().size(); ++turn) {
         Wave& wave = waves()[reverses_waves_ ? waves().size() - 1 - turn : turn];
         try {
@@ -41,16 +40,16 @@ class Workgroup {
         } catch (const Failure& failure) {
           fail(failure.status(), "{}: {}", failure.what(), describe_position(wave));
         }
-        if (wave.state != Wave::State::at_barrier) continue;
-        wave.state = Wave::State::running;
-        is_waiting = true;
       }
-      if (!is_waiting) return;
+      if (resume(Wave::State::yielding)) continue;
+      if (!resume(Wave::State::at_barrier)) return;
       on_barrier();
     }
   }
 
  private:
+  // False if no wave is in that state.
+  bool resume(Wave::State state);
   [[noreturn]] static void fail_endless();
   void start_wave(Wave& wave) const;
 

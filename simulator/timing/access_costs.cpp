@@ -83,7 +83,9 @@ class Probe final : public SliceObserver {
     AccessCost& sum = sums_[index];
     sum.requested_bytes += std::popcount(access.lanes) * access.bytes;
     sum.l1_lines += touched_.size();
-    for (const uint64_t line : touched_) sum.l2_lines += lines_.try_emplace(line, index).second;
+    // L1 passes every write on.
+    for (const uint64_t line : touched_)
+      sum.l2_lines += lines_.try_emplace(line, index).second || access.is_write;
   }
 
  private:

@@ -12,6 +12,8 @@ namespace {
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kTakenBranchCycles = 16;
 constexpr double kBarrierCycles = 16;
+// From the end of one workgroup to the first instruction of the next in its place.
+constexpr double kWorkgroupStartCycles = 1000;
 // How far, in cycles of work, waves may run ahead of the LDS and of the address unit.
 constexpr double kLdsQueueCycles = 64;
 constexpr double kMemoryQueueCycles = 256;
@@ -74,11 +76,10 @@ uint32_t category(Unit unit) {
 
 class ComputeUnit {
  public:
-  ComputeUnit(const Blocks& blocks, const std::vector<Operation>& operations,
-              const TimingConstants& constants, const Trace& trace, int resident, int workgroups)
+  ComputeUnit(const Blocks& blocks, const std::vector<Operation>& operations, const Trace& trace,
+              int resident, int workgroups)
       : blocks_(blocks),
         operations_(operations),
-        constants_(constants),
         trace_(trace),
         workgroups_(workgroups),
         waves_(resident * trace.waves.size()),
@@ -117,7 +118,7 @@ class ComputeUnit {
     residents_[place] = {.running = static_cast<int>(trace_.waves.size())};
     auto path = trace_.waves.begin();
     for (TimedWave& wave : waves_of(place)) {
-      wave = {.since = now_ + constants_.workgroup_start_cycles,
+      wave = {.since = now_ + kWorkgroupStartCycles,
               .next = blocks_.list[path->front()].first,
               .block = &path->front(),
               .last_block = &path->back(),
@@ -253,7 +254,6 @@ class ComputeUnit {
 
   const Blocks& blocks_;
   const std::vector<Operation>& operations_;
-  const TimingConstants& constants_;
   const Trace& trace_;
   int workgroups_;
   int started_ = 0;
@@ -272,9 +272,8 @@ class ComputeUnit {
 }  // namespace
 
 ComputeUnitRun run_compute_unit(const Blocks& blocks, const std::vector<Operation>& operations,
-                                const TimingConstants& constants, const Trace& trace, int resident,
-                                int workgroups) {
-  return ComputeUnit(blocks, operations, constants, trace, resident, workgroups).run();
+                                const Trace& trace, int resident, int workgroups) {
+  return ComputeUnit(blocks, operations, trace, resident, workgroups).run();
 }
 
 }  // namespace attune::sim

@@ -34,10 +34,8 @@ struct ComputeUnitRun {
   std::vector<InstructionCycles> instructions;
 };
 
-// Runs `workgroups` copies of a trace, `resident` at a time, on one compute unit, cycle by cycle. The unit
-// runs at the peak clock and has the chip's memory to itself.
+// Runs `workgroups` copies of a trace, `resident` at a time, on one compute unit, cycle by cycle.
 ComputeUnitRun run_compute_unit(const Blocks& blocks, const std::vector<Operation>& operations,
-                                const TimingConstants& constants, const Trace& trace, int resident,
-                                int workgroups);
+                                const Trace& trace, int resident, int workgroups);
 
 }  // namespace attune::sim

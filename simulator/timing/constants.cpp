@@ -7,24 +7,24 @@
 namespace attune::sim {
 
 TimingConstants TimingConstants::of(const Chip& chip) {
+  TimingConstants constants{.transcendental_cycles = 8,
+                            .l2_terabytes_per_second = 17.6,
+                            .last_level_terabytes_per_second = 7.6,
+                            .hbm_terabytes_per_second = 6.0,
+                            .hbm_latency_cycles = 1364,
+                            .power_stretch = 1.633,
+                            .burst_stretch = 3.149,
+                            .launch_us = 3.0};
   if (chip.arch == Arch::gfx942) {
-    return {.transcendental_cycles = 16,
-            .l2_terabytes_per_second = 15.4,
-            .last_level_terabytes_per_second = 5.8,
-            .hbm_terabytes_per_second = 3.96,
-            .hbm_latency_cycles = 900,
-            .power_stretch = 1.9,
-            .workgroup_start_cycles = 1000,
-            .launch_us = 2.5};
+    constants.transcendental_cycles = 16;
+    constants.l2_terabytes_per_second = 15.4;
+    constants.last_level_terabytes_per_second = 5.8;
+    constants.hbm_terabytes_per_second = 3.96;
+    constants.hbm_latency_cycles = 900;
+    constants.power_stretch = 2.038;
+    constants.burst_stretch = 2.419;
   }
-  return {.transcendental_cycles = 8,
-          .l2_terabytes_per_second = 17.6,
-          .last_level_terabytes_per_second = 8.8,
-          .hbm_terabytes_per_second = 6.0,
-          .hbm_latency_cycles = 1300,
-          .power_stretch = 1.9,
-          .workgroup_start_cycles = 1000,
-          .launch_us = 2.5};
+  return constants;
 }
 
 double& TimingConstants::named(std::string_view name) {
@@ -35,7 +35,7 @@ double& TimingConstants::named(std::string_view name) {
       {"hbm_terabytes_per_second", &hbm_terabytes_per_second},
       {"hbm_latency_cycles", &hbm_latency_cycles},
       {"power_stretch", &power_stretch},
-      {"workgroup_start_cycles", &workgroup_start_cycles},
+      {"burst_stretch", &burst_stretch},
       {"launch_us", &launch_us}};
   for (const auto& [known, value] : constants) {
     if (known == name) return *value;

@@ -22,8 +22,9 @@ struct TimingConstants {
   double hbm_latency_cycles;
   // How much the power limit would stretch a cycle if the matrix pipes were always busy.
   double power_stretch;
-  // From the end of one workgroup to the first instruction of the next in its place.
-  double workgroup_start_cycles;
+  // How much longer than their bandwidth suggests the bursts of traffic at the start and end of workgroups
+  // take.
+  double burst_stretch;
   double launch_us;
 };
 

@@ -55,96 +55,149 @@ class Curve {
   std::vector<std::pair<double, double>> points_ = {{0, 0}};
 };
 
-// The sum of `of(instruction index)` over a trace.
-template <class Of>
-double total(const Blocks& blocks, const std::vector<uint32_t>& block_counts, Of of) {
-  double sum = 0;
-  for (size_t id = 0; id < block_counts.size(); ++id) {
-    if (block_counts[id] == 0) continue;
-    for (uint32_t index = blocks.list[id].first; index < blocks.list[id].end; ++index)
-      sum += block_counts[id] * of(index);
-  }
-  return sum;
-}
+class Estimator {
+ public:
+  Estimator(const Launch& launch, const TimingConstants& constants, bool is_warm)
+      : launch_(launch), constants_(constants), blocks_(launch.kernel), samples_(launch, blocks_) {
+    const uint64_t units = launch.chip.compute_units;
+    result_.workgroups = volume(launch.geometry.grid);
+    result_.sampled_workgroups = samples_.all().size();
+    result_.occupancy = occupancy(launch);
+    const uint64_t layers = (result_.workgroups + units - 1) / units;
+    resident_ = std::min<uint64_t>(result_.occupancy, layers);
+    // Workgroups that start together overlap less than those that replace one another, so those get two
+    // rounds.
+    rounds_ = resident_ > 1 && layers > static_cast<uint64_t>(resident_) ? 2 : 1;
+    traces_ = choose_traces(blocks_, samples_, kLongestTrace / std::min(resident_ * rounds_, 6));
 
-std::vector<double> count_executions(const Launch& launch, const Blocks& blocks, const Samples& samples,
-                                     const std::vector<std::vector<uint32_t>>& block_counts) {
-  std::vector<double> weights(samples.all().size());
-  for_each_workgroup(launch, samples,
-                     [&](uint64_t, size_t sample, double weight) { weights[sample] += weight; });
-  std::vector<double> of_block(blocks.list.size());
-  for (size_t sample = 0; sample < weights.size(); ++sample) {
-    for (size_t id = 0; id < of_block.size(); ++id)
-      of_block[id] += weights[sample] * block_counts[sample][id];
+    for (const Samples::Sample& sample : samples_.all())
+      block_counts_.push_back(sample.trace.block_counts(blocks_));
+    count_executions();
+    result_.access_costs = measure_access_costs(launch, blocks_, samples_.longest(),
+                                                std::min(result_.workgroups, resident_ * units));
+    if (is_warm) keep_in_last_level_cache();
   }
-  std::vector<double> executions;
-  executions.reserve(blocks.of_instruction.size());
-  for (const uint32_t block : blocks.of_instruction) executions.push_back(of_block[block]);
-  return executions;
-}
 
-// A launch that is repeated finds everything in the last-level cache if it fits, and nothing if it is half as
-// large again.
-void keep_in_last_level_cache(Estimate& estimate) {
-  double bytes = 0;
-  for (size_t i = 0; i < estimate.executions.size(); ++i) {
-    bytes += estimate.executions[i] * estimate.access_costs[i].hbm_lines * kCacheLineBytes;
+  // The clock depends on how busy the chip is, which depends a little on the clock. Two passes settle it.
+  Estimate run() {
+    result_.time = time_at(1);
+    if (result_.time.power_stretch > 1) result_.time = time_at(result_.time.power_stretch);
+    return std::move(result_);
   }
-  const double miss_rate = std::clamp(2 * (bytes / kLastLevelCacheBytes - 1), 0.0, 1.0);
-  for (AccessCost& cost : estimate.access_costs) cost.hbm_lines *= miss_rate;
-}
+
+ private:
+  struct Totals {
+    AccessCost accesses;
+    double matrix_cycles = 0;
+  };
+
+  void count_executions() {
+    std::vector<double> weights(block_counts_.size());
+    for_each_workgroup(launch_, samples_,
+                       [&](uint64_t, size_t sample, double weight) { weights[sample] += weight; });
+    std::vector<double> of_block(blocks_.list.size());
+    for (size_t sample = 0; sample < weights.size(); ++sample) {
+      for (size_t id = 0; id < of_block.size(); ++id)
+        of_block[id] += weights[sample] * block_counts_[sample][id];
+    }
+    for (const uint32_t block : blocks_.of_instruction) result_.executions.push_back(of_block[block]);
+  }
+
+  // A launch that is repeated finds everything in the last-level cache if it fits, and nothing if it is half
+  // as large again. Its writes still go to HBM.
+  void keep_in_last_level_cache() {
+    double bytes = 0;
+    for (size_t i = 0; i < result_.executions.size(); ++i) {
+      bytes += result_.executions[i] * result_.access_costs[i].hbm_lines * kCacheLineBytes;
+    }
+    const double miss_rate = std::clamp(2 * (bytes / kLastLevelCacheBytes - 1), 0.0, 1.0);
+    for (size_t i = 0; i < result_.access_costs.size(); ++i) {
+      if (!launch_.kernel.instructions[i].has(kStores)) result_.access_costs[i].hbm_lines *= miss_rate;
+    }
+  }
+
+  std::vector<Operation> operations_under(const Conditions& conditions) const {
+    std::vector<Operation> operations;
+    operations.reserve(result_.access_costs.size());
+    for (const Instruction& instruction : launch_.kernel.instructions) {
+      operations.emplace_back(instruction, result_.access_costs[operations.size()], constants_, conditions);
+    }
+    return operations;
+  }
+
+  std::vector<Totals> totals_of_blocks(const std::vector<Operation>& operations) const {
+    std::vector<Totals> totals(blocks_.list.size());
+    for (size_t index = 0; index < operations.size(); ++index) {
+      Totals& block = totals[blocks_.of_instruction[index]];
+      block.accesses.add(result_.access_costs[index], 1);
+      block.matrix_cycles += operations[index].matrix;
+    }
+    return totals;
+  }
+
+  static Totals sum(const std::vector<Totals>& of_blocks, const std::vector<uint32_t>& counts) {
+    Totals totals;
+    for (size_t id = 0; id < counts.size(); ++id) {
+      totals.accesses.add(of_blocks[id].accesses, counts[id]);
+      totals.matrix_cycles += counts[id] * of_blocks[id].matrix_cycles;
+    }
+    return totals;
+  }
+
+  ChipTime time_at(double power_stretch) {
+    const int busy_units = std::min<uint64_t>(result_.workgroups, launch_.chip.compute_units);
+    const Conditions busy = Conditions::shared(launch_.chip, constants_, power_stretch, busy_units);
+    const std::vector<Operation> on_idle_chip = operations_under({power_stretch});
+    const std::vector<Operation> on_busy_chip = operations_under(busy);
+    const std::vector<Totals> of_blocks = totals_of_blocks(on_idle_chip);
+    Curve alone;
+    Curve crowded;
+    for (const Trace& trace : traces_) {
+      const auto run_crowded = [&](const std::vector<Operation>& operations) {
+        ComputeUnitRun run = run_compute_unit(blocks_, operations, trace, resident_, resident_ * rounds_);
+        result_.cycles = std::move(run.instructions);
+        return run.cycles / rounds_;
+      };
+      const double idle_cycles = run_crowded(on_idle_chip);
+      // The dispatcher charges for mean bandwidth. But workgroups run in step, so their bursts meet: what
+      // that costs beyond the mean is charged here.
+      const double transfer_cycles =
+          resident_ * busy.transfer_cycles(sum(of_blocks, trace.block_counts(blocks_)).accesses);
+      const double burst_cycles =
+          constants_.burst_stretch *
+          std::max(0.0, run_crowded(on_busy_chip) - std::max(idle_cycles, transfer_cycles));
+      crowded.add(trace.instructions(blocks_), idle_cycles + burst_cycles);
+      alone.add(
+          trace.instructions(blocks_),
+          burst_cycles / resident_ +
+              (resident_ == 1 ? idle_cycles : run_compute_unit(blocks_, on_idle_chip, trace, 1, 1).cycles));
+    }
+
+    std::vector<WorkgroupCost> costs;
+    for (const Samples::Sample& sample : samples_.all()) {
+      const auto [accesses, matrix_cycles] = sum(of_blocks, block_counts_[costs.size()]);
+      costs.push_back({alone.at(sample.instructions), crowded.at(sample.instructions), matrix_cycles,
+                       kCacheLineBytes * accesses.l2_lines, kCacheLineBytes * accesses.last_level_lines,
+                       kCacheLineBytes * accesses.hbm_lines});
+    }
+    return dispatch(launch_, constants_, samples_, costs, resident_);
+  }
+
+  const Launch& launch_;
+  const TimingConstants& constants_;
+  Blocks blocks_;
+  Samples samples_;
+  int resident_ = 1;
+  int rounds_ = 1;
+  std::vector<Trace> traces_;
+  std::vector<std::vector<uint32_t>> block_counts_;  // Of each sample.
+  Estimate result_;
+};
 
 }  // namespace
 
 Estimate estimate(const Launch& launch, const TimingConstants& constants, bool is_warm) {
-  const Blocks blocks(launch.kernel);
-  const Samples samples(launch, blocks);
-  Estimate result{.workgroups = volume(launch.geometry.grid),
-                  .sampled_workgroups = samples.all().size(),
-                  .occupancy = occupancy(launch)};
-  const uint64_t units = launch.chip.compute_units;
-  const uint64_t layers = (result.workgroups + units - 1) / units;
-  const int resident = std::min<uint64_t>(result.occupancy, layers);
-
-  std::vector<std::vector<uint32_t>> block_counts;
-  for (const Samples::Sample& sample : samples.all())
-    block_counts.push_back(sample.trace.block_counts(blocks));
-  result.executions = count_executions(launch, blocks, samples, block_counts);
-  result.access_costs =
-      measure_access_costs(launch, blocks, samples.longest(), std::min(result.workgroups, resident * units));
-  if (is_warm) keep_in_last_level_cache(result);
-  std::vector<Operation> operations;
-  for (const Instruction& instruction : launch.kernel.instructions) {
-    operations.emplace_back(instruction, result.access_costs[operations.size()], constants);
-  }
-
-  // Workgroups that start together overlap less than those that replace one another, so those get two rounds.
-  const int rounds = resident > 1 && layers > static_cast<uint64_t>(resident) ? 2 : 1;
-  Curve alone;
-  Curve crowded;
-  for (const Trace& trace : choose_traces(blocks, samples, kLongestTrace / std::min(resident * rounds, 6))) {
-    ComputeUnitRun run = run_compute_unit(blocks, operations, constants, trace, 1, 1);
-    alone.add(trace.instructions(blocks), run.cycles);
-    if (resident > 1)
-      run = run_compute_unit(blocks, operations, constants, trace, resident, resident * rounds);
-    crowded.add(trace.instructions(blocks), run.cycles / rounds);
-    result.cycles = std::move(run.instructions);
-  }
-
-  std::vector<WorkgroupCost> costs;
-  for (const Samples::Sample& sample : samples.all()) {
-    const std::vector<uint32_t>& counts = block_counts[costs.size()];
-    const auto bytes = [&](double AccessCost::* lines) {
-      return kCacheLineBytes *
-             total(blocks, counts, [&](uint32_t index) { return result.access_costs[index].*lines; });
-    };
-    costs.push_back({alone.at(sample.instructions), crowded.at(sample.instructions),
-                     total(blocks, counts, [&](uint32_t index) { return double{operations[index].matrix}; }),
-                     bytes(&AccessCost::l2_lines), bytes(&AccessCost::last_level_lines),
-                     bytes(&AccessCost::hbm_lines)});
-  }
-  result.time = dispatch(launch, constants, samples, costs, resident);
-  return result;
+  return Estimator(launch, constants, is_warm).run();
 }
 
 }  // namespace attune::sim

@@ -1,6 +1,7 @@
 #include "simulator/timing/operations.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace attune::sim {
 namespace {
@@ -17,18 +18,11 @@ constexpr double kL1BytesPerCycle = 64;
 constexpr double kL1Lines = (32 << 10) / kCacheLineBytes;
 
 // The mean latency of the lines that miss the first cache.
-double miss_latency(const AccessCost& cost, const TimingConstants& constants) {
+double miss_latency(const AccessCost& cost, const TimingConstants& constants, double power_stretch) {
   if (cost.l2_lines == 0) return 0;
-  return ((cost.l2_lines - cost.last_level_lines) * kL2Latency +
-          (cost.last_level_lines - cost.hbm_lines) * kLastLevelLatency +
-          cost.hbm_lines * constants.hbm_latency_cycles) /
-         cost.l2_lines;
-}
-
-// One miss is enough to delay the whole instruction.
-double load_latency(const AccessCost& cost, const TimingConstants& constants, double hit_latency) {
-  const double miss_chance = std::min(cost.l2_lines, 1.0);
-  return miss_chance * miss_latency(cost, constants) + (1 - miss_chance) * hit_latency;
+  const double beyond_l2 = (cost.last_level_lines - cost.hbm_lines) * (kLastLevelLatency - kL2Latency) +
+                           cost.hbm_lines * (constants.hbm_latency_cycles - kL2Latency);
+  return kL2Latency + beyond_l2 / cost.l2_lines / power_stretch;
 }
 
 // Addresses and data travel from a SIMD to LDS at 32 dwords a cycle.
@@ -38,8 +32,27 @@ double lds_transfer_cycles(const Instruction& instruction) {
 
 }  // namespace
 
-Operation::Operation(const Instruction& instruction, const AccessCost& cost, const TimingConstants& constants)
+Conditions Conditions::shared(const Chip& chip, const TimingConstants& constants, double power_stretch,
+                              int busy_units) {
+  const double line_cycles = busy_units * kCacheLineBytes * chip.peak_clock_mhz * 1e-6 / power_stretch;
+  return {power_stretch, line_cycles / constants.l2_terabytes_per_second,
+          line_cycles / constants.last_level_terabytes_per_second,
+          line_cycles / constants.hbm_terabytes_per_second};
+}
+
+double Conditions::transfer_cycles(const AccessCost& cost) const {
+  return std::max({cost.l2_lines * l2_line_cycles, cost.last_level_lines * last_level_line_cycles,
+                   cost.hbm_lines * hbm_line_cycles});
+}
+
+Operation::Operation(const Instruction& instruction, const AccessCost& cost, const TimingConstants& constants,
+                     const Conditions& conditions)
     : unit(instruction.unit()), excludes_matrix(instruction.has(kPackedFloat)) {
+  const double miss_cycles = miss_latency(cost, constants, conditions.power_stretch);
+  // One miss is enough to delay the whole instruction.
+  const auto load_latency = [&](double hit_cycles) {
+    return std::lerp(hit_cycles, miss_cycles, std::min(cost.l2_lines, 1.0));
+  };
   switch (unit) {
     case Unit::nop: issue = kTurnCycles * instruction.nop_wait_states(); break;
     case Unit::priority: priority = instruction.immediate16() & 3; break;
@@ -53,7 +66,7 @@ Operation::Operation(const Instruction& instruction, const AccessCost& cost, con
       matrix = instruction.opcode->parameter;
       issue = instruction.has(kDoubleRate) ? 2 * kTurnCycles : kTurnCycles;
       break;
-    case Unit::scalar_memory: latency = load_latency(cost, constants, kScalarCacheLatency); break;
+    case Unit::scalar_memory: latency = load_latency(kScalarCacheLatency); break;
     case Unit::lds:
       lds = std::max(cost.lds_cycles, lds_transfer_cycles(instruction));
       latency = kLdsLatency;
@@ -62,10 +75,10 @@ Operation::Operation(const Instruction& instruction, const AccessCost& cost, con
       const int dwords = std::max(instruction.destinations[0].count, instruction.data[0].count);
       const double bytes = instruction.has(kScratch) ? 4 * kLanes * dwords : cost.requested_bytes;
       addresses = std::max({double{kTurnCycles}, bytes / kL1BytesPerCycle, cost.l1_lines});
-      misses = cost.l2_lines *
-               std::max(kCacheLineBytes / kL1BytesPerCycle, miss_latency(cost, constants) / kL1Lines);
+      misses = std::max(cost.l2_lines * std::max(kCacheLineBytes / kL1BytesPerCycle, miss_cycles / kL1Lines),
+                        conditions.transfer_cycles(cost));
       // A store is done when it reaches L2.
-      latency = instruction.has(kLoads) ? load_latency(cost, constants, kL1Latency) : kL2Latency;
+      latency = instruction.has(kLoads) ? load_latency(kL1Latency) : kL2Latency;
       lds = cost.lds_cycles;
       break;
     }
