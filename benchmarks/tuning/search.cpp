@@ -14,6 +14,7 @@
 #include "core/file.h"
 #include "runtime/selection.h"
 #include "tuner/measure/bench.h"
+#include "tuner/measure/history.h"
 #include "tuner/measure/process.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/measure/supervisor.h"
@@ -33,22 +34,17 @@ Tuning tune(Job job, const Devices& devices, const SearchOptions& options) {
   job.options = options;
   job.history.clear();
   Tuning tuning;
+  History history(job, devices.kind);
   const Stopwatch clock;
   const JobSummary summary = run_job(job, devices, 0, [&](std::span<const Measurement> rows) {
     for (const Measurement& row : rows) {
       tuning.candidates += has_time(row.status);
-      if (row.status != Status::kVerified) continue;
-      const auto kernel = std::ranges::find_if(job.kernels, [&](const Kernel& one) {
-        return one.schedule == row.schedule && to_string(one.problem) == row.problem;
-      });
-      tuning.pack.tuned.push_back(
-          {tuning.pack.add(*kernel), row.run.compute_units, parse_shape(row.shape), row.splits});
+      history.learn(row);
     }
   });
   tuning.seconds = clock.seconds();
   if (summary.abandoned > 0) throw Error("some shapes have no winner");
-  for (const Task& task : job.tasks)
-    tuning.pack.defaults.push_back(tuning.pack.add(job.kernels[task.kernels.front()]));
+  tuning.pack = history.pack();
   return tuning;
 }
 

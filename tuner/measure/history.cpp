@@ -86,6 +86,20 @@ SearchSpace History::search_space(const Task& task) const {
   return space;
 }
 
+Pack History::pack() const {
+  Pack pack;
+  std::set<int> defaults;
+  for (const Task& task : job_.tasks) {
+    const auto winner = incumbent(task);
+    if (!winner) continue;
+    pack.tuned.push_back({pack.add(job_.kernels[winner->kernel]), device_.compute_units, task.shape,
+                          winner->splits, device_.source == Source::kMeasured});
+    defaults.insert(pack.add(job_.kernels[search_space(task).baseline().kernel]));
+  }
+  pack.defaults.assign(defaults.begin(), defaults.end());
+  return pack;
+}
+
 Measurement History::row_for(const Run& run, int kernel) const {
   return {.run = run,
           .problem = to_string(job_.kernels[kernel].problem),

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/pack.h"
 #include "tuner/measure/job.h"
 #include "tuner/measure/search.h"
 
@@ -24,6 +25,9 @@ class History {
   bool finished(const Task& task) const;
   // Has no kernels if none of the task's has passed.
   SearchSpace search_space(const Task& task) const;
+
+  // The finished tasks' winners, with the Job's own code. Each task's baseline kernel is a default.
+  Pack pack() const;
 
   // A row of `run` that names the kernel.
   Measurement row_for(const Run& run, int kernel) const;

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "core/file.h"
+#include "tuner/measure/history.h"
 #include "tuner/measure/process.h"
 #include "tuner/measure/supervisor.h"
 
@@ -24,12 +25,13 @@ Usage: attune-worker --job FILE --device DEV --results FILE [options]
   --job FILE          The job.
   --device DEV        hip:N, cuda:N, hip:all, cuda:all, sim:mi300x or sim:mi355x. May be repeated.
   --results FILE      Rows for `attune db import` are appended here. A rerun goes on from them.
+  --pack FILE         Also writes the winners as a pack, from the job's own code.
   --budget SECONDS    Replaces the job's budget.
   --timeout SECONDS   A kernel that takes longer counts as hung.
 )";
 
 struct Arguments {
-  fs::path job, results;
+  fs::path job, results, pack;
   std::vector<std::string> devices;
   std::optional<unsigned> budget_seconds;
   unsigned timeout_seconds = 0;
@@ -37,9 +39,10 @@ struct Arguments {
 };
 
 Arguments parse_arguments(int count, char** words) {
-  constexpr std::array<option, 7> kOptions = {{{"job", required_argument, nullptr, 'j'},
+  constexpr std::array<option, 8> kOptions = {{{"job", required_argument, nullptr, 'j'},
                                                {"device", required_argument, nullptr, 'd'},
                                                {"results", required_argument, nullptr, 'r'},
+                                               {"pack", required_argument, nullptr, 'p'},
                                                {"budget", required_argument, nullptr, 'b'},
                                                {"timeout", required_argument, nullptr, 't'},
                                                {"help", no_argument, nullptr, 'h'},
@@ -50,6 +53,7 @@ Arguments parse_arguments(int count, char** words) {
       case 'j': arguments.job = optarg; break;
       case 'd': arguments.devices.emplace_back(optarg); break;
       case 'r': arguments.results = optarg; break;
+      case 'p': arguments.pack = optarg; break;
       case 'b': arguments.budget_seconds = parse_value<unsigned>(optarg, "--budget"); break;
       case 't': arguments.timeout_seconds = parse_value<unsigned>(optarg, "--timeout"); break;
       case 'h': return {.help = true};
@@ -83,12 +87,17 @@ int run_worker(const Arguments& arguments) {
   const Devices devices = find_devices(arguments.devices, usable_cores());
   require_arch(devices, job.arch);
   resume(arguments.results, job);
+  History history(job, devices.kind);
   std::ofstream results(arguments.results, std::ios::app);
   const JobSummary summary = run_job(job, devices, arguments.timeout_seconds, [&](auto rows) {
-    for (const Measurement& row : rows) results << to_string(row) << '\n';
+    for (const Measurement& row : rows) {
+      results << to_string(row) << '\n';
+      history.learn(row);
+    }
     if (!results.flush())
       throw Error("cannot write " + arguments.results.string() + ": " + std::strerror(errno));
   });
+  if (!arguments.pack.empty()) write_file(arguments.pack, serialize(history.pack()));
   std::puts(to_string(summary).c_str());
   return summary.abandoned > 0;
 }
