@@ -1,0 +1,10 @@
+attune_test(cli
+  SOURCES run_test.cpp tuning_test.cpp
+  USES attune_tuner
+  NEEDS attune attune-worker attune_shared)
+target_compile_definitions(test-cli PRIVATE ATTUNE_CXX="${CMAKE_CXX_COMPILER}" ATTUNE_GENERATOR="${CMAKE_GENERATOR}")
+
+set(name "cli: a job array and its merge run on a real Slurm")
+add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/slurm_test.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:attune>)
+set_tests_properties(${name} PROPERTIES
+  SKIP_RETURN_CODE 77 ENVIRONMENT ATTUNE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)

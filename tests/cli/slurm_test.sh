@@ -1,4 +1,7 @@
-#!/bin/bash
+  if [[ $EUID -ne 0 ]] || ! "${isolate[@]}" true; then
+    
+    exit 77
+  fi#!/bin/bash
 # Runs scripts/slurm on a real one-node Slurm: slurm_test.sh SOURCE_DIR ATTUNE
 #
 # The cluster lives in network and process namespaces of its own, so it listens only on a private loopback, and

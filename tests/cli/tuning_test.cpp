@@ -1,0 +1,173 @@
+#include <random>
+#include <set>
+
+#include "db/database.h"
+#include "tests/cli/shell.h"
+#include "tests/db/sample_rows.h"
+
+namespace attune {
+namespace {
+
+using Catch::Contains;
+
+std::set<Measurement> rows_of(const std::filesystem::path& path) {
+  const Database database = Database::reader(path);
+  database.check();
+  std::set<Measurement> rows;
+  database.for_each([&](const Measurement& row) { rows.insert(row); });
+  return rows;
+}
+
+TEST_CASE_METHOD(Shell,
+                 "a workload is tuned, built into a library, and gives right results in a HIP program") {
+  const std::string examples = "'" ATTUNE_SOURCE_DIR "/examples'";
+  must("attune tune --workload " + examples + "/qwen3-8b.csv --device sim:mi300x --db t.db --budget 5");
+  CHECK_THAT(must("attune db show t.db --json"),
+             Contains(R"("source": "estimated")") && !Contains("measured"));
+  must("attune library --db t.db -o 'the kernels'");
+  must("cmake -S " + examples +
+       "/paged_attention -B example -G '" ATTUNE_GENERATOR
+       "' -DCMAKE_BUILD_TYPE=Release "
+       "-DCMAKE_CXX_COMPILER='" ATTUNE_CXX
+       "' -DCMAKE_PREFIX_PATH=\"$PWD/the kernels\" "
+       "-DHIP_LIBRARY='" ATTUNE_BINARY_DIR "/lib/libattune_sim.so' && cmake --build example");
+  const std::string output = must("example/paged_attention");
+  CHECK_THAT(output, Contains("prefill: right") && Contains("decode: right") &&
+                         Catch::Matches("[^]*decode: .* splits: [^]*"));
+
+  write("main.c",
+        "#include <attune/kernels.h>\nint main(void) { size_t n; return !attune_kernels_pack(&n) || "
+        "!attune_version(); }");
+  must("'" ATTUNE_CXX
+       "' -x c -std=c99 -pedantic -Werror main.c -x none -I'the kernels/include' the*/lib/*.a -ldl && "
+       "./a.out");
+  CHECK(must("nm -D --defined-only the*/lib/*.so '" ATTUNE_BINARY_DIR
+             "/lib/libattune.so' | grep ' [A-Za-z] ' | grep -v ' attune_' || true")
+            .empty());
+}
+
+TEST_CASE_METHOD(Shell, "a job is compiled here, measured by a worker with no LLVM, and merged back") {
+  must("attune tune --workload shapes.csv --emit-job w.job --arch gfx950");
+  CHECK_THAT(must("ldd $(command -v attune-worker attune)"), !Contains("LLVM") && !Contains("MLIR"));
+  refuses("attune-worker --job w.job --device sim:mi300x --results r.tsv", "the kernels are for gfx950");
+  const std::string worker =
+      "attune-worker --job w.job --device sim:mi355x --results r.tsv --budget 2 --pack w.pack";
+  CHECK_THAT(must(worker), Contains("shapes tuned: 2"));
+  // As if it had been killed while it wrote the last winner.
+  must("truncate -s -20 r.tsv");
+  CHECK_THAT(must(worker), Contains("shapes tuned: 1, already tuned: 1"));
+  must("attune db import -o t.db r.tsv");
+  CHECK_THAT(must("attune db check t.db"), Contains("winners: 2"));
+  must("attune pack --db t.db -o t.pack");
+  const Pack ours = parse_pack(read_file(*this / "t.pack")),
+             workers = parse_pack(read_file(*this / "w.pack"));
+  REQUIRE(workers.tuned.size() == 2);
+  for (size_t index = 0; index < 2; ++index) {
+    CHECK(workers.kernels[workers.tuned[index].kernel] == ours.kernels[ours.tuned[index].kernel]);
+    CHECK(workers.tuned[index].splits == ours.tuned[index].splits);
+  }
+
+  // A copy of the command that cannot find its compiler.
+  must("cp $(command -v attune) '" ATTUNE_BINARY_DIR "/lib/libattune_sim.so' .");
+  CHECK_THAT(must("./attune doctor --device sim:mi355x --pack w.pack"),
+             Contains("absent") && Contains("kernels passed"));
+  refuses("./attune pack --db t.db -o other.pack", "cannot load the compiler");
+}
+
+TEST_CASE_METHOD(Shell, "two tuners write their shards to one file at once, and a third finds nothing left") {
+  must(kTune + "--db t.db --budget 2 --shard 1/2 & " + kTune + "--db t.db --budget 2 --shard 2/2 && wait $!");
+  const auto rows = rows_of(*this / "t.db");
+  CHECK_THAT(must(kTune + "--db t.db --budget 0"), Contains("shapes_tuned: 0\nalready_tuned: 2"));
+  CHECK(rows_of(*this / "t.db") == rows);
+  // Another type is another Problem, for which nothing has been done.
+  CHECK_THAT(must(kTune + "--db t.db --budget 0 --dtype fp16"),
+             Contains("shapes_tuned: 2\nalready_tuned: 0"));
+}
+
+TEST_CASE_METHOD(Shell,
+                 "a tuner that is interrupted or killed fifty times loses no row, and a rerun finishes") {
+  std::string shapes = "batch,heads_q,heads_kv,seqlen_q,seqlen_kv,head_dim\n";
+  for (int keys = 1; keys <= 300; ++keys) shapes += "1,1,1,1," + std::to_string(keys) + ",64\n";
+  write("shapes.csv", shapes);
+  const std::string tune = kTune + "--db t.db --budget 0 --jobs 1";
+  must(tune + " --shard 0/300");
+  std::mt19937 random(Catch::rngSeed());
+  std::set<Measurement> committed = rows_of(*this / "t.db");
+  for (int kill = 0; kill < 50; ++kill) {
+    // Half of the kills come at any time, and half once the tuner has been seen to write.
+    const std::string wait =
+        kill % 2 == 0 ? "" : "while [ ! t.db -nt mark ] && kill -0 $! ; do sleep 0.01; done; ";
+    const std::string signal = kill % 5 == 0 ? "INT" : "KILL";
+    run("touch mark; env --default-signal=INT " + tune + " --retune & " + wait + "sleep 0.0" +
+        std::to_string(random() % 100) + "; kill -" + signal + " $!; wait");
+    const auto rows = rows_of(*this / "t.db");
+    REQUIRE(std::ranges::includes(rows, committed));
+    committed = rows;
+  }
+  CHECK(committed.size() > 3);
+  CHECK_THAT(must(tune + " --shard 0/30"), !Contains("already_tuned: 0") && Contains("without_a_winner: 0"));
+}
+
+TEST_CASE_METHOD(Shell, "a full disk stops the tuner with one line, and leaves a valid database") {
+  must(kTune + "--db t.db --budget 0 --shard 0/2");
+  const auto rows = rows_of(*this / "t.db");
+  const Result result = run("ulimit -f 8; " + kTune + "--db t.db --budget 0");
+  CHECK(result.status == 1);
+  CHECK_THAT(result.errors, Contains("attune: cannot use t.db"));
+  CHECK(rows_of(*this / "t.db") == rows);
+  CHECK_THAT(must(kTune + "--db t.db --budget 0"), Contains("shapes_tuned: 1\nalready_tuned: 1"));
+}
+
+TEST_CASE_METHOD(Shell, "a database's text is neither a formula in CSV nor a control code on the terminal") {
+  Database::writer(*this / "t.db").insert(sample_win(sample_run("\xFF"), "=cmd|\"x\",\033[2J\n", 1, 2));
+  CHECK_THAT(must("attune db show t.db --csv"), Contains(R"(,"'=cmd|""x"",?[2J?",)"));
+  CHECK_THAT(must("attune db show t.db"), !Contains("\033"));
+  CHECK_THAT(must("attune db show t.db --json"), Contains(R"(\u001b[2J\n")"));
+}
+
+TEST_CASE_METHOD(Shell, "the shapes that a model gives can be saved, and read back as a workload") {
+  const std::string model = "attune workload --tp 4 --model '" ATTUNE_SOURCE_DIR "/examples/qwen3-8b.json' ";
+  CHECK_THAT(must(model + "--json | tee w.json"),
+             Contains(R"("heads_q": 8)") && Contains(R"("window_left": -1)"));
+  const std::string shapes = must(model + "--csv | tee w.csv");
+  CHECK(must("attune workload --workload w.json --csv") == shapes);
+  CHECK(must("attune workload --workload w.csv --csv") == shapes);
+}
+
+TEST_CASE_METHOD(Shell, "bad input gets one line, status 2 and no file") {
+  write("broken.json", "{\"a\": ");
+  Database::writer(*this / "empty.db");
+  const std::string generate = "attune generate --arch gfx942 --template decode --emit asm -o k.s ";
+  refuses("attune", "subcommand");
+  refuses("attune tune --modle x", "unexpected argument --modle");
+  refuses("attune tune --model missing.json --device sim:mi300x --db t.db", "missing.json: No such file");
+  refuses("attune tune --model broken.json --device sim:mi300x --db t.db", "not valid JSON");
+  refuses("attune tune --workload shapes.csv --device tpu:0 --db t.db", "unknown device 'tpu:0'");
+  refuses("attune tune --workload shapes.csv --device hip:99 --db t.db", "cannot open device hip:99");
+  refuses(kTune + "--device sim:mi355x --db t.db", "sim:mi355x is unlike sim:mi300x");
+  refuses(kTune + "--db t.db --tp 3", "do not divide among 3 ranks");
+  refuses(kTune + "--db t.db --budget -1", "--budget must be at least 0");
+  refuses(kTune + "--db t.db --page-size 0", "--page-size must be at least 1");
+  refuses(kTune + "--db t.db --shard 3/2", "no shard 3/2");
+  refuses(kTune + "--db missing/t.db", "cannot open missing/t.db");
+  refuses(kTune + "--db shapes.csv", "not an attune database");
+  refuses(generate + "--schedule waves=3", "waves");
+  refuses(generate + "--head-dim 7", "head size");
+  refuses("attune db show missing.db", "No such file");
+  refuses("attune db merge -o t.db empty.db shapes.csv", "not an attune database");
+  refuses("attune db prune missing.db --losers", "No such file");
+  refuses("attune library --db empty.db -o lib", "no winner to pack");
+  refuses("attune report --db empty.db -o empty.db", "would be overwritten");
+  refuses("attune-worker --job shapes.csv --device sim:mi300x --results r.tsv", "not an attune job file");
+}
+
+TEST_CASE_METHOD(Shell, "generate writes the schedule that is asked for") {
+  const std::string generate =
+      "attune generate --arch gfx942 --template decode --head-dim 64 --emit asm -o - ";
+  const std::string assembly = must(generate);
+  CHECK_THAT(assembly, Contains("v_mfma"));
+  CHECK(must(generate + "--schedule waves=1,keys_per_block=32") != assembly);
+}
+
+}  // namespace
+}  // namespace attune

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/pack.h"
+
+namespace attune {
+
+inline constexpr Problem kSampleProblem{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
+inline constexpr Shape kSampleShape{
+    .batch = 8, .heads_q = 8, .heads_kv = 2, .seqlen_q = 1, .seqlen_kv = 8192};
+
+// It has no real code, and serves where nothing is launched.
+inline Kernel sample_kernel(const std::string& schedule, int rows, const Problem& problem = kSampleProblem) {
+  return {.problem = problem,
+          .schedule = schedule,
+          .entry = "entry",
+          .threads = 256,
+          .rows_per_workgroup = rows,
+          .keys_per_block = 64,
+          .code = "\177ELF" + std::string(60, '\0') + schedule};
+}
+
+inline Pack sample_pack() {
+  return {
+      .kernels = {sample_kernel("small default", 16), sample_kernel("large default", 128),
+                  sample_kernel("tuned", 16)},
+      .defaults = {0, 1},
+      .tuned = {{.kernel = 2, .compute_units = 304, .shape = kSampleShape, .splits = 38, .measured = true}}};
+}
+
+}  // namespace attune

@@ -1,0 +1,44 @@
+// Real kernels that compile quickly, and sabotaged copies of them.
+#pragma once
+
+#include <elf.h>
+
+#include <cstring>
+
+#include "tuner/toolchain.h"
+
+namespace attune {
+
+inline constexpr Problem kSmallProblem{
+    .head_dim = 64, .head_dim_v = 64, .kv = KvStorage::kPaged, .page_size = 16, .causal = true};
+
+inline Kernel small_kernel(const Problem& problem = kSmallProblem) {
+  return default_kernel(installed_toolchain(), Arch::kGfx942, problem, "decode");
+}
+
+// Code for another Problem, under the name of kSmallProblem.
+inline Kernel impostor(const std::string& name, const Problem& real) {
+  Kernel kernel = small_kernel(real);
+  kernel.problem = kSmallProblem;
+  kernel.schedule = name;
+  return kernel;
+}
+
+// Every instruction is a branch to itself.
+inline Kernel spinning_kernel() {
+  Kernel kernel = impostor("spins", kSmallProblem);
+  constexpr uint32_t kBranchToSelf = 0xBF82FFFF;
+  Elf64_Ehdr file;
+  std::memcpy(&file, kernel.code.data(), sizeof(file));
+  for (int index = 0; index < file.e_shnum; ++index) {
+    Elf64_Shdr section;
+    std::memcpy(&section, &kernel.code[file.e_shoff + index * sizeof(section)], sizeof(section));
+    if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;
+    for (size_t at = 0; at < section.sh_size; at += sizeof(kBranchToSelf)) {
+      std::memcpy(&kernel.code[section.sh_offset + at], &kBranchToSelf, sizeof(kBranchToSelf));
+    }
+  }
+  return kernel;
+}
+
+}  // namespace attune

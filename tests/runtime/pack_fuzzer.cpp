@@ -1,0 +1,56 @@
+// Fuzzes the pack reader, and what the runtime does with a pack before any driver sees it.
+//
+//     fuzz-pack CORPUS_FOLDER [libFuzzer's flags]
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "core/digest.h"
+#include "core/file.h"
+#include "runtime/loaded_kernel.h"
+#include "runtime/selection.h"
+#include "tests/core/sample_pack.h"
+
+namespace attune {
+namespace {
+
+void use(const Pack& pack) {
+  if (parse_pack(serialize(pack)) != pack) std::abort();
+  for (const Kernel& kernel : pack.kernels) {
+    for (const Shape& shape : {kSampleShape, Shape{1, 8, 2, 4096, 4096}, Shape{0, 1, 1, 0, 0}}) {
+      const auto selection = select(pack, kernel.arch, 304, kernel.problem, shape);
+      if (!selection) continue;
+      if (selection->kernel->problem != kernel.problem &&
+          selection->kernel->problem.page_size != kAnyPageSize)
+        std::abort();
+      const LaunchGeometry geometry(*selection->kernel, shape, shape.batch * shape.seqlen_q,
+                                    selection->splits);
+    }
+    validate_code(kernel);
+  }
+}
+
+}  // namespace
+}  // namespace attune
+
+extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
+  if (*count < 2 || (*words)[1][0] == '-' || std::filesystem::is_regular_file((*words)[1])) return 0;
+  const std::filesystem::path corpus = (*words)[1];
+  std::filesystem::create_directories(corpus);
+  const std::string pack = serialize(attune::sample_pack());
+  attune::write_file(corpus / "seed", pack.substr(0, pack.size() - attune::digest("").size()));
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string bytes(data, data + size);
+  // Anyone can compute the checksum, so it must not keep the fuzzer from the fields behind it.
+  for (const std::string& file : {bytes, bytes + attune::digest(bytes)}) {
+    try {
+      attune::use(attune::parse_pack(file));
+    } catch (const attune::InputError&) {
+      continue;
+    }
+  }
+  return 0;
+}

@@ -1,0 +1,85 @@
+#include "runtime/selection.h"
+
+#include <catch2/catch.hpp>
+
+#include "core/launch_geometry.h"
+#include "tests/core/sample_pack.h"
+
+namespace attune {
+namespace {
+
+Selection choose(const Pack& pack, const Shape& shape, int compute_units = 304) {
+  return select(pack, Arch::kGfx942, compute_units, kSampleProblem, shape).value();
+}
+
+TEST_CASE("a tuned shape gets its winner and its splits") {
+  const Pack pack = sample_pack();
+  const Selection selection = choose(pack, kSampleShape);
+  CHECK(selection.match == Match::kExact);
+  CHECK(selection.kernel->schedule == "tuned");
+  CHECK(selection.splits == 38);
+}
+
+TEST_CASE("a neighbour gets the winner, with splits for its own size") {
+  const Pack pack = sample_pack();
+  const Selection doubled = choose(pack, {16, 8, 2, 1, 8192});
+  CHECK(doubled.match == Match::kNearest);
+  CHECK(doubled.kernel->schedule == "tuned");
+  CHECK(doubled.splits == 19);
+  CHECK(choose(pack, {8, 8, 2, 1, 100}).splits == 1);
+  CHECK(choose(pack, {4096, 8, 2, 1, 8192}).splits == 1);
+  CHECK(choose(pack, {0, 8, 2, 1, 0}).splits == 1);
+}
+
+TEST_CASE("nearness is by each axis, and not by the product of the sizes") {
+  Pack pack = sample_pack();
+  pack.tuned = {{2, 304, {256, 8, 2, 1, 128}, 1}, {0, 304, {2, 8, 2, 1, 8192}, 32}};
+  CHECK(choose(pack, {1, 8, 2, 1, 32768}).tuned == &pack.tuned[1]);
+}
+
+TEST_CASE("a prefill takes the large default before a decode's winner") {
+  const Pack pack = sample_pack();
+  const Selection selection = choose(pack, {1, 8, 2, 2048, 2048});
+  CHECK(selection.match == Match::kDefault);
+  CHECK(selection.kernel->schedule == "large default");
+}
+
+TEST_CASE("rows for another number of compute units are a hint, and never a hit") {
+  Pack pack = sample_pack();
+  pack.tuned[0].compute_units = 80;
+  const Selection selection = choose(pack, kSampleShape);
+  CHECK(selection.match == Match::kOtherChip);
+  CHECK(selection.splits == default_splits(*selection.kernel, kSampleShape, 304));
+  CHECK_THAT(to_string(selection), Catch::Contains("not tuned for this chip") && Catch::Contains("80"));
+
+  pack.tuned.push_back({0, 304, {32, 8, 2, 1, 1024}, 4});
+  CHECK(choose(pack, kSampleShape).match == Match::kNearest);
+}
+
+TEST_CASE("a winner is no hit for another type, layout, mask, numerics or architecture") {
+  Pack pack = sample_pack();
+  Problem other = kSampleProblem;
+  SECTION("type") { other.dtype = DataType::kFp16; }
+  SECTION("layout") { other = {.causal = true}; }
+  SECTION("page size") { other.page_size = 32; }
+  SECTION("mask") { other.causal = false; }
+  SECTION("numerics") { other.numerics = Numerics::kInvariant; }
+  CHECK_FALSE(select(pack, Arch::kGfx942, 304, other, kSampleShape));
+  CHECK_FALSE(select(pack, Arch::kGfx950, 304, kSampleProblem, kSampleShape));
+  pack.defaults.push_back(pack.add(sample_kernel("other", 16, other)));
+  CHECK(select(pack, Arch::kGfx942, 304, other, kSampleShape)->match == Match::kDefault);
+}
+
+TEST_CASE("an untuned page size falls back to the kernel that reads it at run time") {
+  Pack pack = sample_pack();
+  Problem any = kSampleProblem, wanted = kSampleProblem;
+  any.page_size = kAnyPageSize;
+  wanted.page_size = 544;
+  pack.tuned.push_back({pack.add(sample_kernel("any", 16, any)), 304, kSampleShape, 4});
+  const Selection selection = select(pack, Arch::kGfx942, 304, wanted, kSampleShape).value();
+  CHECK(selection.kernel->schedule == "any");
+  CHECK(selection.match == Match::kNearest);
+}
+
+}  // namespace
+}  // namespace attune

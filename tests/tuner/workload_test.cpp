@@ -1,0 +1,184 @@
+#include "tuner/workload.h"
+
+#include <catch2/catch.hpp>
+
+#include <set>
+
+#include "tests/scratch_folder.h"
+#include "tuner/model.h"
+
+namespace attune {
+namespace {
+
+using Catch::Contains;
+
+const std::string kHeader = "batch,heads_q,heads_kv,seqlen_q,seqlen_kv,head_dim";
+constexpr Problem kPaged{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
+
+Workload workload_from(const std::string& text, const Deployment& deployment = {}) {
+  const ScratchFolder folder;
+  return read_workload(folder.write("w", text), deployment);
+}
+
+Model model_from(const std::string& keys, const Deployment& deployment = {}) {
+  const ScratchFolder folder;
+  folder.write("config.json", "{" + keys + "}");
+  Model model = read_model(folder.path(), deployment);
+  mark_unsupported(model, installed_toolchain());
+  return model;
+}
+
+std::string utf16(const std::string& text) {
+  std::string bytes = "\xFF\xFE";
+  for (char character : text) bytes += {character, '\0'};
+  return bytes;
+}
+
+TEST_CASE("a workload file as people save it reads like a clean one") {
+  const std::string text = GENERATE(
+      kHeader + ",weight\n8,32,8,1,4096,128,0.5\n",
+      "\xEF\xBB\xBF" + kHeader + ",weight\r\n\r\n8,32,8,1,4096,128,0.5\r\n,,,,,,\r\n",
+      "Shapes, from \"the last run\n\nBatch;Heads Q;HEADS_KV;seqlen-q;seqlenKv; head_dim "
+      ";Weight;\n8;32;8;1;4096,0;128;0,5;",
+      utf16("batch\theads_q\theads_kv\tseqlen_q\tseqlen_kv\thead_dim\tweight\r8\t32\t8\t1\t4096\t128\t.5\r"),
+      "note,weight," + kHeader +
+          ",causal,dtype\n\"a, \"\"b\"\"\nc\",0.5,\"8\",32,8,1,4096.0,128,TRUE,BFloat16\n# done\n",
+      kHeader + ",weight,page_size\n8,32,8,1,4096,128,0.25,\n" + kHeader +
+          ",weight,page_size\n8,32,8,1,4096,128,0.25,16\n",
+      std::string(
+          R"({"shapes": [{"batch": 8, "heads_q": 32, "heads_kv": 8, "seqlen_q": 1, "seqlen_kv": 4096.0,
+                      "head_dim": "128", "weight": 0.5, "causal": true, "dtype": null, "window_left": -1}]})"));
+  CAPTURE(text);
+  CHECK(workload_from(text).items() == std::vector<WorkItem>{{kPaged, {8, 32, 8, 1, 4096}, 0.5}});
+}
+
+TEST_CASE("a workload file's fault is named with its line") {
+  const auto [text, message] = GENERATE(table<std::string, std::string>({
+      {"", "no header line"},
+      {kHeader + "\n", "has no shapes"},
+      {"title\nbatch,heads_q,heads_kv,seqlen_q,seqlen_kv\n", "w:2: head_dim is missing"},
+      {kHeader + ",Batch\n", "w:1: batch is given twice"},
+      {kHeader + "\n\n1,32,5,1,9,128\n", "w:3: 32 query heads do not divide among 5"},
+      {kHeader + "\n1,32,8,1,4k,128\n", "w:2: seqlen_kv must be a whole number, not '4k'"},
+      {kHeader + "\n1,32,8,1,16.000,128\n",
+       "w:2: seqlen_kv is '16.000', which may be a fraction or thousands"},
+      {kHeader + "\n1,32,8,1,4,096,128\n", "w:2: the row has 7 cells, and the header 6"},
+      {kHeader + "\n1,32,8,1,,128\n", "w:2: seqlen_kv has no value"},
+      {kHeader + "\n0,32,8,1,9,128\n", "must be at least 1"},
+      {kHeader + "\n60000,32,8,1,900000,128\n", "GiB of tensors, and the limit is 64"},
+      {kHeader + ",weight\n1,32,8,1,9,128,nan\n", "weight must be above 0"},
+      {kHeader + ",softcap\n1,32,8,1,9,128,50\n", "softcap is '50', which the kernels do not support yet"},
+      {"[{\"batch\": 1}]", "shape 1: heads_q is missing"},
+      {"[\n{\"batch\": 1,,}]", "line 2"},
+      {std::string(1000, '['), "nested too deeply"},
+      {std::string("PK\3\4\0", 5), "is not text"},
+  }));
+  CHECK_THROWS_WITH(workload_from(text), Contains(message));
+}
+
+TEST_CASE("a workload past a limit is refused") {
+  CHECK_THROWS_WITH(read_workload("/dev/zero", {}), Contains("over the limit of 16 MiB"));
+  Workload workload;
+  for (int keys = 1; keys <= 4096; ++keys) workload.add({kPaged, {1, 1, 1, 1, keys}});
+  CHECK_THROWS_WITH(workload.add({kPaged, {2, 1, 1, 1, 1}}), Contains("at most 4096 distinct shapes"));
+}
+
+TEST_CASE("flags fill in what a workload's rows leave out, and an unknown column is named") {
+  const Workload workload =
+      workload_from(kHeader + ",page_size,casual\n1,32,2,1,9,128,0,0\n1,32,2,1,9,128,,0\n",
+                    {.tensor_parallel = 4, .page_size = 544});
+  CHECK(workload.items().at(0) == WorkItem{{.causal = true}, {1, 8, 1, 1, 9}});
+  CHECK(workload.items().at(1).problem.page_size == 544);
+  CHECK_THAT(workload.notes.at(0), Contains("'casual' is unknown"));
+}
+
+TEST_CASE("shards cover each shape once, counted from 0 or from 1") {
+  Workload all;
+  for (int batch = 1; batch <= 10; ++batch) all.add({kPaged, {batch}});
+  const int first = GENERATE(0, 1);
+  Workload joined;
+  for (int index = first; index < first + 3; ++index) {
+    const Workload part = all.shard(std::to_string(index) + "/3");
+    CHECK(part.items().size() >= 3);
+    for (const WorkItem& item : part.items()) joined.add(item);
+  }
+  CHECK(joined.items() == all.items());
+  for (const char* bad : {"4/3", "1/0", "-1/3", "2", "a/b"}) CHECK_THROWS_AS(all.shard(bad), InputError);
+}
+
+const std::string kSizes = R"("num_attention_heads": 32, "num_key_value_heads": 2, "num_hidden_layers": 4, )";
+
+TEST_CASE("a hybrid model's attention layers are sharded, and give decode and prefill shapes") {
+  const Model model =
+      model_from(kSizes + R"("hidden_size": 4096, "hybrid_override_pattern": "M*E*", "dtype": "float16",
+      "limit": [0.0, Infinity, -Infinity, NaN], "name": "to \"Infinity", "sliding_window": null, "max_position_embeddings": 3000)",
+                 {.tensor_parallel = 8, .page_size = 2048});
+  REQUIRE(model.layers.size() == 1);
+  const Layer& layer = model.layers[0];
+  CHECK(layer.count == 2);
+  CHECK(std::pair(layer.heads_q, layer.heads_kv) == std::pair(4, 1));
+  CHECK(to_string(layer.problem) ==
+        "dtype=fp16,head_dim=128,head_dim_v=128,kv=paged,page_size=2048,causal=1");
+  std::set<int> query_lengths;
+  const Workload workload = workload_of(model);
+  for (const WorkItem& item : workload.items()) {
+    query_lengths.insert(item.shape.seqlen_q);
+    CHECK(item.shape.seqlen_kv <= 3000);
+  }
+  CHECK((query_lengths.contains(1) && query_lengths.contains(2048)));
+}
+
+TEST_CASE("nested configs give each kind of layer its own geometry") {
+  const Model model = model_from(R"("text_config": {)" + kSizes + R"("head_dim": 256, "global_head_dim": 128,
+      "num_global_key_value_heads": 1, "sliding_window": 1024, "final_logit_softcapping": 30,
+      "layer_types": ["sliding_attention", "linear_attention", "full_attention", "novel_attention"]},
+      "vision_config": {"num_heads": 16, "hidden_size": 1152, "depth": 27})");
+  REQUIRE(model.layers.size() == 3);
+  const Layer &global = model.layers[0], &local = model.layers[1], &vision = model.layers[2];
+  CHECK(std::tuple(global.heads_kv, global.problem.head_dim, global.window_left, global.softcap) ==
+        std::tuple(1, 128, -1, 0));
+  CHECK(std::tuple(local.heads_kv, local.problem.head_dim, local.window_left) == std::tuple(2, 256, 1023));
+  CHECK(vision.problem == Problem{.head_dim = 72, .head_dim_v = 72});
+  CHECK(global.unsupported.empty());
+  CHECK_THAT(model.notes.at(0), Contains("unknown kind 'novel_attention'"));
+}
+
+TEST_CASE("latent attention has one geometry for prefill and another for decode") {
+  const Model model = model_from(kSizes + R"("head_dim": 64, "kv_lora_rank": 512, "qk_nope_head_dim": 128,
+                                             "qk_rope_head_dim": 64, "v_head_dim": 128)");
+  const auto sizes = [](const Layer& one) {
+    return std::tuple(one.heads_kv, one.problem.head_dim, one.problem.head_dim_v);
+  };
+  CHECK(sizes(model.layers.at(0)) == std::tuple(32, 192, 128));
+  CHECK(sizes(model.layers.at(1)) == std::tuple(1, 576, 512));
+}
+
+TEST_CASE("a layer that the kernels cannot serve is named, and is not tuned as something else") {
+  const auto [keys, reason] = GENERATE(table<std::string, std::string>({
+      {R"("model_type": "gpt_oss")", "sinks"},
+      {R"("attn_logit_softcapping": 50.0)", "softcap"},
+      {R"("sliding_window": 128)", "windows"},
+      {R"("attention_chunk_size": 8192)", "chunked"},
+      {R"("index_topk": 512)", "sparse"},
+      {R"("alibi": true)", "ALiBi"},
+  }));
+  const Workload workload = workload_of(model_from(kSizes + R"("head_dim": 64, )" + keys));
+  CHECK(workload.items().empty());
+  CHECK_THAT(workload.notes.back(), Contains(reason));
+  CHECK(model_from(kSizes + R"("head_dim": 64, "sliding_window": 9, "use_sliding_window": false)")
+            .layers[0]
+            .window_left == -1);
+}
+
+TEST_CASE("a config that lacks a size, or whose heads do not divide, is refused") {
+  CHECK_THROWS_WITH(model_from(R"("text_config": {"hidden_size": 2560})"),
+                    Contains("text_config.num_attention_heads is missing"));
+  CHECK_THROWS_WITH(model_from(kSizes + R"("hidden_size": 1000)"),
+                    Contains("does not divide among 32 heads"));
+  CHECK_THROWS_WITH(model_from(kSizes + R"("head_dim": "big")"), Contains("head_dim must be a number"));
+  CHECK_THROWS_WITH(model_from(kSizes + R"("head_dim": 64)", {.tensor_parallel = 3}),
+                    Contains("among 3 ranks"));
+}
+
+}  // namespace
+}  // namespace attune
