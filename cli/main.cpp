@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/sim_command.h"
 #include "tuner/measure/process.h"
 
 int main(int count, char** words) {
@@ -9,6 +10,7 @@ int main(int count, char** words) {
       add_database_commands(root);
       add_packing_commands(root);
       add_kernel_commands(root);
+      add_sim_commands(root);
     });
   });
 }

@@ -11,9 +11,9 @@ add_library(attune_sim SHARED
   code/code_object.cpp
   code/disassembler.cpp
   hip/devices.cpp
+  hip/extensions.cpp
   hip/memory.cpp
   hip/modules.cpp
-  hip/settings.cpp
   hip/state.cpp
   hip/streams.cpp
   isa/addressing.cpp
@@ -38,6 +38,8 @@ add_library(attune_sim SHARED
   machine/device_memory.cpp
   machine/launch.cpp
   machine/workgroup.cpp
+  replay/description.cpp
+  replay/replay.cpp
   timing/access_costs.cpp
   timing/blocks.cpp
   timing/compute_unit.cpp

@@ -83,6 +83,14 @@ ATTUNE_SIM_API const char* attune_sim_findings(void);
  */
 ATTUNE_SIM_API const char* attune_sim_last_profile(void);
 
+/* Launches a kernel of the code object at `code_object_path` as the JSON file at `launch_path` describes, on
+ * a simulated chip of its own. docs/simulator.md gives the file's form. Executing writes the launch's output
+ * files. `report` receives the findings, or the profile of an estimate, and is valid until the thread calls
+ * it again. Anything wrong with the two files is hipErrorInvalidValue. */
+ATTUNE_SIM_API int attune_sim_replay(const char* code_object_path, const char* launch_path,
+                                     attune_sim_mode mode, unsigned checks, int keep_going,
+                                     const char** report);
+
 /* The timing model's constants, by their names in docs/simulator.md, for fitting it to measurements. */
 ATTUNE_SIM_API int attune_sim_get_timing_constant(const char* name, double* value);
 ATTUNE_SIM_API int attune_sim_set_timing_constant(const char* name, double value);

@@ -18,7 +18,6 @@ enum class Status : int {
   invalid_device = 101,
   invalid_image = 200,
   no_binary_for_gpu = 209,
-  file_not_found = 301,
   invalid_handle = 400,
   illegal_state = 401,
   not_found = 500,

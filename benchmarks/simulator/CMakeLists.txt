@@ -1,4 +1,5 @@
-attune_component(attune_aiter SOURCES aiter.cpp USES attune_sim_harness)
+attune_component(attune_aiter_launch SOURCES aiter_launch.cpp USES attune_sim_header)
+attune_component(attune_aiter SOURCES aiter.cpp USES attune_aiter_launch attune_sim_harness)
 
 add_executable(benchmark-simulator fit.cpp main.cpp published.cpp)
 attune_compile_options(benchmark-simulator)

@@ -100,8 +100,10 @@ bool timing(const std::filesystem::path& checkout) {
 }
 
 bool fit(const std::filesystem::path& checkout) {
+  // No published time of a short launch pins the other two down on this chip.
   fit_constants(checkout, "mi300x", {"power_stretch", "burst_stretch"});
-  fit_constants(checkout, "mi355x", {"power_stretch", "burst_stretch", "launch_us", "hbm_latency_cycles"});
+  fit_constants(checkout, "mi355x",
+                {"power_stretch", "burst_stretch", "workgroup_start_cycles", "hbm_latency_cycles"});
   return timing(checkout);
 }
 

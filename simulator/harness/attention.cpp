@@ -5,8 +5,6 @@
 
 namespace attune::sim::harness {
 
-float AttentionShape::scale() const { return 1 / std::sqrt(static_cast<float>(head_dim)); }
-
 Attention::Attention(const AttentionShape& shape, Type type)
     : q(random_normal(type, shape.q_elements(), 1)),
       k(random_normal(type, shape.kv_elements(), 2)),

@@ -2,8 +2,6 @@
 
 #include <hip/hip_runtime_api.h>
 
-#include <fstream>
-#include <sstream>
 #include <stdexcept>
 
 namespace attune::sim::harness {
@@ -31,14 +29,6 @@ void use_chip(const std::string& chip, unsigned checks, bool keep_going) {
 }
 
 std::string arch_of(const std::string& chip) { return chip == "mi300x" ? "gfx942" : "gfx950"; }
-
-std::string read_file(const std::filesystem::path& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) throw std::runtime_error("cannot read " + path.string());
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  return contents.str();
-}
 
 double estimate_us(const std::function<void()>& launch, attune_sim_mode mode) {
   check(attune_sim_set_mode(mode));

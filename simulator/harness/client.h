@@ -3,14 +3,13 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "simulator/attune_sim.h"
+#include "simulator/harness/inputs.h"
 
 namespace attune::sim::harness {
 
@@ -20,7 +19,6 @@ void check(int status);
 void use_chip(const std::string& chip, unsigned checks = ATTUNE_SIM_CHECK_ALL, bool keep_going = false);
 
 std::string arch_of(const std::string& chip);
-std::string read_file(const std::filesystem::path& path);
 
 // The estimated time of the launches that `launch` makes.
 double estimate_us(const std::function<void()>& launch, attune_sim_mode mode = ATTUNE_SIM_ESTIMATE);
@@ -49,34 +47,6 @@ class Buffer {
 
   std::shared_ptr<void> memory_;
   size_t size_bytes_;
-};
-
-// A kernel's arguments. Each is aligned to its own size, or to `slot_bytes` if that is larger.
-class Arguments {
- public:
-  explicit Arguments(size_t slot_bytes = 1) : slot_bytes_(slot_bytes) {}
-
-  template <class... Values>
-  Arguments& add(const Values&... values) {
-    (add_one(values), ...);
-    return *this;
-  }
-
-  const std::vector<char>& bytes() const { return bytes_; }
-
- private:
-  void add_one(const Buffer& buffer) { add_one(buffer.pointer()); }
-
-  template <class T>
-  void add_one(const T& value) {
-    const size_t alignment = std::max(slot_bytes_, sizeof(T));
-    const size_t offset = (bytes_.size() + alignment - 1) / alignment * alignment;
-    bytes_.resize(offset + alignment);
-    std::memcpy(&bytes_[offset], static_cast<const void*>(&value), sizeof(T));
-  }
-
-  size_t slot_bytes_;
-  std::vector<char> bytes_;
 };
 
 class Function {

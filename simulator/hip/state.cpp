@@ -32,7 +32,6 @@ const StatusText& text_of(int status) {
       {Status::invalid_device, "hipErrorInvalidDevice", "invalid device ordinal"},
       {Status::invalid_image, "hipErrorInvalidImage", "invalid code object"},
       {Status::no_binary_for_gpu, "hipErrorNoBinaryForGpu", "the code object is for another GPU"},
-      {Status::file_not_found, "hipErrorFileNotFound", "file not found"},
       {Status::invalid_handle, "hipErrorInvalidHandle", "invalid handle"},
       {Status::illegal_state, "hipErrorIllegalState", "the call is not allowed in this state"},
       {Status::not_found, "hipErrorNotFound", "symbol not found"},

@@ -12,8 +12,6 @@ namespace {
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kTakenBranchCycles = 16;
 constexpr double kBarrierCycles = 16;
-// From the end of one workgroup to the first instruction of the next in its place.
-constexpr double kWorkgroupStartCycles = 1000;
 // How far, in cycles of work, waves may run ahead of the LDS and of the address unit.
 constexpr double kLdsQueueCycles = 64;
 constexpr double kMemoryQueueCycles = 256;
@@ -77,11 +75,12 @@ uint32_t category(Unit unit) {
 class ComputeUnit {
  public:
   ComputeUnit(const Blocks& blocks, const std::vector<Operation>& operations, const Trace& trace,
-              int resident, int workgroups)
+              int resident, int workgroups, double start_cycles)
       : blocks_(blocks),
         operations_(operations),
         trace_(trace),
         workgroups_(workgroups),
+        start_cycles_(start_cycles),
         waves_(resident * trace.waves.size()),
         residents_(resident),
         result_{0, std::vector<InstructionCycles>(operations.size())} {
@@ -118,7 +117,7 @@ class ComputeUnit {
     residents_[place] = {.running = static_cast<int>(trace_.waves.size())};
     auto path = trace_.waves.begin();
     for (TimedWave& wave : waves_of(place)) {
-      wave = {.since = now_ + kWorkgroupStartCycles,
+      wave = {.since = now_ + start_cycles_,
               .next = blocks_.list[path->front()].first,
               .block = &path->front(),
               .last_block = &path->back(),
@@ -256,6 +255,7 @@ class ComputeUnit {
   const std::vector<Operation>& operations_;
   const Trace& trace_;
   int workgroups_;
+  double start_cycles_;
   int started_ = 0;
   int next_age_ = 0;
   bool needs_ranking_ = false;
@@ -272,8 +272,8 @@ class ComputeUnit {
 }  // namespace
 
 ComputeUnitRun run_compute_unit(const Blocks& blocks, const std::vector<Operation>& operations,
-                                const Trace& trace, int resident, int workgroups) {
-  return ComputeUnit(blocks, operations, trace, resident, workgroups).run();
+                                const Trace& trace, int resident, int workgroups, double start_cycles) {
+  return ComputeUnit(blocks, operations, trace, resident, workgroups, start_cycles).run();
 }
 
 }  // namespace attune::sim

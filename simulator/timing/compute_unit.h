@@ -34,8 +34,9 @@ struct ComputeUnitRun {
   std::vector<InstructionCycles> instructions;
 };
 
-// Runs `workgroups` copies of a trace, `resident` at a time, on one compute unit, cycle by cycle.
+// Runs `workgroups` copies of a trace, `resident` at a time, on one compute unit, cycle by cycle. Each takes
+// `start_cycles` to start.
 ComputeUnitRun run_compute_unit(const Blocks& blocks, const std::vector<Operation>& operations,
-                                const Trace& trace, int resident, int workgroups);
+                                const Trace& trace, int resident, int workgroups, double start_cycles);
 
 }  // namespace attune::sim

@@ -11,18 +11,19 @@ TimingConstants TimingConstants::of(const Chip& chip) {
                             .l2_terabytes_per_second = 17.6,
                             .last_level_terabytes_per_second = 7.6,
                             .hbm_terabytes_per_second = 6.0,
-                            .hbm_latency_cycles = 1364,
-                            .power_stretch = 1.633,
-                            .burst_stretch = 3.149,
-                            .launch_us = 3.0};
+                            .launch_us = 1.5,
+                            .hbm_latency_cycles = 1360,
+                            .power_stretch = 1.626,
+                            .burst_stretch = 2.952,
+                            .workgroup_start_cycles = 4924};
   if (chip.arch == Arch::gfx942) {
     constants.transcendental_cycles = 16;
     constants.l2_terabytes_per_second = 15.4;
     constants.last_level_terabytes_per_second = 5.8;
     constants.hbm_terabytes_per_second = 3.96;
     constants.hbm_latency_cycles = 900;
-    constants.power_stretch = 2.038;
-    constants.burst_stretch = 2.419;
+    constants.power_stretch = 2.035;
+    constants.burst_stretch = 2.30;
   }
   return constants;
 }
@@ -36,6 +37,7 @@ double& TimingConstants::named(std::string_view name) {
       {"hbm_latency_cycles", &hbm_latency_cycles},
       {"power_stretch", &power_stretch},
       {"burst_stretch", &burst_stretch},
+      {"workgroup_start_cycles", &workgroup_start_cycles},
       {"launch_us", &launch_us}};
   for (const auto& [known, value] : constants) {
     if (known == name) return *value;

@@ -18,6 +18,7 @@ struct TimingConstants {
   double l2_terabytes_per_second;
   double last_level_terabytes_per_second;
   double hbm_terabytes_per_second;
+  double launch_us;
 
   double hbm_latency_cycles;
   // How much the power limit would stretch a cycle if the matrix pipes were always busy.
@@ -25,7 +26,8 @@ struct TimingConstants {
   // How much longer than their bandwidth suggests the bursts of traffic at the start and end of workgroups
   // take.
   double burst_stretch;
-  double launch_us;
+  // From the end of one workgroup to the first instruction of the next in its place.
+  double workgroup_start_cycles;
 };
 
 }  // namespace attune::sim

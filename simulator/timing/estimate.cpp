@@ -60,6 +60,7 @@ class Estimator {
   Estimator(const Launch& launch, const TimingConstants& constants, bool is_warm)
       : launch_(launch), constants_(constants), blocks_(launch.kernel), samples_(launch, blocks_) {
     const uint64_t units = launch.chip.compute_units;
+    result_.hbm_terabytes_per_second = constants.hbm_terabytes_per_second;
     result_.workgroups = volume(launch.geometry.grid);
     result_.sampled_workgroups = samples_.all().size();
     result_.occupancy = occupancy(launch);
@@ -153,24 +154,23 @@ class Estimator {
     Curve alone;
     Curve crowded;
     for (const Trace& trace : traces_) {
-      const auto run_crowded = [&](const std::vector<Operation>& operations) {
-        ComputeUnitRun run = run_compute_unit(blocks_, operations, trace, resident_, resident_ * rounds_);
-        result_.cycles = std::move(run.instructions);
-        return run.cycles / rounds_;
+      const auto run = [&](const std::vector<Operation>& operations, int resident, int rounds) {
+        ComputeUnitRun unit = run_compute_unit(blocks_, operations, trace, resident, resident * rounds,
+                                               constants_.workgroup_start_cycles / power_stretch);
+        result_.cycles = std::move(unit.instructions);
+        return unit.cycles / rounds;
       };
-      const double idle_cycles = run_crowded(on_idle_chip);
+      const double alone_cycles = run(on_idle_chip, 1, 1);
+      const double idle_cycles = resident_ == 1 ? alone_cycles : run(on_idle_chip, resident_, rounds_);
       // The dispatcher charges for mean bandwidth. But workgroups run in step, so their bursts meet: what
       // that costs beyond the mean is charged here.
       const double transfer_cycles =
           resident_ * busy.transfer_cycles(sum(of_blocks, trace.block_counts(blocks_)).accesses);
       const double burst_cycles =
           constants_.burst_stretch *
-          std::max(0.0, run_crowded(on_busy_chip) - std::max(idle_cycles, transfer_cycles));
+          std::max(0.0, run(on_busy_chip, resident_, rounds_) - std::max(idle_cycles, transfer_cycles));
       crowded.add(trace.instructions(blocks_), idle_cycles + burst_cycles);
-      alone.add(
-          trace.instructions(blocks_),
-          burst_cycles / resident_ +
-              (resident_ == 1 ? idle_cycles : run_compute_unit(blocks_, on_idle_chip, trace, 1, 1).cycles));
+      alone.add(trace.instructions(blocks_), alone_cycles + burst_cycles / resident_);
     }
 
     std::vector<WorkgroupCost> costs;

@@ -10,6 +10,7 @@ namespace attune::sim {
 
 struct Estimate {
   ChipTime time;
+  double hbm_terabytes_per_second = 0;  // What the model takes the chip to reach.
   uint64_t workgroups = 0;
   size_t sampled_workgroups = 0;
   int occupancy = 0;  // The workgroups that a compute unit can hold.

@@ -19,15 +19,19 @@ constexpr const char* kActivityNames[kActivities] = {
 // Sums over all the waves of the launch.
 struct Totals {
   double instructions = 0;
+  double vector_instructions = 0;
+  double matrix_cycles = 0;
   std::array<double, kActivities> cycles{};
   AccessCost accesses;
 
   double all_cycles() const { return std::accumulate(cycles.begin(), cycles.end(), 0.0); }
 
-  void add(const Estimate& estimate, size_t index) {
+  void add(const Estimate& estimate, const Instruction& instruction, size_t index) {
     const double executions = estimate.executions[index];
     const InstructionCycles& simulated = estimate.cycles[index];
     instructions += executions;
+    if (instruction.is_vector_alu()) vector_instructions += executions;
+    if (instruction.unit() == Unit::matrix) matrix_cycles += executions * instruction.opcode->parameter;
     for (size_t i = 0; i < kActivities; ++i) {
       cycles[i] += executions * simulated.cycles[i] / std::max<uint64_t>(simulated.executions, 1);
     }
@@ -50,8 +54,8 @@ std::string profile_json(const Chip& chip, const Kernel& kernel, const Estimate&
     if (estimate.executions[index] == 0) continue;
     const Instruction& instruction = kernel.instructions[index];
     const std::string line = kernel.code_object->source_line(instruction.address);
-    by_line[line.empty() ? kernel.describe(instruction) : line].add(estimate, index);
-    launch.add(estimate, index);
+    by_line[line.empty() ? kernel.describe(instruction) : line].add(estimate, instruction, index);
+    launch.add(estimate, instruction, index);
   }
   std::vector<std::pair<std::string, Totals>> lines(by_line.begin(), by_line.end());
   std::ranges::sort(lines, std::greater<>(), [](const auto& line) { return line.second.all_cycles(); });
@@ -64,6 +68,9 @@ std::string profile_json(const Chip& chip, const Kernel& kernel, const Estimate&
     json.attribute("source", "estimated");
     json.attribute("kernel", llvm::json::fixUTF8(kernel.name));
     json.attribute("chip", std::string(chip.name));
+    json.attribute("peak_16_bit_flops_per_cycle",
+                   chip.compute_units * (chip.arch == Arch::gfx942 ? 2048 : 4096));
+    json.attribute("hbm_terabytes_per_second", estimate.hbm_terabytes_per_second);
     json.attribute("time_us", estimate.time.time_us);
     json.attribute("clock_mhz", chip.peak_clock_mhz / estimate.time.power_stretch);
     json.attribute("bandwidth_stretch", estimate.time.bandwidth_stretch);
@@ -72,6 +79,8 @@ std::string profile_json(const Chip& chip, const Kernel& kernel, const Estimate&
     json.attribute("sampled_workgroups", estimate.sampled_workgroups);
     json.attribute("occupancy", estimate.occupancy);
     json.attribute("instructions", launch.instructions);
+    json.attribute("vector_instructions", launch.vector_instructions);
+    json.attribute("matrix_cycles", launch.matrix_cycles);
     json.attribute("lds_cycles", launch.accesses.lds_cycles);
     json.attribute("bank_conflict_cycles", launch.accesses.lds_conflict_cycles);
     json.attributeObject("bytes", [&] {

@@ -1,8 +1,9 @@
-// The attune_sim_* calls that read and change a device's settings.
+// The attune_sim_* calls that have no like in HIP.
 
 #include <cstring>
 
 #include "simulator/hip/state.h"
+#include "simulator/replay/replay.h"
 
 namespace attune::sim {
 namespace {
@@ -58,6 +59,16 @@ int attune_sim_set_checks(unsigned checks, int keep_going) {
     current_device().check_options.checks = checks;
     current_device().check_options.keep_going = keep_going != 0;
     current_device().findings.clear();
+  });
+}
+
+int attune_sim_replay(const char* code_object_path, const char* launch_path, attune_sim_mode mode,
+                      unsigned checks, int keep_going, const char** report) {
+  thread_local std::string text;
+  return api_call([&] {
+    required(report) = "";
+    text = replay(&required(code_object_path), &required(launch_path), mode, {checks, keep_going != 0});
+    *report = text.c_str();
   });
 }
 

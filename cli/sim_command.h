@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace attune {
+
+// sim run, sim profile
+void add_sim_commands(const Command& root);
+
+}  // namespace attune
