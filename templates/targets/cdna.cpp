@@ -52,7 +52,11 @@ class Cdna final : public Target {
     if (block_) chores = staging_->advance(other_stage(), *block_ + 2);
     if (variant.schedule.stages > 1) {
       stream_.run(chores, [&] {
-        if (block_) b.when(is_late(), [&] { barrier(); });
+        if (!block_) return;
+b.when(is_late(), [&] {
+  set_priority(2);  // Its last few MFMAs must not queue behind the whole of the early wave's next step.
+  barrier();
+});
       });
     } else {
       stream_.run();
