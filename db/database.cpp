@@ -27,15 +27,24 @@ class Writer final : public DatabaseWriter {
   }
 
   void add(const Kernel& kernel) override {
-    const std::string pack = serialize(Pack{.kernels = {kernel}});
-    Statement(connection_, "INSERT OR IGNORE INTO code VALUES (?, ?, ?)")
-        .with(digest(kernel.code), digest(pack), Blob{pack})
-        .step();
+    add_code(digest(kernel.code), serialize(Pack{.kernels = {kernel}}));
+  }
+
+  void add(const Database& other) override {
+    other.for_each([this](const Measurement& row) { add(row); });
+    other.for_each_code(
+        [this](std::string_view code_digest, std::string_view pack) { add_code(code_digest, pack); });
   }
 
   void remove(const Measurement& row) { run_with(delete_, row); }
 
  private:
+  void add_code(std::string_view code_digest, std::string_view pack) {
+    Statement(connection_, "INSERT OR IGNORE INTO code VALUES (?, ?, ?)")
+        .with(code_digest, digest(pack), Blob{pack})
+        .step();
+  }
+
   void run_with(Statement& statement, const Measurement& row) {
     statement
         .with(id_of(row.run), id_of(row.problem), id_of(row.shape), id_of(row.schedule),
@@ -95,6 +104,14 @@ void read_row(const Statement& statement, Measurement& row) {
     ++column;
   });
   validate(row);
+}
+
+std::vector<Kernel> readable_kernels(std::string_view pack) {
+  try {
+    return parse_pack(pack).kernels;
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 int version_of(const Connection& connection) {
@@ -214,29 +231,24 @@ std::vector<Measurement> Database::decisive_rows() const {
   return rows;
 }
 
-Kernel Database::parse_kernel(std::string_view pack) const {
-  try {
-    Pack parsed = parse_pack(pack);
-    if (parsed.kernels.size() != 1) throw InputError("it is not one kernel");
-    return std::move(parsed.kernels.front());
-  } catch (const InputError& error) {
-    throw InputError(connection_.name() + " has stored code that cannot be read: " + error.what());
+void Database::for_each_code(const std::function<void(std::string_view, std::string_view)>& visit) const {
+  Statement statement(connection_, "SELECT code_digest, pack_digest, pack FROM code");
+  while (statement.step()) {
+    if (digest(statement.text(2)) != statement.text(1))
+      throw InputError(connection_.name() + " is damaged: its stored code has changed");
+    visit(statement.text(0), statement.text(2));
   }
-}
-
-void Database::for_each_kernel(const std::function<void(const Kernel&)>& visit) const {
-  Statement statement(connection_, "SELECT pack FROM code");
-  while (statement.step()) visit(parse_kernel(statement.text(0)));
 }
 
 std::optional<Kernel> Database::stored_kernel(const Measurement& row) const {
   Statement statement(connection_, "SELECT pack FROM code WHERE code_digest = ? ORDER BY pack_digest");
   statement.with(row.code_digest);
   while (statement.step()) {
-    Kernel kernel = parse_kernel(statement.text(0));
-    if (digest(kernel.code) == row.code_digest && to_string(kernel.arch) == row.run.arch &&
-        to_string(kernel.problem) == row.problem && kernel.schedule == row.schedule) {
-      return kernel;
+    for (const Kernel& kernel : readable_kernels(statement.text(0))) {
+      if (digest(kernel.code) == row.code_digest && to_string(kernel.arch) == row.run.arch &&
+          to_string(kernel.problem) == row.problem && kernel.schedule == row.schedule) {
+        return kernel;
+      }
     }
   }
   return std::nullopt;
@@ -248,7 +260,7 @@ void Database::check() const {
     throw InputError(connection_.name() + " is damaged: " + std::string(pages.text(0)));
   }
   for_each([](const Measurement&) {});
-  for_each_kernel([](const Kernel&) {});
+  for_each_code([](std::string_view, std::string_view) {});
 }
 
 }  // namespace attune

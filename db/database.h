@@ -14,6 +14,8 @@
 
 namespace attune {
 
+class Database;
+
 // Adds to a database within one transaction. What is there already is not added again.
 class DatabaseWriter {
  public:
@@ -24,6 +26,8 @@ class DatabaseWriter {
 
   virtual void add(const Measurement& row) = 0;
   virtual void add(const Kernel& kernel) = 0;
+  // Every row and all stored code, which need not be in a format that this version reads.
+  virtual void add(const Database& other) = 0;
 };
 
 class Database {
@@ -46,17 +50,18 @@ class Database {
   std::vector<Measurement> decisive_rows() const;
 
   // The code of winners is stored for those who choose to trust it.
-  void for_each_kernel(const std::function<void(const Kernel&)>& visit) const;
+  void for_each_code(
+      const std::function<void(std::string_view code_digest, std::string_view pack)>& visit) const;
+  // Nothing if the row's code is missing, or is in another version's format.
   std::optional<Kernel> stored_kernel(const Measurement& row) const;
 
-  // Reads every page, row and kernel. Throws InputError at the first damage.
+  // Reads every page and row, and all stored code. Throws InputError at the first damage.
   void check() const;
 
  private:
   explicit Database(Connection connection) : connection_(std::move(connection)) {}
 
   void select(const std::string& condition, const std::function<void(const Measurement&)>& visit) const;
-  Kernel parse_kernel(std::string_view pack) const;
 
   Connection connection_;
 };

@@ -37,11 +37,8 @@ Addition add_each(const fs::path& output, std::span<const fs::path> inputs,
 }  // namespace
 
 Addition merge(const fs::path& output, std::span<const fs::path> inputs) {
-  return add_each(output, inputs, [](const fs::path& input, DatabaseWriter& writer) {
-    const Database database = Database::reader(input);
-    database.for_each([&](const Measurement& row) { writer.add(row); });
-    database.for_each_kernel([&](const Kernel& kernel) { writer.add(kernel); });
-  });
+  return add_each(output, inputs,
+                  [](const fs::path& input, DatabaseWriter& writer) { writer.add(Database::reader(input)); });
 }
 
 Addition import_text(const fs::path& output, std::span<const fs::path> inputs) {

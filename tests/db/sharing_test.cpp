@@ -132,6 +132,19 @@ TEST_CASE_METHOD(Files, "a stranger's rows are checked, and their triggers never
   CHECK(database.size() == before + 2);
 }
 
+TEST_CASE_METHOD(
+    Files, "stored code in another version's format is merged and not used, and damaged code is an error") {
+  Connection(a, false).execute("UPDATE code SET pack = CAST('newer' AS BLOB), pack_digest = '" +
+                               digest("newer") + "'");
+  const Database both = Database::reader(merged({a, b}));
+  int stored = 0;
+  both.for_each_code([&](auto, auto) { ++stored; });
+  CHECK(stored == 2);
+  CHECK_FALSE(both.stored_kernel(sample_row(sample_run(""), "a", 1)));
+  Connection(b, false).execute("UPDATE code SET pack = zeroblob(9)");
+  CHECK_THROWS_WITH(Database::reader(b).check(), Contains("stored code has changed"));
+}
+
 TEST_CASE("a database of the first schema is read as it is, and migrated when it is written") {
   const ScratchFolder folder;
   const fs::path path = folder / "old.db";
