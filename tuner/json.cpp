@@ -7,17 +7,18 @@
 namespace attune {
 namespace {
 
-std::string without_python_floats(std::string_view text) {
+std::string quote_python_floats(std::string_view text) {
   std::string result;
   bool in_string = false;
   while (!text.empty()) {
     size_t length = in_string && text.starts_with('\\') ? 2 : 1;
     std::string_view piece = text.substr(0, length);
     in_string ^= piece == "\"";
-    for (std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+    for (std::string_view quoted : {R"("-Infinity")", R"("Infinity")", R"("NaN")"}) {
+      const std::string_view word = quoted.substr(1, quoted.size() - 2);
       if (in_string || !text.starts_with(word)) continue;
       length = word.size();
-      piece = "null";
+      piece = quoted;
     }
     result += piece;
     text.remove_prefix(std::min(length, text.size()));
@@ -40,7 +41,7 @@ Json parse_json(std::string_view text, const std::string& source) {
     return true;
   };
   try {
-    return Json::parse(without_python_floats(text), watch, /*allow_exceptions=*/true,
+    return Json::parse(quote_python_floats(text), watch, /*allow_exceptions=*/true,
                        /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     // "[json.exception.parse_error.101] parse error at line 3, column 5: ..."

@@ -29,10 +29,11 @@ bool is_known(std::string_view column) {
          kNotYetSupported.contains(column);
 }
 
-// "Head Dim", "head-dim" and "headDim" are head_dim.
+// "Head Dim", "head-dim" and "headDim" are head_dim. NumPy puts '#' before a header.
 std::string column_name(std::string_view cell) {
   const auto bare = [](std::string name) {
-    std::erase_if(name, [](char letter) { return letter == ' ' || letter == '-' || letter == '_'; });
+    std::erase_if(
+        name, [](char letter) { return std::string_view(" -_#").find(letter) != std::string_view::npos; });
     return name;
   };
   std::string name = folded(cell);
@@ -87,23 +88,33 @@ class Entry {
   Value get(const char* column, Value fallback) const {
     const auto found = cells_.find(column);
     if (found == cells_.end()) return fallback;
-    std::string text = found->second;
-    const size_t mark = text.find_first_of(".,");
-    if (std::is_enum_v<Value> || mark == std::string::npos) return parse_value<Value>(text, column);
+    if constexpr (std::is_enum_v<Value>) {
+      return parse_value<Value>(found->second, column);
+    } else if constexpr (std::is_same_v<Value, double>) {
+      return number(column, found->second, /*may_be_fraction=*/true);
+    } else {
+      // "4096.0" and "1e+03" are whole numbers too.
+      return parse_value<Value>(fmt::format("{}", number(column, found->second, false)), column);
+    }
+  }
 
-    const bool is_weight = std::is_same_v<Value, double>;
-    const bool may_group_thousands = text.size() - mark == 4 && mark <= 3 && text[0] != '0';
-    if (may_group_thousands && !(is_weight && point_is_decimal_ && text[mark] == '.')) {
-      throw InputError(
-          fmt::format("{} is '{}', which may be a fraction or thousands; write it without the '{}'", column,
-                      text, text[mark]));
-    }
-    if (is_weight) {
+  double number(const char* column, const std::string& cell, bool may_be_fraction) const {
+    std::string text = cell;
+    if (const size_t mark = text.find_first_of(".,"); mark != std::string::npos) {
+      const bool may_group_thousands =
+          text.size() - mark == 4 && mark <= 3 && text[0] != '0' && text.find('e') == std::string::npos;
+      if (may_group_thousands && !(may_be_fraction && point_is_decimal_ && text[mark] == '.')) {
+        throw InputError(
+            fmt::format("{} is '{}', which may be a fraction or thousands; write it without the '{}'", column,
+                        cell, text[mark]));
+      }
       text[mark] = '.';
-    } else if (text.find_first_not_of('0', mark + 1) == std::string::npos) {
-      text.resize(mark);
     }
-    return parse_value<Value>(text, column);
+    try {
+      return parse_value<double>(text, column);
+    } catch (const InputError&) {
+      throw InputError(fmt::format("{} must be a number, not '{}'", column, cell));
+    }
   }
 
   bool point_is_decimal_;
@@ -118,7 +129,7 @@ class Reader {
   void read_csv(std::string_view text) {
     for (char separator : {',', ';', '\t', '|'}) {
       const std::vector<CsvRecord> records = split_csv(text, separator);
-      const auto header = std::ranges::find_if(records, is_header);
+      const auto header = find_header(records);
       if (header == records.end()) continue;
       const std::vector<std::string> columns = columns_of(*header);
       at(fmt::format("{}:{}", source_, header->line), [&] { check_columns(columns); });
@@ -174,18 +185,31 @@ class Reader {
     std::vector<std::string> columns;
     // Rows of numbers are the many, and need no respelling.
     const bool has_names =
-        std::ranges::any_of(record.cells, [](auto& cell) { return folded(cell) == "batch"; });
+        std::ranges::any_of(record.cells, [](auto& cell) { return folded(cell).ends_with("batch"); });
     for (const std::string& cell : record.cells)
       columns.push_back(has_names ? column_name(cell) : folded(cell));
     return columns;
   }
 
-  static bool is_header(const CsvRecord& record) {
-    return !is_blank(record) && std::ranges::count_if(columns_of(record), is_known) >= 3;
+  // The first line with every required column, or else the first with a few, whose fault can then be named.
+  static std::vector<CsvRecord>::const_iterator find_header(const std::vector<CsvRecord>& records) {
+    auto header = records.end();
+    for (auto record = records.begin(); record != records.end(); ++record) {
+      const std::vector<std::string> columns = columns_of(*record);
+      const size_t found =
+          std::ranges::count_if(kRequired, [&](auto name) { return std::ranges::count(columns, name) > 0; });
+      if (found == kRequired.size()) return record;
+      if (found >= 3 && header == records.end()) header = record;
+    }
+    return header;
   }
 
   static bool is_blank(const CsvRecord& record) {
-    return folded(record.cells.front()).starts_with('#') ||
+    const std::string first = folded(record.cells.front());
+    // A spreadsheet's errors, such as #DIV/0! and #N/A, are no comments.
+    const bool is_error = first.find(' ') == std::string::npos &&
+                          (first.ends_with('!') || first.ends_with('?') || first == "#n/a");
+    return (first.starts_with('#') && !is_error) ||
            std::ranges::all_of(record.cells, [](const std::string& cell) { return folded(cell).empty(); });
   }
 

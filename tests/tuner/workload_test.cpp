@@ -40,6 +40,7 @@ TEST_CASE("a workload file as people save it reads like a clean one") {
       "\xEF\xBB\xBF" + kHeader + ",weight\r\n\r\n8,32,8,1,4096,128,0.5\r\n,,,,,,\r\n",
       "Shapes, from \"the last run\n\nBatch;Heads Q;HEADS_KV;seqlen-q;seqlenKv; head_dim "
       ";Weight;\n8;32;8;1;4096,0;128;0,5;",
+      "# " + kHeader + ",weight\n8e+00,3.2e+01,8,1,4.096e+03,128,5e-01\n",
       utf16("batch\theads_q\theads_kv\tseqlen_q\tseqlen_kv\thead_dim\tweight\r8\t32\t8\t1\t4096\t128\t.5\r"),
       "note,weight," + kHeader +
           ",causal,dtype\n\"a, \"\"b\"\"\nc\",0.5,\"8\",32,8,1,4096.0,128,TRUE,BFloat16\n# done\n",
@@ -59,7 +60,9 @@ TEST_CASE("a workload file's fault is named with its line") {
       {"title\nbatch,heads_q,heads_kv,seqlen_q,seqlen_kv\n", "w:2: head_dim is missing"},
       {kHeader + ",Batch\n", "w:1: batch is given twice"},
       {kHeader + "\n\n1,32,5,1,9,128\n", "w:3: 32 query heads do not divide among 5"},
-      {kHeader + "\n1,32,8,1,4k,128\n", "w:2: seqlen_kv must be a whole number, not '4k'"},
+      {kHeader + "\n1,32,8,1,4k,128\n", "w:2: seqlen_kv must be a number, not '4k'"},
+      {kHeader + "\n1,32,8,1,4.5,128\n", "w:2: seqlen_kv must be a whole number, not '4.5'"},
+      {kHeader + "\n#DIV/0!,32,8,1,9,128\n", "w:2: batch must be a number"},
       {kHeader + "\n1,32,8,1,16.000,128\n",
        "w:2: seqlen_kv is '16.000', which may be a fraction or thousands"},
       {kHeader + "\n1,32,8,1,4,096,128\n", "w:2: the row has 7 cells, and the header 6"},
@@ -69,6 +72,8 @@ TEST_CASE("a workload file's fault is named with its line") {
       {kHeader + ",weight\n1,32,8,1,9,128,nan\n", "weight must be above 0"},
       {kHeader + ",softcap\n1,32,8,1,9,128,50\n", "softcap is '50', which the kernels do not support yet"},
       {"[{\"batch\": 1}]", "shape 1: heads_q is missing"},
+      {R"([{"batch": 1, "heads_q": 1, "heads_kv": 1, "seqlen_q": 1, "seqlen_kv": 1, "head_dim": 64, "weight": NaN}])",
+       "weight must be"},
       {"[\n{\"batch\": 1,,}]", "line 2"},
       {std::string(1000, '['), "nested too deeply"},
       {std::string("PK\3\4\0", 5), "is not text"},
