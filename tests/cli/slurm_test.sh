@@ -1,7 +1,4 @@
-  if [[ $EUID -ne 0 ]] || ! "${isolate[@]}" true; then
-    
-    exit 77
-  fi#!/bin/bash
+#!/bin/bash
 # Runs scripts/slurm on a real one-node Slurm: slurm_test.sh SOURCE_DIR ATTUNE
 #
 # The cluster lives in network and process namespaces of its own, so it listens only on a private loopback, and
@@ -14,7 +11,10 @@ if [[ ${1:-} != --inside ]]; then
     command -v $program > /dev/null || { echo "skipped: $program is missing"; exit 77; }
   done
   isolate=(unshare --net --uts --pid --fork --kill-child --mount-proc)
-  [[ $EUID -eq 0 ]] && "${isolate[@]}" true || { echo "skipped: it needs root, and namespaces"; exit 77; }
+  if [[ $EUID -ne 0 ]] || ! "${isolate[@]}" true; then
+    echo "skipped: it needs root, and namespaces"
+    exit 77
+  fi
   exec "${isolate[@]}" "$0" --inside "$@"
 fi
 

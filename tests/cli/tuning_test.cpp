@@ -74,6 +74,19 @@ TEST_CASE_METHOD(Shell, "a job is compiled here, measured by a worker with no LL
   refuses("./attune pack --db t.db -o other.pack", "cannot load the compiler");
 }
 
+TEST_CASE_METHOD(
+    Shell, "hip:all gives each of a node's GPUs a share, and a simulator behind HIP still only estimates") {
+  must("ATTUNE_SIM_DEVICES=mi300x,mi300x ATTUNE_HIP_LIBRARY='" ATTUNE_BINARY_DIR
+       "/lib/libattune_sim.so' "
+       "attune tune --workload shapes.csv --device hip:all --db t.db --budget 0");
+  std::set<Run> runs;
+  for (const Measurement& row : rows_of(*this / "t.db")) {
+    CHECK(row.run.source == Source::kEstimated);
+    if (row.status == Status::kVerified) runs.insert(row.run);
+  }
+  CHECK(runs.size() == 2);
+}
+
 TEST_CASE_METHOD(Shell, "two tuners write their shards to one file at once, and a third finds nothing left") {
   must(kTune + "--db t.db --budget 2 --shard 1/2 & " + kTune + "--db t.db --budget 2 --shard 2/2 && wait $!");
   const auto rows = rows_of(*this / "t.db");

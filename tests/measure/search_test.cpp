@@ -84,6 +84,14 @@ TEST_CASE_METHOD(Landscape,
   CHECK(search(space, sampler(bowl, 5)).front().candidate == space.hints[0]);
 }
 
+TEST_CASE_METHOD(Landscape, "a hint is raised to the fewest splits that its kernel may have") {
+  kernels[4].balances_splits = true;
+  space.shape.seqlen_kv = 65536;
+  space.hints = {{4, 1}};
+  search(space, sampler(bowl, 1000));
+  CHECK(asked.at(1) == Candidate{4, 2});
+}
+
 TEST_CASE_METHOD(Landscape, "an estimate is asked for once, and a tile that would be mostly empty never") {
   kernels[5].rows_per_workgroup = 128;
   const Ranking ranking = search(space, sampler(bowl, 1000, /*repeatable=*/true));

@@ -49,9 +49,10 @@ std::optional<int> History::kernel_like(const Task& task, const Winner& winner) 
 }
 
 std::optional<Candidate> History::incumbent(const Task& task) const {
+  const std::string problem = to_string(task.problem);
   std::optional<Candidate> newest;
   for (const Winner& winner : winners_) {
-    if (winner.shape != task.shape || !is_own(winner.row.run)) continue;
+    if (winner.row.problem != problem || winner.shape != task.shape || !is_own(winner.row.run)) continue;
     const auto kernel = kernel_like(task, winner);
     if (kernel && digests_[*kernel] == winner.row.code_digest) newest = {*kernel, winner.row.splits};
   }

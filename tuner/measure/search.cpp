@@ -84,7 +84,8 @@ class Search {
 
   Candidate on_ladder(const Candidate& candidate) const {
     const std::vector<int> rungs = ladder(candidate.kernel);
-    return {candidate.kernel, *std::prev(std::ranges::upper_bound(rungs, std::max(candidate.splits, 1)))};
+    return {candidate.kernel,
+            *std::prev(std::ranges::upper_bound(rungs, std::max(candidate.splits, rungs.front())))};
   }
 
   // Drops the kernels that would compute over twice as many rows, padding included, as the tightest.

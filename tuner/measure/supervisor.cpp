@@ -20,6 +20,8 @@ namespace {
 constexpr double kGpuTimeoutSeconds = 60;
 constexpr double kSimulatorTimeoutSeconds = 300;
 constexpr int kPollMilliseconds = 100;
+// Held back, since even a task with no time left must time its baseline and check its winner.
+constexpr double kReserveShareOfBudget = 0.1;
 constexpr double kChecksShareOfBudget = 0.4;
 // The rest of a task's time is for checking its winner at full size.
 constexpr double kSearchShareOfTask = 0.8;
@@ -92,7 +94,8 @@ class Supervisor {
     double weights = job_.tasks[task].weight;
     for (int waiting : queue_) weights += job_.tasks[waiting].weight;
     const double share = (1.0 / (queue_.size() + 1) + job_.tasks[task].weight / weights) / 2;
-    const double left = std::max(0.0, job_.options.budget_seconds - clock_.seconds());
+    const double left =
+        std::max(0.0, (1 - kReserveShareOfBudget) * job_.options.budget_seconds - clock_.seconds());
     return kSearchShareOfTask * left * std::min(1.0, share * seats_.size());
   }
 
