@@ -32,7 +32,7 @@ constexpr size_t kFirstSize<attune_launch_args> = 208;
 
 thread_local std::string last_error;
 
-void require_pointer(const void* pointer, const char* name) {
+void require_pointer(const auto* pointer, const char* name) {
   if (pointer == nullptr) throw InputError(std::string(name) + " is null");
 }
 

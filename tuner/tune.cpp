@@ -136,6 +136,21 @@ CompiledJob compile_job(const Toolchain& toolchain, const Workload& workload, Ar
   return compiled;
 }
 
+// Every rerun meets the same failures, and should not add them again.
+void record_uncompiled(Database& database, std::vector<Measurement> rows, Run run,
+                       const std::string& compiler) {
+  if (rows.empty()) return;
+  run.compiler = compiler;
+  for (Measurement& row : rows) row.run = run;
+  const auto key = [](const Measurement& row) {
+    return std::tie(row.run.arch, row.run.compiler, row.problem, row.schedule, row.detail);
+  };
+  for (const Measurement& known : database.decisive_rows()) {
+    std::erase_if(rows, [&](const Measurement& row) { return key(row) == key(known); });
+  }
+  database.insert(rows);
+}
+
 }  // namespace
 
 void require_supported(const Toolchain& toolchain, const Workload& workload) {
@@ -160,10 +175,7 @@ JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devi
                                                            : kCompilingShareOfBudget * budget_seconds;
   auto [job, uncompiled] = compile_job(toolchain, workload, parse_value<Arch>(devices.kind.arch, "arch"),
                                        &database, options, compile_seconds);
-  Run run = devices.kind;
-  run.compiler = job.compiler;
-  for (Measurement& row : uncompiled) row.run = run;
-  database.insert(uncompiled);
+  record_uncompiled(database, std::move(uncompiled), devices.kind, job.compiler);
 
   std::map<std::string, const Kernel*> by_digest;
   for (const Kernel& kernel : job.kernels) by_digest[digest(kernel.code)] = &kernel;

@@ -183,6 +183,7 @@ class Reader {
 
   static std::vector<std::string> columns_of(const CsvRecord& record) {
     std::vector<std::string> columns;
+    columns.reserve(record.cells.size());
     // Rows of numbers are the many, and need no respelling.
     const bool has_names =
         std::ranges::any_of(record.cells, [](auto& cell) { return folded(cell).ends_with("batch"); });

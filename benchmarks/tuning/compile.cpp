@@ -3,6 +3,8 @@
 //
 //     bench-compile FOLDER
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -15,6 +17,14 @@
 namespace attune {
 namespace {
 
+// Of the compilers, which are child processes. Unlike the clock's time, it hardly grows on a busy machine.
+double processor_seconds() {
+  rusage usage{};
+  getrusage(RUSAGE_CHILDREN, &usage);
+  return usage.ru_utime.tv_sec + usage.ru_stime.tv_sec +
+         (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+}
+
 int benchmark(std::span<char*> words) {
   if (words.size() != 2) throw InputError("usage: bench-compile FOLDER");
   const std::filesystem::path cache = words[1];
@@ -23,18 +33,23 @@ int benchmark(std::span<char*> words) {
   const Toolchain& toolchain = installed_toolchain();
   const Problem problem{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
   for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
-    std::vector<double> seconds;
+    std::vector<double> seconds, busy_seconds;
     for (const std::string& name : toolchain.templates()) {
       for (const std::string& schedule : toolchain.schedules(arch, problem, name)) {
         const Recipe recipe{arch, problem, schedule};
+        const double busy_before = processor_seconds();
         const Stopwatch clock;
         toolchain.build({&recipe, 1}, 1, [](size_t, const Built&) { return true; });
         seconds.push_back(clock.seconds());
+        busy_seconds.push_back(processor_seconds() - busy_before);
       }
     }
     std::ranges::sort(seconds);
-    std::printf("%s: %zu variants, %.2f s at the median and %.2f s at most\n", to_string(arch).c_str(),
-                seconds.size(), seconds[seconds.size() / 2], seconds.back());
+    std::ranges::sort(busy_seconds);
+    std::printf(
+        "%s: %zu variants, %.2f s at the median and %.2f s at most; %.2f s of processor time at the median\n",
+        to_string(arch).c_str(), seconds.size(), seconds[seconds.size() / 2], seconds.back(),
+        busy_seconds[seconds.size() / 2]);
   }
   std::filesystem::remove_all(cache);
   return 0;

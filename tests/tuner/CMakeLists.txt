@@ -1,1 +1,1 @@
-attune_test(tuner SOURCES packing_test.cpp workload_test.cpp USES attune_tuner NEEDS attune_toolchain)
+attune_test(tuner SOURCES packing_test.cpp workload_test.cpp USES attune_tuner NEEDS attune_sim attune_toolchain)

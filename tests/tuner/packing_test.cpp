@@ -85,6 +85,59 @@ TEST_CASE_METHOD(Tuned, "a stale winner's schedule is tried straight after the d
   CHECK(job.kernels.at(job.tasks[0].kernels.at(1)).schedule == last);
 }
 
+// A compiler that fails on the default decode Schedule.
+class Failing final : public Toolchain {
+ public:
+  std::string version() const override { return real_.version(); }
+  std::optional<std::string> why_unsupported(const Problem& problem) const override {
+    return real_.why_unsupported(problem);
+  }
+  std::optional<std::string> why_illegal(const Recipe& recipe) const override {
+    return real_.why_illegal(recipe);
+  }
+  std::vector<std::string> templates() const override { return real_.templates(); }
+  std::vector<std::string> templates_for(const Shape& shape) const override {
+    return real_.templates_for(shape);
+  }
+  std::vector<std::string> schedules(Arch arch, const Problem& problem,
+                                     const std::string& name) const override {
+    return real_.schedules(arch, problem, name);
+  }
+  std::string emit(Arch, const Problem&, const std::string&, const std::string&,
+                   const std::string&) const override {
+    throw Error("the tuner emits nothing");
+  }
+  void build(std::span<const Recipe> recipes, int jobs,
+             const std::function<bool(size_t, Built)>& done) const override {
+    real_.build(recipes, jobs, [&](size_t index, Built built) {
+      const Recipe& recipe = recipes[index];
+      if (recipe.schedule == schedules(recipe.arch, recipe.problem, "decode").front())
+        built = {.failure = "it spills"};
+      return done(index, std::move(built));
+    });
+  }
+
+ private:
+  const Toolchain& real_ = installed_toolchain();
+};
+
+TEST_CASE(
+    "a default that does not compile is recorded once, and the next schedule serves, even with no budget") {
+  const ScratchFolder folder;
+  Database database = Database::writer(folder / "rows.db");
+  Workload workload;
+  workload.add({kSmallProblem, Shape{}});
+  const Devices devices = find_devices(std::vector<std::string>{"sim:mi300x"}, 1);
+  const TuneOptions options{.search = {.budget_seconds = 0}};
+  CHECK(tune(Failing(), workload, devices, database, options).tuned == 1);
+  CHECK(tune(Failing(), workload, devices, database, options).already_tuned == 1);
+  CHECK(std::ranges::count(database.decisive_rows(), Status::kUncompiled, &Measurement::status) == 1);
+  const Failing failing;
+  const Pack pack = make_pack(database, &failing, {.jobs = 2}).pack;
+  CHECK(pack.defaults.size() == 4);
+  CHECK(std::ranges::count(pack.kernels, small_kernel()) == 0);
+}
+
 TEST_CASE_METHOD(Tuned, "each kind of pruning removes its own rows and no others") {
   add([](Measurement& row) { row.status = Status::kTimed; });
   add([](Measurement& row) { row.run.source = Source::kEstimated; });

@@ -35,7 +35,8 @@ Accuracy check_edges(const Gpu& gpu, const LoadedKernel& kernel) {
   return worst;
 }
 
-Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& shape, int splits) {
+Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& shape, int splits,
+                       const std::function<void()>& before_launch) {
   const Case spec{.heads_q = shape.heads_q,
                   .heads_kv = shape.heads_kv,
                   .lengths = std::vector<Lengths>(shape.batch, {shape.seqlen_q, shape.seqlen_kv})};
@@ -44,6 +45,7 @@ Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& 
                                  {shape.batch - 1, shape.seqlen_q - 1, shape.heads_q - 1}};
   const Inputs inputs = make_inputs(kernel.kernel(), spec, rows);
   DeviceBatch batch(gpu, inputs, spec.placement);
+  if (before_launch) before_launch();
   batch.launch(kernel, splits, rows);
   return compare(inputs, batch.read(rows));
 }

@@ -1,6 +1,8 @@
 // Running a kernel and comparing it with the reference. Each throws DeviceError if the kernel faults.
 #pragma once
 
+#include <functional>
+
 #include "runtime/loaded_kernel.h"
 #include "tuner/measure/cases.h"
 #include "tuner/measure/gpu.h"
@@ -15,7 +17,9 @@ Accuracy check(const Gpu& gpu, const Kernel& kernel, const Case& spec);
 // The worst errors over the kernel's edge_cases, which stop at the first failure.
 Accuracy check_edges(const Gpu& gpu, const LoadedKernel& kernel);
 
-// A few rows of a launch at full size: the first, the last, and one between.
-Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& shape, int splits);
+// A few rows of a launch at full size: the first, the last, and one between. `before_launch` is called once
+// the inputs are on the device, which may take long.
+Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& shape, int splits,
+                       const std::function<void()>& before_launch = nullptr);
 
 }  // namespace attune

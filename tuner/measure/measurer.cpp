@@ -1,5 +1,6 @@
 #include "tuner/measure/measurer.h"
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 
@@ -50,7 +51,7 @@ class Measurer {
   // If `work` throws, hangs or kills the process, the supervisor records that against `row`.
   auto as_suspect(const Measurement& row, const auto& work) {
     supervisor_.send(kSuspectMessage, to_string(row));
-    const auto result = work();
+    auto result = work();
     supervisor_.send(kSuspectMessage);
     return result;
   }
@@ -107,15 +108,17 @@ class Measurer {
       row.spread = trial.spread();
     }
     const Candidate best = ranking.front().candidate;
-    const Accuracy accuracy = as_suspect(row_for(task, best), [&] {
-      return check_sampled(gpu_, loaded(best.kernel), task.shape, best.splits);
+    const Accuracy accuracy = check_sampled(gpu_, loaded(best.kernel), task.shape, best.splits, [&] {
+      supervisor_.send(kSuspectMessage, to_string(row_for(task, best)));
     });
+    supervisor_.send(kSuspectMessage);
     Measurement& winner = rows.front();
     winner.status = accuracy.passed() ? Status::kVerified : Status::kWrong;
     winner.error = accuracy.whole;
     winner.detail = accuracy.failure;
     // The winner goes last, so that whoever has it has its baseline too.
-    for (auto row = rows.rbegin(); row != rows.rend(); ++row) supervisor_.send(kRowMessage, to_string(*row));
+    std::ranges::reverse(rows);
+    for (const Measurement& row : rows) supervisor_.send(kRowMessage, to_string(row));
   }
 
   const Job& job_;

@@ -19,6 +19,8 @@ namespace {
 
 constexpr double kGpuTimeoutSeconds = 60;
 constexpr double kSimulatorTimeoutSeconds = 300;
+// While no kernel runs: a driver can be slow to start, and the host to make a large shape's inputs.
+constexpr double kHostTimeoutSeconds = 600;
 constexpr int kPollMilliseconds = 100;
 // Held back, since even a task with no time left must time its baseline and check its winner.
 constexpr double kReserveShareOfBudget = 0.1;
@@ -119,9 +121,10 @@ class Supervisor {
         if (descriptors[index].revents != 0) {
           do listen(seat);
           while (seat.item && seat.child->channel().has_message());
-        } else if (seat.silence.seconds() > timeout_seconds_) {
+        } else if (const double limit = seat.suspect ? timeout_seconds_ : kHostTimeoutSeconds;
+                   seat.silence.seconds() > limit) {
           std::ostringstream cause;
-          cause << "no answer within " << timeout_seconds_ << " s";
+          cause << "no answer within " << limit << " s";
           lose(seat, Status::kHang, cause.str());
         }
       }
