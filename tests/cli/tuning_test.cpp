@@ -108,16 +108,16 @@ TEST_CASE_METHOD(Shell,
   std::set<Measurement> committed = rows_of(*this / "t.db");
   for (int kill = 0; kill < 50; ++kill) {
     // Half of the kills come at any time, and half once the tuner has been seen to write.
-    const std::string wait =
-        kill % 2 == 0 ? "" : "while [ ! t.db -nt mark ] && kill -0 $! ; do sleep 0.01; done; ";
-    const std::string signal = kill % 5 == 0 ? "INT" : "KILL";
-    run("touch mark; env --default-signal=INT " + tune + " --retune & " + wait + "sleep 0.0" +
-        std::to_string(random() % 100) + "; kill -" + signal + " $!; wait");
+    std::string script = "touch mark; env --default-signal=INT " + tune + " --retune & ";
+    if (kill % 2 == 1) script += "while [ ! t.db -nt mark ] && kill -0 $! ; do sleep 0.01; done; ";
+    script += "sleep 0.0" + std::to_string(random() % 100);
+    script += kill % 5 == 0 ? "; kill -INT $!; wait" : "; kill -KILL $!; wait";
+    run(script);
     const auto rows = rows_of(*this / "t.db");
     REQUIRE(std::ranges::includes(rows, committed));
     committed = rows;
   }
-  CHECK(committed.size() > 3);
+  CHECK(committed.size() > 10);
   CHECK_THAT(must(tune + " --shard 0/30"), !Contains("already_tuned: 0") && Contains("without_a_winner: 0"));
 }
 
