@@ -22,7 +22,7 @@ std::string to_string(E value) {
   return std::string(enum_names(value).at(static_cast<size_t>(value)));
 }
 
-// Reads an enum, a bool or an integer. `what` names the value in the InputError.
+// Reads an enum, a bool or a number. `what` names the value in the InputError.
 template <class T>
 T parse_value(std::string_view text, std::string_view what) {
   std::string expected;
@@ -39,7 +39,9 @@ T parse_value(std::string_view text, std::string_view what) {
     const char* last = std::to_address(text.end());
     const auto [end, error] = std::from_chars(std::to_address(text.begin()), last, value);
     if (error == std::errc() && end == last) return value;
-    expected = error == std::errc::result_out_of_range ? "a smaller number" : "a whole number";
+    expected = error == std::errc::result_out_of_range ? "a smaller number"
+               : std::is_integral_v<T>                 ? "a whole number"
+                                                       : "a number";
   }
   throw InputError(std::string(what) + " must be " + expected + ", not '" + std::string(text) + "'");
 }

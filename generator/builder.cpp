@@ -178,6 +178,50 @@ void Builder::loop(const Operand& begin, const Operand& end, const Operand& step
       {}, site);
 }
 
+// What is computed only from constants, arguments and the thread's place is free: LLVM hoists it out of the
+// loop.
+Deferred Builder::take_back(Value mark) {
+  mlir::OpBuilder& ops = state_->ops;
+  const mlir::Block::iterator end = ops.getInsertionPoint();
+  mlir::Operation* marker = unwrap(mark).getDefiningOp();
+  llvm::DenseMap<mlir::Operation*, bool> known;
+  const std::function<bool(mlir::Operation*)> varies = [&](mlir::Operation* op) {
+    if (op == nullptr) return false;
+    if (const auto found = known.find(op); found != known.end()) return found->second;
+    const bool result =
+        mlir::isa<LLVM::AllocaOp>(op) || op->getNumResults() == 0 ||
+        llvm::any_of(op->getOperands(), [&](mlir::Value operand) { return varies(operand.getDefiningOp()); });
+    return known[op] = result;
+  };
+  Deferred deferred;
+  deferred.builder_ = this;
+  for (mlir::Operation& op : llvm::make_range(std::next(marker->getIterator()), end)) {
+    deferred.operations_.push_back(&op);
+    const bool is_variable =
+        mlir::isa<LLVM::LoadOp, LLVM::StoreOp>(op) && op.getOperands().back().getDefiningOp<LLVM::AllocaOp>();
+    const bool only_renames = op.getName().getDialectNamespace() == "vector" ||
+                              mlir::isa<LLVM::BitcastOp, LLVM::GEPOp, LLVM::IntToPtrOp>(op);
+    if (!is_variable && !only_renames && varies(&op)) deferred.ends_.push_back(deferred.operations_.size());
+  }
+  if (!deferred.ends_.empty()) deferred.ends_.back() = deferred.operations_.size();
+  return deferred;
+}
+
+void Deferred::place(int count) {
+  if (count == 0) return;
+  mlir::OpBuilder& ops = builder_->state().ops;
+  const size_t first = placed_ == 0 ? 0 : ends_[placed_ - 1];
+  placed_ += count;
+  for (size_t index = first; index < ends_.at(placed_ - 1); ++index) {
+    static_cast<mlir::Operation*>(operations_[index])
+        ->moveBefore(ops.getInsertionBlock(), ops.getInsertionPoint());
+  }
+}
+
+Value Builder::rarely(Value condition, Site site) {
+  return intrinsic("llvm.expect", {kBool}, {condition, constant(kBool, {0, site})}, site)[0];
+}
+
 Value Builder::argument(Type type, size_t offset_bytes, Site site) {
   const mlir::Value base = state_->entry_block->getArgument(0);
   const mlir::Value field =

@@ -21,6 +21,22 @@ struct Entry {
 
 using Body = std::function<void()>;
 
+// Operations that have been built but not yet placed, so that they can be spread among others.
+class Deferred {
+ public:
+  // How many are left that will become instructions in the loop around them.
+  int size() const { return ends_.size() - placed_; }
+  // Moves the next `count` of those, with the free ones between, to where the builder is now.
+  void place(int count);
+
+ private:
+  friend class Builder;
+  Builder* builder_ = nullptr;
+  std::vector<void*> operations_;
+  std::vector<size_t> ends_;  // Where each counted operation's share of `operations_` ends.
+  size_t placed_ = 0;
+};
+
 // Misuse, such as operands of different types, throws std::logic_error with the template's file and line.
 class Builder {
  public:
@@ -40,6 +56,12 @@ class Builder {
   // Runs `body` for the i32 indices begin, begin + step, ... below end. It is never unrolled.
   void loop(const Operand& begin, const Operand& end, const Operand& step,
             const std::function<void(Value index)>& body);
+
+  // Takes back all that was built in this region since `mark`, which is a constant. It must all be placed
+  // again before anything that depends on it.
+  Deferred take_back(Value mark);
+  // The same condition, which is seldom true. What depends on it is laid out off the straight path.
+  Value rarely(Value condition, Site site = Site::current());
 
   // Global addresses are i64 and shared ones i32 offsets, in bytes, aligned to the access's size up to 16.
   Value argument(Type type, size_t offset_bytes, Site site = Site::current());

@@ -105,7 +105,9 @@ Value equal(const Operand& a, const Operand& b);
 Value differ(const Operand& a, const Operand& b);
 Value min(const Operand& a, const Operand& b);
 // Outranks std::min, in code that also serves host integers.
-inline Value min(const Value& a, const Value& b, Site site = Site::current()) { return min(Operand(a, site), b); }
+inline Value min(const Value& a, const Value& b, Site site = Site::current()) {
+  return min(Operand(a, site), b);
+}
 // If a float operand is NaN, the result is either operand.
 Value max(const Operand& a, const Operand& b);
 Value negate(Value number, Site site = Site::current());

@@ -54,6 +54,10 @@ void barrier(Builder& b, Site site) {
     return;
   }
   b.fence_shared(Builder::Fence::kRelease, site);
+  // The fence asks for this wait too, but LLVM drops that one at the head of a loop whose last turn still has
+  // writes in flight.
+  constexpr int kOnlyLgkmcntZero = 0xC07F;
+  b.intrinsic("llvm.amdgcn.s.waitcnt", {}, {b.i32(kOnlyLgkmcntZero, site)}, site);
   b.op("rocdl.s.barrier", {}, {}, site);
   b.fence_shared(Builder::Fence::kAcquire, site);
 }
@@ -76,6 +80,14 @@ Value exchange(Value value, const Operand& distance) {
   const Value word = value.bits_as(kI32, site);
   if (!is_amd(b.arch())) {
     return ptx_shuffle("llvm.nvvm.shfl.sync.bfly.i32", word, distance.as(b, kI32), site)
+        .bits_as(value.type(), site);
+  }
+  // Within four neighbours, DPP needs no trip through LDS. Its control lists each lane's source.
+  if (const int64_t* near = std::get_if<int64_t>(&distance.content); near != nullptr && *near < 4) {
+    const Value control = b.i32(0b11100100 ^ (*near * 0b01010101), site), all = b.i32(0xF, site);
+    return b
+        .intrinsic("llvm.amdgcn.update.dpp", {kI32},
+                   {word, word, control, all, all, b.constant(kBool, {1, site})}, site)[0]
         .bits_as(value.type(), site);
   }
   const Value source_bytes = Operand(distance ^ lane_index(b, site), site) * 4;

@@ -64,7 +64,9 @@ LoadedKernel::LoadedKernel(const Device& device, const Kernel& kernel)
 
 void LoadedKernel::launch_attention(Grid grid, const KernelArgs& args, void* stream) const {
   if (kernel_.resident_workgroups > 0) {
-    grid = {std::min<uint32_t>(grid.x * grid.y, kernel_.resident_workgroups * device_.info().compute_units)};
+    // Tiles are dealt in pairs, and one that has no partner still takes two places.
+    grid = {
+        std::min<uint32_t>(2 * grid.x * grid.y, kernel_.resident_workgroups * device_.info().compute_units)};
   }
   launch(attention_, grid, kernel_.threads, kernel_.dynamic_shared_bytes, args, stream);
 }

@@ -61,10 +61,11 @@ Reason why_not_on_hopper(const Schedule& schedule) {
 }  // namespace
 
 Reason why_unsupported(const Problem& problem) {
-  if (Reason reason = unless_one_of("the head size", problem.head_dim, {64, 128, 256})) return reason;
-  if (problem.head_dim_v != problem.head_dim) {
-    return fmt::format("a value head size ({}) that differs from the key's ({}) is not supported",
-                       problem.head_dim_v, problem.head_dim);
+  const std::pair sizes(problem.head_dim, problem.head_dim_v);
+  constexpr std::array<std::pair<int, int>, 4> kSizes = {{{64, 64}, {128, 128}, {192, 128}, {256, 256}}};
+  if (std::ranges::find(kSizes, sizes) == kSizes.end()) {
+    return fmt::format("the head size must be 64, 128, 256, or 192 with 128 for V, not {}{}", sizes.first,
+                       sizes.first == sizes.second ? "" : fmt::format(" with {} for V", sizes.second));
   }
   if (problem.numerics != Numerics::kFast) return "invariant numerics are not implemented yet";
   return std::nullopt;

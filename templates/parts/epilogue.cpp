@@ -26,30 +26,50 @@ struct PartialAddresses {
   Value stats;
 };
 
-// Each of `words` has `channels_per_word` channels.
-void store_channels(Value row_address, const Values& words, int channels_per_word, const Channels& channels) {
-  const int bytes = 4 / channels_per_word, words_per_run = channels.run / channels_per_word;
-  const Value first = step(row_address, channels.first, bytes);
-  for (size_t index = 0; index < words.size() / words_per_run; ++index) {
-    first.builder().store(first + index * channels.stride * bytes,
-                          concat(std::span(words).subspan(index * words_per_run, words_per_run)));
+// Between lanes `distance` apart, swaps the odd runs of `run` words of the lower with the even ones of the
+// upper.
+void trade_runs(Values& words, int run, int distance) {
+  for (size_t first = 0; first < words.size(); first += 2 * run) {
+    for (size_t index = first; index < first + run; ++index) {
+      const auto [lower, upper] = swap_pairs(words[index], words[index + run], distance);
+      words[index] = lower;
+      words[index + run] = upper;
+    }
   }
 }
 
-// Neighbouring lanes trade every other run, so that each has runs twice as long and makes half as many
-// stores.
-void double_runs(Values& pairs, Channels& channels) {
-  const int words = channels.run / 2;
-  for (size_t first = 0; first < pairs.size(); first += 2 * words) {
-    for (size_t index = first; index < first + words; ++index) {
-      const auto [lower, upper] = swap_pairs(pairs[index], pairs[index + words], channels.lane_stride);
-      pairs[index] = lower;
-      pairs[index + words] = upper;
-    }
+// A matrix result leaves a lane with short runs of one row. Lanes trade them until each store has a chunk in
+// every lane and, on AMD, whose L1 passes each write on, whole cache lines. `row_address` is 0 for no row.
+void store_pairs(Value row_address, Values pairs, Channels channels) {
+  constexpr int kChannelBytes = 2, kChunkWords = kChunkBytes / 4, kLineBytes = 128;
+  Builder& b = row_address.builder();
+  while (channels.run * kChannelBytes < kChunkBytes) {
+    trade_runs(pairs, channels.run / 2, channels.lane_stride);
+    const Value is_upper = lane_index(b) / channels.lane_stride % 2;
+    channels = {channels.first + is_upper * (channels.stride - channels.run), 2 * channels.run,
+                2 * channels.stride, 2 * channels.lane_stride};
   }
-  const Value is_upper = lane_index(channels.first.builder()) / channels.lane_stride % 2;
-  channels = {channels.first + is_upper * (channels.stride - channels.run), 2 * channels.run,
-              2 * channels.stride, 2 * channels.lane_stride};
+  const int stride_bytes = channels.stride * kChannelBytes;
+  const int rows_together = is_amd(b.arch()) && stride_bytes > 0 ? kLineBytes / stride_bytes : 1;
+  Values addresses;
+  for (int chunk = 0; chunk < rows_together; ++chunk) {
+    const Value address = step(row_address, channels.first, kChannelBytes) + chunk * stride_bytes;
+    for (Value word : select(equal(row_address, 0), 0, address).bits_as(ir::kI32[2]).elements())
+      addresses.push_back(word);
+  }
+  for (int distance = 1; distance < rows_together; distance *= 2) {
+    trade_runs(pairs, distance * kChunkWords, distance);
+    trade_runs(addresses, distance * 2, distance);
+  }
+  for (int row = 0; row < rows_together; ++row) {
+    const Value address = concat({addresses[2 * row], addresses[2 * row + 1]}).bits_as(ir::kI64);
+    b.when(differ(address, 0), [&] {
+      for (size_t chunk = 0; chunk < pairs.size() / kChunkWords; chunk += rows_together) {
+        b.store(address + chunk * stride_bytes,
+                concat(std::span(pairs).subspan((chunk + row) * kChunkWords, kChunkWords)));
+      }
+    });
+  }
 }
 
 void store_partial(const Problem& problem, const Work& work, const Row& row, const RowState& state,
@@ -57,7 +77,11 @@ void store_partial(const Problem& problem, const Work& work, const Row& row, con
   Builder& b = row.head.builder();
   b.when(row.exists, [&] {
     const PartialAddresses partial(problem, work.sequence, row, work.split);
-    store_channels(partial.output, state.output, 1, channels);
+    const Value first = step(partial.output, channels.first, kFloatBytes);
+    for (size_t index = 0; index < state.output.size() / channels.run; ++index) {
+      b.store(first + index * channels.stride * kFloatBytes,
+              concat(std::span(state.output).subspan(index * channels.run, channels.run)));
+    }
     b.when(equal(channels.first, 0), [&] { b.store(partial.stats, concat({state.reference, state.sum})); });
   });
 }
@@ -78,18 +102,14 @@ void store_final(const Problem& problem, const Sequence& sequence, const Row& ro
   const Value normalizer = select(equal(state.sum, 0), 0, reciprocal(state.sum));
   Values output = state.output;
   for (Value& element : output) element = element * normalizer;
-  Values pairs = round_pairs(output, problem.dtype);
-  Channels held = channels;
-  while (held.run * element_bytes(problem.dtype) < kChunkBytes) double_runs(pairs, held);
+  const Value token = sequence.first_token + row.position;
+  store_pairs(select(row.exists, Tensor(b, &KernelArgs::o).row(token, row.head), 0),
+              round_pairs(output, problem.dtype), channels);
 
-  b.when(row.exists, [&] {
-    const Value token = sequence.first_token + row.position;
-    store_channels(Tensor(b, &KernelArgs::o).row(token, row.head), pairs, 2, held);
-    const Value lse = argument(b, &KernelArgs::lse);
-    b.when(differ(lse, 0) & equal(held.first, 0), [&] {
-      const Value head = step(lse, row.head, argument(b, &KernelArgs::lse_head_stride_bytes));
-      b.store(step(head, token, kFloatBytes), (state.reference + log2(state.sum)) * std::numbers::ln2);
-    });
+  const Value lse = argument(b, &KernelArgs::lse);
+  b.when(row.exists & differ(lse, 0) & equal(channels.first, 0), [&] {
+    const Value head = step(lse, row.head, argument(b, &KernelArgs::lse_head_stride_bytes));
+    b.store(step(head, token, kFloatBytes), (state.reference + log2(state.sum)) * std::numbers::ln2);
   });
 }
 

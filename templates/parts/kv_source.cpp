@@ -20,7 +20,7 @@ Values KvSource::leading_keys(Value block) const {
   return keys;
 }
 
-Value KvSource::readable(Value key) const { return min(max(key, 0), work_.key_end - 1); }
+Value KvSource::readable(Value key) const { return min(key, work_.key_end - 1); }
 
 Value KvSource::page_size() const {
   Builder& b = first_key_.builder();
@@ -48,7 +48,7 @@ std::vector<KvRow> KvSource::rows(Operand operand, Value block, const Values& pa
   std::vector<KvRow> rows;
   const Values keys = leading_keys(block);
   for (size_t leader = 0; leader < keys.size(); ++leader) {
-    const Value key = readable(keys[leader]);
+    const Value key = plan_.gathered ? readable(keys[leader]) : keys[leader];
     const Value page = problem_.paged() ? step(head, pages[leader], tensor.page_stride_bytes) : head;
     const Value token = problem_.paged() ? key % page_size() : work_.sequence.first_key_token + key;
     const Value base = step(page, token, stride_bytes.to(ir::kI64));

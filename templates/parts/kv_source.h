@@ -28,7 +28,7 @@ class KvSource {
   KvSource(const Variant& variant, const Work& work, const CopyPlan& plan, Value first_key);
 
   // The page ids that `rows` needs. It is a step of its own, so that a pipeline can take it early. Any block
-  // may be named, outside the work's range too.
+  // may be named, past the work's range too.
   Values look_up(Value block) const;
 
   // In the order of CopyPlan::row_offset.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "core/arch.h"
 
@@ -104,6 +105,14 @@ struct CopyPlan {
   }
   int row_offset(int index) const {
     return index / rows_per_span() * span + index % rows_per_span() * (transposing ? 1 : rows_at_once());
+  }
+
+  // Where each copy of a row begins. The last overlaps the one before, if it would run past the row's end.
+  std::vector<int> columns_bytes(int row_bytes) const {
+    std::vector<int> columns;
+    for (int byte = 0; byte < row_bytes; byte += bytes_at_once())
+      columns.push_back(std::min(byte, row_bytes - bytes_at_once()));
+    return columns;
   }
 
   template <class Int>

@@ -31,7 +31,7 @@ Tile Mask::apply(const Tile& products, Value first_key) const {
   Builder& b = first_key.builder();
   const int elements = products[0].size();
   TileVar scores(products);
-  b.when(first_key + elements * layout_.groups > untouched_end_, [&] {
+  b.when(b.rarely(first_key + elements * layout_.groups > untouched_end_), [&] {
     Tile masked = products;
     for (size_t slot = 0; slot < masked.size(); ++slot) {
       const Value visible = visible_ends_[slot] - first_key;

@@ -56,7 +56,8 @@ OnlineSoftmax::Step OnlineSoftmax::update(const Tile& scores) {
 void OnlineSoftmax::correct(TileVar& output, const Step& step) {
   Value moved = differ(step.corrections[0], 1);
   for (Value correction : std::span(step.corrections).subspan(1)) moved = moved | differ(correction, 1);
-  moved.builder().when(any_lane(moved), [&] {
+  Builder& b = moved.builder();
+  b.when(b.rarely(any_lane(moved)), [&] {
     Tile corrected = output.get();
     for (size_t slot = 0; slot < corrected.size(); ++slot) {
       for (Value& element : corrected[slot]) element = element * step.corrections[slot];

@@ -33,7 +33,7 @@ class Cdna final : public Target {
   void start(const Work& work) override {
     staging_.emplace(variant, work, wave_);
     load_queries(work);
-    for (const ir::Body& chore : staging_->advance(stage_.get(), work.blocks.begin + 1)) chore();
+    staging_->advance(stage_.get(), work.blocks.begin + 1);
     staging_->look_up(work.blocks.begin + 2);
     b.when(is_late(), [&] { barrier(); });
   }
@@ -47,25 +47,40 @@ class Cdna final : public Target {
     set_priority(1);
   }
 
+  // With no other wave to hide it, a step's softmax goes into the gaps of its own second product, which is
+  // therefore held back until finish_output.
   void end_step() override {
-    std::vector<ir::Body> chores;
-    if (block_) chores = staging_->advance(other_stage(), *block_ + 2);
-    if (variant.schedule.stages > 1) {
-      stream_.run(chores, [&] {
-        if (!block_) return;
-b.when(is_late(), [&] {
-  set_priority(2);  // Its last few MFMAs must not queue behind the whole of the early wave's next step.
-  barrier();
-});
+    const bool holds_back = !variant.schedule.stagger && stream_.queued() == 2;
+    const int products = stream_.queued() - holds_back;
+    if (block_ && variant.schedule.stages > 1) {
+      const Value mark = b.i32(0);
+      staging_->advance(other_stage(), *block_ + 2);
+      stream_.run(products, b.take_back(mark), [&] {
+        b.when(is_late(), [&] {
+          set_priority(
+              2);  // Its last few MFMAs must not queue behind the whole of the early wave's next step.
+          barrier();
+        });
       });
     } else {
-      stream_.run();
-      if (block_) barrier();
-      for (const ir::Body& chore : chores) chore();
+      stream_.run(products);
     }
-    set_priority(0);
-    if (block_) staging_->look_up(*block_ + 3);
-    stage_.set(other_stage());
+    if (!holds_back) leave_stage();
+  }
+
+  Tile finish_scores() override {
+    if (stream_.queued() > 0 && variant.schedule.value_lag() == 0) stream_.run(1);
+    const Tile scores = stream_.take();
+    softmax_mark_ = b.i32(0);
+    return scores;
+  }
+
+  Tile finish_output() override {
+    if (stream_.queued() > 0) {
+      stream_.run(1, b.take_back(softmax_mark_));
+      leave_stage();
+    }
+    return stream_.take();
   }
 
   void start_scores() override {
@@ -77,9 +92,6 @@ b.when(is_late(), [&] {
       return b.load_shared(kFragment, plan_.keys.advance(first, key, channel * element_bytes_));
     });
   }
-
-  Tile finish_scores() override { return stream_.take(); }
-  Tile finish_output() override { return stream_.take(); }
 
   Tile to_operand(const Tile& weights) const override {
     const bool converts = variant.arch == Arch::kGfx950 || variant.problem.dtype != DataType::kBf16;
@@ -103,6 +115,17 @@ b.when(is_late(), [&] {
   // The wave that multiplies goes first, or the other's softmax would leave gaps between its MFMAs.
   void set_priority(int priority) const {
     if (variant.schedule.stagger) b.intrinsic("llvm.amdgcn.s.setprio", {}, {b.constant(ir::kI16, priority)});
+  }
+
+  void leave_stage() {
+    set_priority(0);
+    if (!block_) return;
+    if (variant.schedule.stages == 1) {
+      barrier();
+      staging_->advance(stage_.get(), *block_ + 2);
+    }
+    staging_->look_up(*block_ + 3);
+    stage_.set(other_stage());
   }
 
   Value is_late() const {
@@ -179,7 +202,8 @@ b.when(is_late(), [&] {
   MfmaStream stream_;
   std::optional<CdnaStaging> staging_;
   std::optional<Value> block_;  // Of this step.
-  Tile queries_;                // Fragments.
+  Value softmax_mark_;
+  Tile queries_;  // Fragments.
 };
 
 }  // namespace

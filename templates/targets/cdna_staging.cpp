@@ -39,19 +39,17 @@ CdnaStaging::CdnaStaging(const Variant& variant, const Work& work, Value wave)
                                     plan_.copy.bytes_at_once(),
                                 b_.constant(kChunk, 0)))) {}
 
-std::vector<ir::Body> CdnaStaging::advance(Value stage_offset, Value block) {
-  std::vector<ir::Body> chores;
-  write(chores, plan_.keys, stage_offset, keys_.get());
-  chores.emplace_back([this, block] { keys_.set(load(Operand::kKeys, block, pages_.get()[1])); });
+void CdnaStaging::advance(Value stage_offset, Value block) {
+  const Tile pages = pages_.get();
+  write(plan_.keys, stage_offset, keys_.get());
+  keys_.set(load(Operand::kKeys, block, pages[1]));
   if (plan_.copy.transposing) {
-    write_transposed(chores, stage_offset + plan_.keys.bytes(), values_.get());
+    write_transposed(stage_offset + plan_.keys.bytes(), values_.get());
   } else {
-    write(chores, plan_.values, stage_offset + plan_.keys.bytes(), values_.get());
+    write(plan_.values, stage_offset + plan_.keys.bytes(), values_.get());
   }
   const int lag = variant_.schedule.value_lag();
-  chores.emplace_back(
-      [this, block, lag] { values_.set(load(Operand::kValues, block - lag, pages_.get()[1 - lag])); });
-  return chores;
+  values_.set(load(Operand::kValues, block - lag, pages[1 - lag]));
 }
 
 void CdnaStaging::look_up(Value block) { pages_.set({pages_.get()[1], source_.look_up(block)}); }
@@ -63,7 +61,7 @@ Tile CdnaStaging::load(Operand operand, Value block, const Values& pages) const 
   Tile chunks;
   for (const KvRow& row : source_.rows(operand, block, pages)) {
     chunks.emplace_back();
-    for (int byte = 0; byte < row_bytes; byte += plan_.copy.bytes_at_once()) {
+    for (int byte : plan_.copy.columns_bytes(row_bytes)) {
       chunks.back().push_back(plan_.copy.gathered
                                   ? b_.load(kChunk, step(row.base, row.offset_bytes, 1) + byte)
                                   : load_bounded(row, byte));
@@ -72,24 +70,21 @@ Tile CdnaStaging::load(Operand operand, Value block, const Values& pages) const 
   return chunks;
 }
 
-void CdnaStaging::write(std::vector<ir::Body>& chores, const SharedTile& tile, Value tile_offset,
-                        const Tile& chunks) const {
+void CdnaStaging::write(const SharedTile& tile, Value tile_offset, const Tile& chunks) const {
   const CopyPlan& copy = plan_.copy;
   const Value lane = lane_index(b_);
   const Value first = tile_offset + tile.offset(first_key_ + copy.first_row(lane), copy.first_byte(lane));
   for (size_t row = 0; row < chunks.size(); ++row) {
     for (size_t column = 0; column < chunks[row].size(); ++column) {
-      chores.emplace_back([=, this, chunk = chunks[row][column]] {
-        b_.store_shared(tile.advance(first, copy.row_offset(row), column * copy.bytes_at_once()), chunk);
-      });
+      b_.store_shared(tile.advance(first, copy.row_offset(row), copy.columns_bytes(tile.row_bytes)[column]),
+                      chunks[row][column]);
     }
   }
 }
 
 // gfx942 has no transposing read, so each lane transposes its own chunks: for each channel it writes the
 // values of up to a run of neighbouring keys.
-void CdnaStaging::write_transposed(std::vector<ir::Body>& chores, Value tile_offset,
-                                   const Tile& chunks) const {
+void CdnaStaging::write_transposed(Value tile_offset, const Tile& chunks) const {
   const CopyPlan& copy = plan_.copy;
   const MatrixLayout layout = MatrixLayout::of(variant_.arch, variant_.schedule.matrix_rows);
   const int element = element_bytes(variant_.problem.dtype);
@@ -105,13 +100,12 @@ void CdnaStaging::write_transposed(std::vector<ir::Body>& chores, Value tile_off
     for (size_t column = 0; column < chunks[row].size(); ++column) {
       for (int channel = 0; channel < channels; ++channel) {
         const int tile_row = column * copy.bytes_at_once() / element + channel;
-        chores.emplace_back([=, this] {
-          Values keys(together);
-          for (int key = 0; key < together; ++key) {
-            keys[key] = chunks[row + key][column].bits_as(ir::kI16[channels]).element(channel);
-          }
-          b_.store_shared(plan_.values.advance(first, tile_row, key_bytes), concat(keys));
-        });
+
+        Values keys(together);
+        for (int key = 0; key < together; ++key) {
+          keys[key] = chunks[row + key][column].bits_as(ir::kI16[channels]).element(channel);
+        }
+        b_.store_shared(plan_.values.advance(first, tile_row, key_bytes), concat(keys));
       }
     }
   }

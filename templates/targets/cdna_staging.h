@@ -25,9 +25,9 @@ class CdnaStaging {
   // Starts the loads of the work's first bundle.
   CdnaStaging(const Variant& variant, const Work& work, Value wave);
 
-  // The small steps that write the bundle in registers to the stage at `stage_offset`, and start the loads of
-  // `block`'s. They must run in order. Successive calls name successive blocks.
-  std::vector<ir::Body> advance(Value stage_offset, Value block);
+  // Writes the bundle that is in registers to the stage at `stage_offset`, and starts the loads of `block`'s.
+  // Successive calls name successive blocks.
+  void advance(Value stage_offset, Value block);
 
   // Starts the load of the page ids for the next `advance`.
   void look_up(Value block);
@@ -35,9 +35,8 @@ class CdnaStaging {
  private:
   // As chunks[row][column], for the lane's rows.
   Tile load(Operand operand, Value block, const Values& pages) const;
-  void write(std::vector<ir::Body>& chores, const SharedTile& tile, Value tile_offset,
-             const Tile& chunks) const;
-  void write_transposed(std::vector<ir::Body>& chores, Value tile_offset, const Tile& chunks) const;
+  void write(const SharedTile& tile, Value tile_offset, const Tile& chunks) const;
+  void write_transposed(Value tile_offset, const Tile& chunks) const;
 
   Builder& b_;
   Variant variant_;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "core/integer.h"
 
@@ -37,7 +37,9 @@ void MfmaStream::add(const Tile& sums, const Tile& fragments, Reader read) {
   products_.push_back({vectors, fragments, std::move(read)});
 }
 
-void MfmaStream::run(const std::vector<ir::Body>& chores, const ir::Body& after_reads) {
+int MfmaStream::queued() const { return std::ranges::count(products_, false, &Product::emitted); }
+
+void MfmaStream::run(int products, ir::Deferred chores, const ir::Body& after_reads) {
   struct Item {
     Product* product;
     int column;
@@ -46,7 +48,8 @@ void MfmaStream::run(const std::vector<ir::Body>& chores, const ir::Body& after_
   };
   std::vector<Item> items;
   for (Product& product : products_) {
-    if (std::exchange(product.emitted, true)) continue;
+    if (product.emitted || products-- <= 0) continue;
+    product.emitted = true;
     for (int position = 0; position < std::ssize(product.fragments[0]); ++position) {
       for (int column = 0; column < std::ssize(product.sums[0]); ++column)
         items.push_back({&product, column, position});
@@ -55,7 +58,7 @@ void MfmaStream::run(const std::vector<ir::Body>& chores, const ir::Body& after_
 
   const int count = items.size();
   const int ahead = std::min({ceil_div(kReadAheadCycles, fragment_cycles(variant_)) + 1, 4, count - 1});
-  size_t chores_done = 0;
+
   for (int index = -ahead; index < count; ++index) {
     keep_order();
     if (index >= 0) {
@@ -69,15 +72,13 @@ void MfmaStream::run(const std::vector<ir::Body>& chores, const ir::Body& after_
     keep_order();
     Item& next = items[index + ahead];
     next.fragment = next.product->read(next.column * size_, next.position * depth());
-    const size_t chores_due = index < 0 ? 0 : ceil_div((index + 1) * chores.size(), count - ahead);
-    while (chores_done < chores_due) chores[chores_done++]();
+    if (index >= 0) chores.place(ceil_div(chores.size(), count - ahead - index));
     if (index + ahead == count - 1 && after_reads) after_reads();
   }
   keep_order();
 }
 
 Tile MfmaStream::take() {
-  if (!products_.front().emitted) run();
   Tile sums = products_.front().sums;
   products_.pop_front();
   for (Values& row : sums) row = concat(row).elements();

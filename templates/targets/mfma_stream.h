@@ -30,11 +30,13 @@ class MfmaStream {
   // Queues sums[slot][column] += fragments[slot][position] * read(column, position), over the whole depth.
   void add(const Tile& sums, const Tile& fragments, Reader read);
 
-  // Emits what is queued. The chores, which must keep their order, are spread through the gaps between MFMAs.
-  // `after_reads` follows them and the last read, with a few MFMAs still to come.
-  void run(const std::vector<ir::Body>& chores = {}, const ir::Body& after_reads = {});
+  int queued() const;
 
-  // The oldest product's result.
+  // Emits the oldest `products` of those queued. The chores are spread through the gaps between MFMAs.
+  // `after_reads` follows them and the last read, with a few MFMAs still to come.
+  void run(int products, ir::Deferred chores = {}, const ir::Body& after_reads = {});
+
+  // The oldest product's result. It must have been emitted.
   Tile take();
 
  private:

@@ -10,13 +10,18 @@
 namespace attune {
 namespace {
 
+void expect_right(const Accuracy& accuracy) {
+  INFO(accuracy.failure);
+  CHECK(accuracy.passed());
+}
+
 void check_edges_of(int head_dim, bool decode) {
   for_each_kernel(
       [&](const Kernel& kernel) {
         return kernel.problem.head_dim == head_dim && is_decode(kernel) == decode;
       },
       [](const Gpu& gpu, const Kernel& kernel) {
-        CHECK(check_edges(gpu, LoadedKernel(gpu.device(), kernel)).failure == "");
+        expect_right(check_edges(gpu, LoadedKernel(gpu.device(), kernel)));
       });
 }
 
@@ -30,9 +35,11 @@ std::mt19937_64 random_for(const Kernel& kernel) {
 
 TEST_CASE("prefill is right at its edges, at head size 64") { check_edges_of(64, false); }
 TEST_CASE("prefill is right at its edges, at head size 128") { check_edges_of(128, false); }
+TEST_CASE("prefill is right at its edges, at head sizes 192 and 128") { check_edges_of(192, false); }
 TEST_CASE("prefill is right at its edges, at head size 256") { check_edges_of(256, false); }
 TEST_CASE("decode is right at its edges, at head size 64") { check_edges_of(64, true); }
 TEST_CASE("decode is right at its edges, at head size 128") { check_edges_of(128, true); }
+TEST_CASE("decode is right at its edges, at head sizes 192 and 128") { check_edges_of(192, true); }
 TEST_CASE("decode is right at its edges, at head size 256") { check_edges_of(256, true); }
 
 TEST_CASE("key lengths one short of, at and one past each block, page and split edge") {
@@ -47,7 +54,7 @@ TEST_CASE("key lengths one short of, at and one past each block, page and split 
                       for (int edge : {page, block * splits, block * (splits + 1)}) {
                         for (int keys : {edge - 1, edge, edge + 1}) spec.lengths.push_back({2, keys});
                       }
-                      CHECK(check(gpu, kernel, spec).failure == "");
+                      expect_right(check(gpu, kernel, spec));
                     }
                   });
 }
@@ -57,7 +64,7 @@ TEST_CASE("query lengths one short of, at and one past a tile, alone and after a
     const int tile = kernel.rows_per_workgroup;
     const Case spec{
         .lengths = {{tile - 1, tile - 1}, {tile, tile + 37}, {tile + 1, tile + 1}, {tile + 1, 40}}};
-    CHECK(check(gpu, kernel, spec).failure == "");
+    expect_right(check(gpu, kernel, spec));
   });
 }
 
@@ -68,9 +75,9 @@ TEST_CASE("decode takes 1 to 8 query tokens at any head ratio") {
                       Case spec{.heads_q = 2 * ratio, .heads_kv = 2, .splits = ratio % 2 + 1};
                       for (int tokens = 1; tokens <= 8; ++tokens)
                         spec.lengths.push_back({tokens, 9 * tokens});
-                      CHECK(check(gpu, kernel, spec).failure == "");
+                      expect_right(check(gpu, kernel, spec));
                     }
-                    CHECK(check(gpu, kernel, {.heads_q = 71, .lengths = {{1, 70}}}).failure == "");
+                    expect_right(check(gpu, kernel, {.heads_q = 71, .lengths = {{1, 70}}}));
                   });
 }
 
@@ -80,7 +87,7 @@ TEST_CASE("the combine folds any number of splits, empty ones too") {
       [](const Gpu& gpu, const Kernel& kernel) {
         for (int splits : {2, 4, 5, 17, 33, 130}) {
           const int keys = kernel.problem.head_dim == 64 ? (splits - 1) * kernel.keys_per_block - 3 : 700;
-          CHECK(check(gpu, kernel, {.heads_q = 3, .lengths = {{1, keys}}, .splits = splits}).failure == "");
+          expect_right(check(gpu, kernel, {.heads_q = 3, .lengths = {{1, keys}}, .splits = splits}));
         }
       });
 }
@@ -93,7 +100,7 @@ TEST_CASE("decode shares its splits out over a ragged batch of more sequences th
                     spec.lengths[30] = {2, 700};
                     spec.lengths[31] = {1, 0};
                     spec.lengths[66] = {3, 1500};
-                    CHECK(check(gpu, kernel, spec).failure == "");
+                    expect_right(check(gpu, kernel, spec));
                   });
 }
 
@@ -101,7 +108,7 @@ TEST_CASE("a scale may be zero or negative") {
   for_each_kernel(is_small, [](const Gpu& gpu, const Kernel& kernel) {
     for (float scale : {0.0F, -0.125F}) {
       const Case spec{.heads_q = 2, .lengths = {{5, 2 * kernel.keys_per_block + 3}}, .scale = scale};
-      CHECK(check(gpu, kernel, spec).failure == "");
+      expect_right(check(gpu, kernel, spec));
     }
   });
 }
@@ -120,7 +127,7 @@ TEST_CASE("random batches, head ratios, strides and splits") {
                                       .page_size = 1 + upto(40),
                                       .slack_tokens = upto(1) * 9,
                                       .seed = random()};
-                    CHECK(check(gpu, kernel, spec).failure == "");
+                    expect_right(check(gpu, kernel, spec));
                   });
 }
 

@@ -18,7 +18,7 @@ constexpr int kPacked = -1;
 Problem make_problem(DataType dtype, int head_dim, int page_size, bool causal) {
   return {.dtype = dtype,
           .head_dim = head_dim,
-          .head_dim_v = head_dim,
+          .head_dim_v = head_dim == 192 ? 128 : head_dim,
           .kv = page_size == kPacked ? KvStorage::kPacked : KvStorage::kPaged,
           .page_size = page_size == kPacked ? kAnyPageSize : page_size,
           .causal = causal};
@@ -42,6 +42,8 @@ std::vector<Variant> variants_under_test(Arch arch) {
       ++turn;
     }
   }
+  for (int page_size : {kPacked, 1, 16})
+    add(make_problem(DataType::kBf16, 192, page_size, page_size != 1), false);
   add(make_problem(DataType::kFp16, 64, 1, false), true);
   add(make_problem(DataType::kBf16, 128, 16, true), true);
   add(make_problem(DataType::kBf16, 256, kPacked, true), true);

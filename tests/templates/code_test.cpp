@@ -59,7 +59,7 @@ TEST_CASE("Hopper's defaults compile without spills") {
   size_t compiled = 0;
   compile_all(variants, 2, [&](size_t index, const Compilation& compilation) {
     INFO(to_string(variants[index].problem) << " " << to_string(variants[index].schedule));
-    CHECK(compilation.failure == "");
+    CHECK_THAT(compilation.failure, Catch::Equals(""));
     compiled += compilation.kernel.has_value();
     return true;
   });
