@@ -1,2 +1,3 @@
+add_subdirectory(amd)
 add_subdirectory(simulator)
 add_subdirectory(tuning)

@@ -15,7 +15,9 @@ import torch
 from contest import Contest, Shape
 from runtime import Context
 
-RAGGED = Shape(heads_q=32, heads_kv=8, head_dim=128, seqlen_q=1, seqlens_kv=(131072, *[1024] * 63), causal=True)
+RAGGED = Shape(
+    heads_q=32, heads_kv=8, head_dim=128, seqlen_q=1, seqlens_kv=(131072, *[1024] * 63), causal=True
+)
 Result = dict[str, Any]
 
 
@@ -40,7 +42,9 @@ def compare(context: Context, shape: Shape, page_sizes: list[int]) -> Result:
     contest = Contest(shape)
     same_mask = contest.add_cudnn("cuDNN")
     plans = {column(size): contest.add_attune(column(size), context, size).description for size in page_sizes}
-    name = f"{contest.batch} x {shape.seqlen_q} x {shape.seqlens_kv[0]}, {shape.heads_q}/{shape.heads_kv} heads"
+    name = (
+        f"{contest.batch} x {shape.seqlen_q} x {shape.seqlens_kv[0]}, {shape.heads_q}/{shape.heads_kv} heads"
+    )
     return {
         "shape": f"{name} of {shape.head_dim}{', causal' if shape.causal and shape.seqlen_q > 1 else ''}",
         "kind": "decode" if shape.seqlen_q <= 8 else "prefill",
@@ -55,22 +59,35 @@ def compare(context: Context, shape: Shape, page_sizes: list[int]) -> Result:
 def print_table(results: list[Result]) -> None:
     """Speed is cuDNN's time over attune's. The rate is that of the first of attune's columns."""
     columns = list(dict.fromkeys(name for result in results for name in result["plans"]))
-    print(f"\n| batch x queries x keys | cuDNN, us | {' | '.join(f'{name}, us' for name in columns)} | speed | rate |")
+    print(
+        f"\n| batch x queries x keys | cuDNN, us | {' | '.join(f'{name}, us' for name in columns)} | speed | rate |"
+    )
     print("|---" * (len(columns) + 4) + "|")
     for result in results:
         times = result["times_us"]
         ours = times[next(iter(result["plans"]))]
         decode = result["kind"] == "decode"
-        rate = f"{result['cache_bytes'] / ours / 1e3:.0f} GB/s" if decode else f"{result['flops'] / ours / 1e6:.0f} TFLOP/s"
+        rate = (
+            f"{result['cache_bytes'] / ours / 1e3:.0f} GB/s"
+            if decode
+            else f"{result['flops'] / ours / 1e6:.0f} TFLOP/s"
+        )
         cells = " | ".join(f"{times[name]:.1f}" if name in times else "" for name in ["cuDNN", *columns])
         speed = f"{times['cuDNN'] / ours:.2f}" if result["same_mask"] else "cuDNN unmasked"
         print(f"| {result['shape']} | {cells} | {speed} | {rate} |")
     for name in columns:
         both = [result["times_us"] for result in results if result["same_mask"] and name in result["plans"]]
         if speeds := [times["cuDNN"] / times[name] for times in both]:
-            print(f"{name}: speed {statistics.geometric_mean(speeds):.3f} as a geometric mean, least {min(speeds):.3f}", end="")
+            print(
+                f"{name}: speed {statistics.geometric_mean(speeds):.3f} as a geometric mean, least {min(speeds):.3f}",
+                end="",
+            )
             costs = [times[name] / times["dense"] for times in both if "dense" in times and name != "dense"]
-            print(f"; time over dense {statistics.geometric_mean(costs):.3f}, most {max(costs):.3f}" if costs else "")
+            print(
+                f"; time over dense {statistics.geometric_mean(costs):.3f}, most {max(costs):.3f}"
+                if costs
+                else ""
+            )
 
 
 def time_ragged(context: Context) -> None:
@@ -84,8 +101,12 @@ def time_ragged(context: Context) -> None:
             floats.sum()
     times = contest.times_us()
     ours, ceiling = RAGGED.cache_bytes / times["attune"] / 1e3, floats.nbytes / times["read"] / 1e3
-    print(f"\nOne sequence of 131072 keys among 63 of 1024: {times['attune']:.1f} us, {ours:.0f} GB/s", end="")
-    print(f", {ours / ceiling:.1%} of the {ceiling:.0f} GB/s at which PyTorch sums 4 GiB\n({plan.description})")
+    print(
+        f"\nOne sequence of 131072 keys among 63 of 1024: {times['attune']:.1f} us, {ours:.0f} GB/s", end=""
+    )
+    print(
+        f", {ours / ceiling:.1%} of the {ceiling:.0f} GB/s at which PyTorch sums 4 GiB\n({plan.description})"
+    )
 
 
 def main() -> None:

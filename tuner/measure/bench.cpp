@@ -64,29 +64,34 @@ Bench::Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source 
   indices_.bind(args_);
 }
 
-void Bench::enqueue(const LoadedKernel& kernel, const LaunchGeometry& geometry, int copy) const {
-  KernelArgs args = args_;
-  for (TensorArg* tensor : {&args.q, &args.k, &args.v}) tensor->address += copy * copy_bytes_;
-  geometry.bind(args, workspace_.address());
-  kernel.launch_attention(geometry.attention_grid(), args, stream_.handle());
-  kernel.launch_combine(geometry.combine_grid(), args, stream_.handle());
-}
-
 double Bench::sample_us(const LoadedKernel& kernel, int splits) {
   const LaunchGeometry geometry(kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits);
   if (geometry.workspace_bytes() > workspace_.size_bytes()) {
     throw OutOfMemory(std::to_string(splits) + " splits need more workspace than the tuner allows");
   }
+  return sample_us({&kernel, splits}, [&](KernelArgs args, void* stream) {
+    geometry.bind(args, workspace_.address());
+    kernel.launch_attention(geometry.attention_grid(), args, stream);
+    kernel.launch_combine(geometry.combine_grid(), args, stream);
+  });
+}
+
+double Bench::sample_us(Identity identity, const std::function<void(KernelArgs, void*)>& launch) {
+  const auto enqueue = [&](int copy) {
+    KernelArgs args = args_;
+    for (TensorArg* tensor : {&args.q, &args.k, &args.v}) tensor->address += copy * copy_bytes_;
+    launch(args, stream_.handle());
+  };
   gpu_.set_estimating(true);
-  if (method_ == Source::kEstimated) return stream_.time_us([&] { enqueue(kernel, geometry, 0); });
+  if (method_ == Source::kEstimated) return stream_.time_us([&] { enqueue(0); });
 
   const int launches = round_up(static_cast<int>(std::ceil(kLeastSampleUs / least_us_)), copies_);
   const bool cold = graphs_.empty();
-  DriverObject& graph = graphs_[{&kernel, splits}];
+  DriverObject& graph = graphs_[identity];
   const bool first_use = graph == nullptr;
   if (first_use) {
     graph = stream_.capture([&] {
-      for (int launch = 0; launch < launches; ++launch) enqueue(kernel, geometry, launch % copies_);
+      for (int index = 0; index < launches; ++index) enqueue(index % copies_);
     });
   }
   const auto replay = [&] { stream_.replay(graph); };

@@ -28,9 +28,12 @@ class Bench {
   // One sample of the time for one launch, with its combine.
   double sample_us(const LoadedKernel& kernel, int splits);
 
- private:
-  void enqueue(const LoadedKernel& kernel, const LaunchGeometry& geometry, int copy) const;
+  // The same for any other way to compute the Shape. `launch` gets the caller's fields of the arguments.
+  // Samples with one `identity` replay the graph that the first recorded.
+  using Identity = std::pair<const void*, int>;
+  double sample_us(Identity identity, const std::function<void(KernelArgs, void* stream)>& launch);
 
+ private:
   const Gpu& gpu_;
   Source method_;
   Layout layout_;
@@ -41,7 +44,7 @@ class Bench {
   Buffer inputs_, o_, workspace_;
   KernelArgs args_;
   Stream stream_;
-  std::map<std::pair<const LoadedKernel*, int>, DriverObject> graphs_;
+  std::map<Identity, DriverObject> graphs_;
 };
 
 }  // namespace attune

@@ -1,0 +1,127 @@
+#include "contest.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <deque>
+#include <thread>
+
+#include "benchmarks/simulator/aiter_launch.h"
+#include "core/file.h"
+#include "tuner/compiler.h"
+#include "tuner/measure/check.h"
+#include "tuner/measure/search.h"
+
+namespace attune {
+namespace {
+
+constexpr int kMeasuredSamples = 11;
+
+}  // namespace
+
+Contest::Contest(const std::string& device, std::filesystem::path aiter_checkout)
+    : gpu_(device), aiter_checkout_(std::move(aiter_checkout)) {
+  if (!is_amd(gpu_.info().arch)) throw InputError("AITER's kernels need an AMD device");
+}
+
+const Contest::Compiled& Contest::compiled(const Problem& problem, const Shape& shape) {
+  const Template kind = templates_for(shape).front();
+  const auto [place, is_new] = compiled_.try_emplace({problem, kind == Template::kDecode});
+  if (!is_new) return place->second;
+  std::vector<Variant> variants;
+  for (const Schedule& schedule : candidate_schedules(device().arch, problem, kind)) {
+    variants.push_back({device().arch, problem, schedule});
+  }
+  std::map<size_t, Compilation> in_order;
+  compile_all(variants, std::thread::hardware_concurrency(), [&](size_t index, Compilation compilation) {
+    if (compilation.kernel) in_order[index] = std::move(compilation);
+    return true;
+  });
+  for (const auto& [index, compilation] : in_order) {
+    place->second.kernels.push_back(*compilation.kernel);
+    place->second.resources.push_back(compilation.resources);
+  }
+  return place->second;
+}
+
+Timing Contest::time(const std::function<double()>& sample_us) const {
+  Trial trial;
+  for (int count = device().simulated ? 1 : kMeasuredSamples; count > 0; --count)
+    trial.samples_us.push_back(sample_us());
+  Timing timing{.time_us = trial.median_us()};
+  if (!device().simulated) return timing;
+
+  const Device::Scope scope(gpu_.device());
+  const auto profile =
+      nlohmann::json::parse(gpu_.device().library().find<const char*()>("attune_sim_last_profile")());
+  const auto number = [&](const char* key) { return profile.at(key).get<double>(); };
+  timing.cycles = timing.time_us * number("clock_mhz");
+  timing.peak_flops_per_cycle = number("peak_16_bit_flops_per_cycle");
+  timing.peak_bytes_per_us = number("hbm_terabytes_per_second") * 1e6;
+  timing.vector_instructions_per_matrix_cycle = number("vector_instructions") / number("matrix_cycles");
+  timing.lds_bytes_per_matrix_cycle = profile.at("bytes").at("lds").get<double>() / number("matrix_cycles");
+  timing.bank_conflict_share = number("bank_conflict_cycles") / number("lds_cycles");
+  return timing;
+}
+
+Timing Contest::attune(const Problem& problem, const Shape& shape) {
+  const Compiled& all = compiled(problem, shape);
+  SearchSpace space{.all_kernels = all.kernels, .shape = shape, .compute_units = device().compute_units};
+  std::deque<LoadedKernel> loaded;
+  for (const Kernel& kernel : all.kernels) {
+    space.kernels.push_back(loaded.size());
+    loaded.emplace_back(gpu_.device(), kernel);
+  }
+  Bench bench(gpu_, problem, shape, source_of(device()));
+  const auto sample = [&](Candidate candidate) {
+    return bench.sample_us(loaded[candidate.kernel], candidate.splits);
+  };
+  const Candidate best = search(space, {sample, [] { return 0.0; }, device().simulated}).front().candidate;
+
+  Timing timing = time([&] { return sample(best); });
+  timing.winner = fmt::format("{}, {} splits", all.kernels[best.kernel].schedule, best.splits);
+  timing.vector_registers = all.resources[best.kernel].vector_registers;
+  const Accuracy accuracy = check_sampled(gpu_, loaded[best.kernel], shape, best.splits);
+  if (!accuracy.passed()) throw Error(timing.winner + " is wrong: " + accuracy.failure);
+  return timing;
+}
+
+Timing Contest::aiter(const Problem& problem, const Shape& shape) {
+  namespace harness = sim::harness;
+  const auto describe = [&](const KernelArgs& args) {
+    return harness::aiter_launch(
+        aiter_checkout_, to_string(device().arch),
+        problem.paged() ? harness::AiterKernel::decode_bf16 : harness::AiterKernel::forward_bf16,
+        {shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv,
+         problem.causal && !problem.paged()},
+        {args.q.address, args.k.address, args.v.address, args.o.address, args.block_table, args.seq_lens});
+  };
+  const Device& driver = gpu_.device();
+  const DriverCall<void**, const void*> load(driver, "hipModuleLoadData", "");
+  const DriverCall<void*> unload(driver, "hipModuleUnload", "");
+  const DriverCall<void**, void*, const char*> find(driver, "hipModuleGetFunction", "");
+  const DriverCall<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
+                   void**>
+      launch(driver, "hipModuleLaunchKernel", "");
+
+  const std::string code = read_file(describe({}).code_object);
+  void *module = nullptr, *function = nullptr;
+  load(&module, code.data());
+  const DriverObject owner(module, {&unload});
+  find(&function, module, describe({}).entry.c_str());
+
+  Bench bench(gpu_, problem, shape, source_of(device()));
+  return time([&] {
+    return bench.sample_us({function, 1}, [&](const KernelArgs& args, void* stream) {
+      const harness::AiterLaunch what = describe(args);
+      std::vector<char> bytes = what.arguments.bytes();
+      size_t size = bytes.size();
+      const auto tag = [](uintptr_t value) { return reinterpret_cast<void*>(value); };
+      std::array<void*, 5> extra = {tag(1), bytes.data(), tag(2), &size, tag(3)};
+      launch(function, what.grid[0], what.grid[1], what.grid[2], what.threads, 1, 1, 0, stream, nullptr,
+             extra.data());
+    });
+  });
+}
+
+}  // namespace attune

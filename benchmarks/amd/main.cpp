@@ -1,0 +1,153 @@
+// Usage: bench-versus-aiter DEVICE AITER_CHECKOUT. Prints attune's tuned kernels beside AITER's assembly, in
+// bf16.
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "contest.h"
+#include "tuner/measure/work.h"
+
+namespace attune {
+namespace {
+
+class Ratios {
+ public:
+  double add(double ratio) {
+    log_sum_ += std::log(ratio);
+    least_ = std::min(least_, ratio);
+    most_ = std::max(most_, ratio);
+    ++count_;
+    return ratio;
+  }
+
+  void print(std::string_view what) const {
+    if (std::isnan(log_sum_)) return;
+    fmt::print("{}: geometric mean {:.3f}, from {:.3f} to {:.3f}\n", what, std::exp(log_sum_ / count_),
+               least_, most_);
+  }
+
+ private:
+  double log_sum_ = 0, least_ = HUGE_VAL, most_ = 0;
+  int count_ = 0;
+};
+
+Problem paged(int page_size, bool causal) {
+  return {.kv = KvStorage::kPaged, .page_size = page_size, .causal = causal};
+}
+
+double teraflops(const Problem& problem, const Shape& shape, const Timing& timing) {
+  return work_of(problem, shape).flops / timing.time_us / 1e6;
+}
+
+void print_instruction_mix(std::string_view name, const Timing& timing) {
+  fmt::print(
+      "{}, batch 8 at 16384, for each MFMA cycle: {:.3f} vector instructions, {:.1f} LDS bytes; {:.1f}% of "
+      "LDS cycles in bank conflicts{}\n",
+      name, timing.vector_instructions_per_matrix_cycle, timing.lds_bytes_per_matrix_cycle,
+      100 * timing.bank_conflict_share,
+      timing.vector_registers > 0 ? fmt::format("; {} registers", timing.vector_registers) : "");
+}
+
+// Returns attune's best rate.
+double dense_and_paged_prefill(Contest& contest) {
+  constexpr std::array kPageSizes = {2048, 64, 16, 1};
+  Ratios in_cycles, in_time;
+  std::array<Ratios, kPageSizes.size()> paging;
+  Timing ours, theirs;
+  double best_teraflops = 0;
+  fmt::print(
+      "\nPrefill, 64/8 heads of 128. The last columns are the time on pages over attune's dense time.\n");
+  fmt::print(
+      "batch length causal   AITER us  attune us  TFLOP/s  speed  in cycles   2048     64     16      1\n");
+  for (bool causal : {true, false}) {
+    for (int batch : {1, 8}) {
+      for (int length : {1024, 4096, 16384}) {
+        const Problem dense{.causal = causal};
+        const Shape shape{batch, 64, 8, length, length};
+        ours = contest.attune(dense, shape);
+        theirs = contest.aiter(dense, shape);
+        best_teraflops = std::max(best_teraflops, teraflops(dense, shape, ours));
+        fmt::print("{:5} {:6} {:6} {:10.1f} {:10.1f} {:8.0f} {:6.2f} {:10.2f}", batch, length, causal,
+                   theirs.time_us, ours.time_us, teraflops(dense, shape, ours),
+                   in_time.add(theirs.time_us / ours.time_us), in_cycles.add(theirs.cycles / ours.cycles));
+        for (size_t index = 0; index < kPageSizes.size(); ++index) {
+          fmt::print(" {:6.3f}",
+                     paging[index].add(contest.attune(paged(kPageSizes[index], causal), shape).time_us /
+                                       ours.time_us));
+        }
+        fmt::print("\n");
+      }
+    }
+  }
+  in_time.print("speed over AITER");
+  in_cycles.print("the same in cycles");
+  for (size_t index = 0; index < kPageSizes.size(); ++index)
+    paging[index].print(fmt::format("pages of {}", kPageSizes[index]));
+  if (contest.device().simulated) {
+    print_instruction_mix("attune", ours);
+    print_instruction_mix("AITER", theirs);
+  }
+  return best_teraflops;
+}
+
+void other_prefill(Contest& contest, double best_teraflops) {
+  fmt::print("\nPrefill, 64/8 heads, one sequence of 8192, not causal.\n");
+  for (const auto& [head_dim, head_dim_v] : {std::pair{64, 64}, {192, 128}, {256, 256}}) {
+    const Problem problem{.head_dim = head_dim, .head_dim_v = head_dim_v};
+    const Shape shape{1, 64, 8, 8192, 8192};
+    const Timing timing = contest.attune(problem, shape);
+    fmt::print("head size {}/{}: {:.0f} TFLOP/s", head_dim, head_dim_v, teraflops(problem, shape, timing));
+    if (contest.device().simulated) {
+      fmt::print(", {:.1f}% of the peak for each cycle",
+                 100 * work_of(problem, shape).flops / timing.cycles / timing.peak_flops_per_cycle);
+    }
+    fmt::print(" ({})\n", timing.winner);
+  }
+  const Shape chunk{1, 4, 1, 8192, 8192 + 131072};
+  const Timing timing = contest.attune(paged(2048, true), chunk);
+  const double rate = teraflops(paged(2048, true), chunk, timing);
+  fmt::print(
+      "\n8192 tokens after 131072, 4/1 heads, pages of 2048: {:.0f} TFLOP/s, {:.1f}% of attune's best ({})\n",
+      rate, 100 * rate / best_teraflops, timing.winner);
+}
+
+void decode(Contest& contest) {
+  constexpr double kGiB = 1 << 30;
+  const Problem problem = paged(16, true);
+  Ratios speed, bandwidth;
+  fmt::print("\nDecode, head size 128, pages of 16. AITER does not split.\n");
+  fmt::print("heads batch context   AITER us  attune us   TB/s  speed\n");
+  for (int heads_kv : {8, 2}) {
+    for (int batch : {1, 8, 64, 256}) {
+      for (int context : {1024, 8192, 131072}) {
+        const double cache_bytes = 512.0 * heads_kv * batch * context;
+        if (cache_bytes > 16 * kGiB) continue;
+        const Shape shape{batch, 8 * heads_kv, heads_kv, 1, context};
+        const Timing ours = contest.attune(problem, shape), theirs = contest.aiter(problem, shape);
+        if (cache_bytes >= kGiB && contest.device().simulated)
+          bandwidth.add(cache_bytes / ours.time_us / ours.peak_bytes_per_us);
+        fmt::print("{:3}/{} {:5} {:7} {:10.1f} {:10.1f} {:6.2f} {:6.2f}\n", shape.heads_q, heads_kv, batch,
+                   context, theirs.time_us, ours.time_us, cache_bytes / ours.time_us / 1e6,
+                   speed.add(theirs.time_us / ours.time_us));
+      }
+    }
+  }
+  speed.print("speed over AITER");
+  if (contest.device().simulated) bandwidth.print("share of the modelled bandwidth, from 1 GiB of cache");
+}
+
+}  // namespace
+}  // namespace attune
+
+int main(int argc, char** argv) try {
+  using namespace attune;
+  if (argc != 3) throw InputError("usage: bench-versus-aiter DEVICE AITER_CHECKOUT");
+  Contest contest(argv[1], argv[2]);
+  fmt::print("{}: every time is {}.\n", contest.device().model,
+             contest.device().simulated ? "an estimate" : "measured");
+  other_prefill(contest, dense_and_paged_prefill(contest));
+  decode(contest);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return dynamic_cast<const attune::InputError*>(&error) != nullptr ? 2 : 1;
+}
