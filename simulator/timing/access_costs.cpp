@@ -33,7 +33,8 @@ class Probe final : public SliceObserver {
     run(sample.workgroup, [&](const Wave& wave) {
       uint32_t& count = wanted[blocks.of_instruction[wave.next]];
       const bool goes_on = unfinished != 0 || !is_past_visits_[wave.index];
-      if (count != 0 && --count == 0) --unfinished;
+      if (count == 1) --unfinished;
+      if (count != 0) --count;
       return goes_on;
     });
     for (size_t i = 0; i < visits_.size(); ++i) {

@@ -89,7 +89,8 @@ class ComputeUnit {
   }
 
   ComputeUnitRun run() {
-    for (double next = 0; next != kNever; next = std::ranges::min_element(simds_, {}, &Simd::ready)->ready) {
+    double next = 0;
+    while (next != kNever) {
       now_ = std::max(now_ + kTurnCycles, std::ceil(next / kTurnCycles) * kTurnCycles);
       if (std::exchange(needs_ranking_, false)) {
         for (Simd& simd : simds_) std::ranges::sort(simd.waves, {}, &TimedWave::rank);
@@ -97,6 +98,7 @@ class ComputeUnit {
       for (Simd& simd : simds_) {
         if (simd.ready <= now_) take_turn(simd);
       }
+      next = std::ranges::min_element(simds_, {}, &Simd::ready)->ready;
     }
     result_.cycles = now_;
     return std::move(result_);

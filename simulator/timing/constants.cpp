@@ -12,18 +12,18 @@ TimingConstants TimingConstants::of(const Chip& chip) {
                             .last_level_terabytes_per_second = 7.6,
                             .hbm_terabytes_per_second = 6.0,
                             .launch_us = 1.5,
-                            .hbm_latency_cycles = 1360,
-                            .power_stretch = 1.626,
-                            .burst_stretch = 2.952,
-                            .workgroup_start_cycles = 4924};
+                            .hbm_latency_cycles = 1364,
+                            .power_stretch = 1.621,
+                            .burst_stretch = 2.991,
+                            .workgroup_start_cycles = 4926};
   if (chip.arch == Arch::gfx942) {
     constants.transcendental_cycles = 16;
     constants.l2_terabytes_per_second = 15.4;
     constants.last_level_terabytes_per_second = 5.8;
     constants.hbm_terabytes_per_second = 3.96;
     constants.hbm_latency_cycles = 900;
-    constants.power_stretch = 2.035;
-    constants.burst_stretch = 2.30;
+    constants.power_stretch = 2.034;
+    constants.burst_stretch = 2.31;
   }
   return constants;
 }

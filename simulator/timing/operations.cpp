@@ -15,7 +15,7 @@ constexpr double kLastLevelLatency = 500;
 
 constexpr double kL1BytesPerCycle = 64;
 // A line that is on its way has a place in L1, so the cache's size bounds what a compute unit has in flight.
-constexpr double kL1Lines = (32 << 10) / kCacheLineBytes;
+constexpr double kL1Lines = 32.0 * 1024 / kCacheLineBytes;
 
 // The mean latency of the lines that miss the first cache.
 double miss_latency(const AccessCost& cost, const TimingConstants& constants, double power_stretch) {

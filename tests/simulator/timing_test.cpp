@@ -1,0 +1,161 @@
+// The timing model, on kernels whose time can be worked out by hand. benchmarks/simulator holds it to real
+// GPUs.
+
+#include <catch2/catch.hpp>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "support.h"
+
+namespace attune::sim::harness {
+namespace {
+
+constexpr double kClockMhz = 2100;
+constexpr uint32_t kComputeUnits = 304;
+constexpr const char* kMatrix = "v_mfma_f32_32x32x8_bf16 v[16:31], v[2:3], v[4:5], v[16:31]";
+
+// `body` s6 times.
+std::string loop(const std::string& body) {
+  return "again: / " + body + " / s_sub_i32 s6, s6, 1 / s_cmp_gt_i32 s6, 0 / s_cbranch_scc1 again";
+}
+
+std::string repeat(const std::string& instruction, int times) {
+  return fmt::format(".rept {} / {} / .endr", times, instruction);
+}
+
+struct Grid {
+  uint32_t workgroups = 1;
+  uint32_t threads = 64;
+  int lds_bytes = 65536;
+  attune_sim_mode mode = ATTUNE_SIM_ESTIMATE;
+};
+
+double time_us(const std::string& body, int iterations, const Grid& grid = {}) {
+  use_chip("mi300x");
+  const Function kernel(assemble("mi300x", body, {.lds_bytes = grid.lds_bytes}), "test");
+  const Buffer buffer(size_t{8} << 30);
+  return estimate_us(
+      [&] { kernel.launch({grid.workgroups, 1, 1}, grid.threads, Arguments().add(buffer, iterations)); },
+      grid.mode);
+}
+
+// Far more iterations than the cycle model runs, so this tests the extrapolation too.
+double cycles_per_iteration(const std::string& body, const Grid& grid = {},
+                            const std::string& before = "s_nop 0") {
+  constexpr int kIterations = 100'000;
+  return time_us(before + " / " + loop(body), kIterations, grid) * kClockMhz / kIterations;
+}
+
+// Each workgroup of 256 threads streams `iterations` times 32 KiB, from `spacing_mib` times its index.
+double streaming_us(uint32_t workgroups, int iterations, int spacing_mib,
+                    attune_sim_mode mode = ATTUNE_SIM_ESTIMATE) {
+  const std::string load = "global_load_dwordx4 v[4:7], v1, s[4:5] / v_add_u32 v1, 4096, v1";
+  return time_us(fmt::format("v_lshlrev_b32 v1, 4, v0 / s_mul_i32 s7, s2, {} / v_add_u32 v1, s7, v1 / ",
+                             spacing_mib << 20) +
+                     loop(repeat(load, 8) + " / s_waitcnt vmcnt(8)"),
+                 iterations, {.workgroups = workgroups, .threads = 256, .mode = mode});
+}
+
+}  // namespace
+
+TEST_CASE("vector instructions hide under matrix instructions, and packed ones do not") {
+  const auto with = [](const std::string& filler) {
+    return cycles_per_iteration(kMatrix + filler + " / " + kMatrix + filler + " / " + kMatrix);
+  };
+  CHECK(with("") == Approx(96).epsilon(0.01));
+  CHECK(with(" / " + repeat("v_add_f32 v8, v8, v8", 7)) == Approx(96).epsilon(0.01));
+  CHECK(with(" / " + repeat("v_add_f32 v8, v8, v8", 9)) == Approx(112).epsilon(0.01));
+  CHECK(with(" / v_pk_add_f32 v[8:9], v[8:9], v[8:9]") == Approx(104).epsilon(0.01));
+}
+
+TEST_CASE("waves share their SIMD's matrix pipe") {
+  const std::string body = repeat(kMatrix, 4) + " / s_barrier";
+  CHECK(cycles_per_iteration(body, {.threads = 256}) == Approx(cycles_per_iteration(body)).epsilon(0.01));
+  CHECK(cycles_per_iteration(body, {.threads = 512}) > 256);
+}
+
+TEST_CASE("bank conflicts cost cycles") {
+  const auto with_stride = [](int shift) {
+    return cycles_per_iteration(repeat("ds_read_b128 v[4:7], v2", 16), {.threads = 256},
+                                fmt::format("v_lshlrev_b32 v2, {}, v0", shift));
+  };
+  CHECK(with_stride(4) == Approx(4 * 16 * 8).epsilon(0.02));
+  CHECK(with_stride(7) == Approx(4 * 16 * 64).epsilon(0.02));
+}
+
+TEST_CASE("workgroups run in rounds, and a second resident one hides latency") {
+  const std::string waiting = loop("ds_read_b32 v2, v1 / s_waitcnt lgkmcnt(0)");
+  const double one_round = time_us(waiting, 10'000, {.workgroups = kComputeUnits});
+  CHECK(time_us(waiting, 10'000, {.workgroups = kComputeUnits + 1}) == Approx(2 * one_round).epsilon(0.01));
+  CHECK(time_us(waiting, 10'000, {.workgroups = 2 * kComputeUnits, .lds_bytes = 32768}) ==
+        Approx(one_round).epsilon(0.02));
+}
+
+TEST_CASE("unequal workgroups are sampled fairly") {
+  constexpr uint32_t kWorkgroups = 100 * kComputeUnits;
+  const std::string body = loop(repeat("v_add_f32 v8, v8, v8", 16));
+  const double falling = time_us("s_sub_i32 s6, s6, s2 / " + body, kWorkgroups, {.workgroups = kWorkgroups});
+  CHECK(falling == Approx(time_us(body, kWorkgroups / 2, {.workgroups = kWorkgroups})).epsilon(0.03));
+}
+
+TEST_CASE("the clock falls when the whole chip's matrix pipes are busy") {
+  const std::string body = repeat(kMatrix, 4);
+  CHECK(cycles_per_iteration(body, {.workgroups = kComputeUnits, .threads = 256}) >
+        1.5 * cycles_per_iteration(body));
+}
+
+TEST_CASE("streaming is bound by latency, then by HBM, unless caches serve it") {
+  const auto terabytes_per_second = [](uint32_t workgroups, int spacing_mib) {
+    return workgroups * double{8 << 20} / streaming_us(workgroups, 256, spacing_mib) * 1e-6;
+  };
+  CHECK(terabytes_per_second(8, 8) == Approx(8 * terabytes_per_second(1, 8)).epsilon(0.02));
+  CHECK(terabytes_per_second(kComputeUnits, 8) == Approx(3.96).epsilon(0.05));
+  CHECK(terabytes_per_second(kComputeUnits, 0) > 10);
+  CHECK(streaming_us(8, 256, 8, ATTUNE_SIM_ESTIMATE_WARM) < 0.7 * streaming_us(8, 256, 8));
+}
+
+TEST_CASE("an estimate follows values in memory and LDS, and writes nothing") {
+  use_chip("mi300x");
+  const Function kernel(assemble("mi300x",
+                                 "global_load_dword v2, v1, s[4:5] / s_waitcnt 0 / ds_write_b32 v1, v2 / "
+                                 "ds_read_b32 v3, v1 / s_waitcnt 0 / "
+                                 "v_readfirstlane_b32 s6, v3 / global_store_dword v1, v0, s[4:5] / " +
+                                     loop("s_nop 15"),
+                                 {.lds_bytes = 256}),
+                        "test");
+  const auto time_for = [&](uint32_t iterations) {
+    const std::vector<uint32_t> words(64, iterations);
+    const Buffer buffer(words);
+    const double time = estimate_us([&] { kernel.launch({1, 1, 1}, 64, Arguments().add(buffer, 0)); });
+    CHECK(buffer.read<uint32_t>() == words);
+    return time;
+  };
+  CHECK(time_for(20'000) == Approx(2 * time_for(10'000)).epsilon(0.02));
+  CHECK_THROWS_WITH(
+      time_us("global_atomic_add v2, v1, v0, s[4:5] sc0 / s_waitcnt 0 / v_readfirstlane_b32 s6, v2 / " +
+                  loop("s_nop 0"),
+              1),
+      Catch::Contains("steered by `global_atomic_add"));
+}
+
+TEST_CASE("a profile gives stalls, conflicts and bytes by source line") {
+  use_chip("mi300x");
+  const Function kernel(
+      assemble("mi300x",
+               "v_lshlrev_b32 v2, 3, v0 / " + loop("ds_read_b32 v3, v2 / global_load_dword v4, v1, s[4:5] / "
+                                                   "v_add_u32 v1, 256, v1 / s_waitcnt vmcnt(0)"),
+               {.lds_bytes = 512}),
+      "test");
+  const Buffer buffer(256'000);
+  const double time = estimate_us([&] { kernel.launch({1, 1, 1}, 64, Arguments().add(buffer, 1000)); });
+  const auto profile = nlohmann::json::parse(attune_sim_last_profile());
+  CHECK(profile["source"] == "estimated");
+  CHECK(profile["time_us"].get<double>() == Approx(time));
+  CHECK(profile["bank_conflict_cycles"] == 2000);
+  CHECK(profile["bytes"]["lds"] == 256'000);
+  CHECK(profile["bytes"]["hbm"].get<double>() == Approx(256'000).epsilon(0.001));
+  CHECK_THAT(profile["lines"][0]["where"], Catch::EndsWith("body.s:6"));
+  CHECK(profile["lines"][0]["activities"]["memory_latency"] > 0.9);
+}
+
+}  // namespace attune::sim::harness
