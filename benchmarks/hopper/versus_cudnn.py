@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from contest import Contest, Shape
 from runtime import Context
 
@@ -59,9 +60,8 @@ def compare(context: Context, shape: Shape, page_sizes: list[int]) -> Result:
 def print_table(results: list[Result]) -> None:
     """Speed is cuDNN's time over attune's. The rate is that of the first of attune's columns."""
     columns = list(dict.fromkeys(name for result in results for name in result["plans"]))
-    print(
-        f"\n| batch x queries x keys | cuDNN, us | {' | '.join(f'{name}, us' for name in columns)} | speed | rate |"
-    )
+    times_heading = " | ".join(f"{name}, us" for name in ["cuDNN", *columns])
+    print(f"\n| batch x queries x keys | {times_heading} | speed | rate |")
     print("|---" * (len(columns) + 4) + "|")
     for result in results:
         times = result["times_us"]
@@ -78,10 +78,8 @@ def print_table(results: list[Result]) -> None:
     for name in columns:
         both = [result["times_us"] for result in results if result["same_mask"] and name in result["plans"]]
         if speeds := [times["cuDNN"] / times[name] for times in both]:
-            print(
-                f"{name}: speed {statistics.geometric_mean(speeds):.3f} as a geometric mean, least {min(speeds):.3f}",
-                end="",
-            )
+            mean = statistics.geometric_mean(speeds)
+            print(f"{name}: speed {mean:.3f} as a geometric mean, least {min(speeds):.3f}", end="")
             costs = [times[name] / times["dense"] for times in both if "dense" in times and name != "dense"]
             print(
                 f"; time over dense {statistics.geometric_mean(costs):.3f}, most {max(costs):.3f}"
