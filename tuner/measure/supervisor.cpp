@@ -23,7 +23,7 @@ constexpr double kSimulatorTimeoutSeconds = 300;
 constexpr double kHostTimeoutSeconds = 600;
 constexpr int kPollMilliseconds = 100;
 // Held back, since even a task with no time left must time its baseline and check its winner.
-constexpr double kReserveShareOfBudget = 0.1;
+constexpr double kReserveShareOfBudget = 0.25;
 constexpr double kChecksShareOfBudget = 0.4;
 // The rest of a task's time is for checking its winner at full size.
 constexpr double kSearchShareOfTask = 0.8;
