@@ -53,7 +53,7 @@ HopperPipeline::HopperPipeline(Builder& b, const Variant& variant)
 void HopperPipeline::for_each_work(const std::function<void(const Work&)>& body) {
   b.when(equal(thread_index(b), 0), [&] {
     for (const Ring* ring : {&queries, &keys, &values}) {
-      ring->initialize(kWarpgroupWaves * kLanes, variant.schedule.waves);
+      ring->initialize(kWarpgroupWaves * kLanes, variant.schedule.waves * kLanes);
     }
   });
   ir::barrier(b);

@@ -1,7 +1,5 @@
 #include "templates/targets/hopper_ring.h"
 
-#include "generator/wave.h"
-
 namespace attune {
 
 Ring::Ring(Builder& b, int stages, int first_offset, int stage_bytes, int barriers_offset)
@@ -13,10 +11,10 @@ Ring::Ring(Builder& b, int stages, int first_offset, int stage_bytes, int barrie
       stage_(b.i32(0)),
       lap_parity_(b.i32(0)) {}
 
-void Ring::initialize(int writing_threads, int reading_waves) const {
+void Ring::initialize(int writing_threads, int reading_threads) const {
   for (int stage = 0; stage < stages_; ++stage) {
     for (const auto& [side, arrivals] :
-         {std::pair{Side::kFull, writing_threads}, {Side::kEmpty, reading_waves}}) {
+         {std::pair{Side::kFull, writing_threads}, {Side::kEmpty, reading_threads}}) {
       b_.assembly("mbarrier.init.shared::cta.b64 [$0], $1;", "r,r,~{memory}", {},
                   {barrier(b_.i32(stage), side), b_.i32(arrivals)});
     }
@@ -37,8 +35,8 @@ void Ring::publish() {
 void Ring::wait_until_full() const { wait(Side::kFull, lap_parity_.get()); }
 
 void Ring::release() {
-  b_.assembly("bar.warp.sync 0xffffffff;\n@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b,~{memory}", {},
-              {barrier(stage_.get(), Side::kEmpty), equal(lane_index(b_), 0)});
+  b_.assembly("mbarrier.arrive.shared::cta.b64 _, [$0];", "r,~{memory}", {},
+              {barrier(stage_.get(), Side::kEmpty)});
   advance();
 }
 

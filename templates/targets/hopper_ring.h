@@ -13,7 +13,7 @@ class Ring {
   Ring(Builder& b, int stages, int first_offset, int stage_bytes, int barriers_offset);
 
   // One thread calls this, before a barrier of the whole workgroup.
-  void initialize(int writing_threads, int reading_waves) const;
+  void initialize(int writing_threads, int reading_threads) const;
 
   // The offset of the current stage.
   Value offset() const;
@@ -24,7 +24,7 @@ class Ring {
   void publish();
 
   void wait_until_full() const;
-  // Marks the stage empty as far as this wave is concerned, and moves on.
+  // Marks the stage empty as far as this thread is concerned, and moves on.
   void release();
 
  private:
