@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "generator/scratch_folder.h"
+#include "core/temporary_folder.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -38,8 +38,8 @@ Resources read_resources(const std::string& code) {
 }  // namespace
 
 CodeObject link_amd_code_object(std::string_view relocatable) {
-  const ScratchFolder folder;
-  const std::string input = folder.file("kernel.o"), output = folder.file("kernel.co");
+  const TemporaryFolder folder;
+  const std::string input = folder / "kernel.o", output = folder / "kernel.co";
   write_file(input, relocatable);
   std::string messages;
   llvm::raw_string_ostream stream(messages);

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "generator/scratch_folder.h"
+#include "core/temporary_folder.h"
 
 namespace attune {
 namespace {
@@ -20,8 +20,8 @@ std::string find_ptxas() {
 }
 
 // Returns what it printed.
-std::string run_ptxas(const ScratchFolder& folder, std::vector<llvm::StringRef> arguments) {
-  const std::string program = find_ptxas(), log = folder.file("log");
+std::string run_ptxas(const TemporaryFolder& folder, std::vector<llvm::StringRef> arguments) {
+  const std::string program = find_ptxas(), log = folder / "log";
   arguments.insert(arguments.begin(), program);
   std::string error;
   const int status =
@@ -54,7 +54,7 @@ int largest(const char* pattern, const std::string& report) {
 const std::optional<std::string>& ptxas_version() {
   static const auto version = []() -> std::optional<std::string> {
     if (find_ptxas().empty()) return std::nullopt;
-    const std::vector<std::string> found = matches("V([0-9.]+)", run_ptxas(ScratchFolder(), {"--version"}));
+    const std::vector<std::string> found = matches("V([0-9.]+)", run_ptxas(TemporaryFolder(), {"--version"}));
     // sm_90a came with CUDA 12.
     if (found.empty() || std::stoi(found[0]) < 12) return std::nullopt;
     return found[0];
@@ -63,8 +63,8 @@ const std::optional<std::string>& ptxas_version() {
 }
 
 CodeObject assemble_ptx(std::string_view ptx) {
-  const ScratchFolder folder;
-  const std::string input = folder.file("kernel.ptx"), output = folder.file("kernel.cubin");
+  const TemporaryFolder folder;
+  const std::string input = folder / "kernel.ptx", output = folder / "kernel.cubin";
   write_file(input, ptx);
   const std::string report = run_ptxas(folder, {"--gpu-name=sm_90a", "--verbose", input, "-o", output});
   // When it cannot keep wgmma asynchronous, it says so and goes on. Such a kernel is never worth having.

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "core/file.h"
-#include "generator/scratch_folder.h"
+#include "core/temporary_folder.h"
 
 namespace attune {
 namespace {
@@ -27,8 +27,8 @@ std::vector<fs::path> entries(const std::string& cache) {
 }
 
 TEST_CASE("the cache is addressed by content, and survives damage") {
-  const ScratchFolder folder;
-  const std::string cache = folder.file("cache");
+  const TemporaryFolder folder;
+  const std::string cache = folder / "cache";
   setenv("ATTUNE_CACHE_DIR", cache.c_str(), 1);
   const CodeObject first = compile_store(1);
   CHECK(first.resources.vector_registers > 0);
