@@ -24,7 +24,8 @@ CopyPlan plan_copy(const Variant& variant) {
   // Wide rows leave a lane more neighbouring rows to transpose. Hopper copies a panel's width at a time.
   const int chunks = problem.head_dim_v * element_bytes(problem.dtype) / kChunkBytes;
   copy.lanes_per_row = std::min(chunks, is_amd(arch) ? 16 : 8);
-  copy.span = problem.paged() ? std::gcd(copy.keys, problem.page_size) : copy.keys;
+  constexpr int kMostSpan = 32;  // See kMaxKvTokenStrideBytes.
+  copy.span = std::gcd(std::gcd(copy.keys, kMostSpan), problem.page_size);
   const int least_span = std::min(copy.rows_at_once() * (copy.transposing ? 2 : 1), copy.keys);
   // Hopper's copying waves have time to spare, so there one way serves every page size.
   copy.gathered =

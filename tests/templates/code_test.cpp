@@ -40,6 +40,15 @@ TEST_CASE("AMD code objects are version 5, name no features, and carry the templ
                   "\"templates/parts\" \"softmax.cpp\"", ".loc"});
 }
 
+// Kernels are launched to overlap the one before, which may still be writing their inputs.
+TEST_CASE("Hopper's attention waits for the previous kernel before its first load") {
+  for (Template kind : {Template::kPrefill, Template::kDecode}) {
+    const std::string ptx = emit(default_variant(Arch::kSm90a, kind), Stage::kAsm);
+    REQUIRE(ptx.find("ld.global") != std::string::npos);
+    CHECK(ptx.find("griddepcontrol.wait") < std::min(ptx.find("ld.global"), ptx.find("cp.async")));
+  }
+}
+
 TEST_CASE("each stage can be emitted") {
   const Variant variant = default_variant(Arch::kGfx942, Template::kDecode);
   CHECK_THAT(emit(variant, Stage::kMlir), Contains("rocdl.mfma") && Contains("scf.while"));
