@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <string>
 
@@ -13,7 +15,10 @@ class TemporaryFolder {
  public:
   TemporaryFolder() {
     std::string pattern = std::filesystem::temp_directory_path() / "attune-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr) throw Error("cannot make the temporary folder " + pattern);
+    if (mkdtemp(pattern.data()) == nullptr) {
+      const std::string cause = std::strerror(errno);
+      throw Error("cannot make " + pattern + ": " + cause);
+    }
     path_ = pattern;
   }
   TemporaryFolder(const TemporaryFolder&) = delete;

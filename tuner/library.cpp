@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <vector>
 
 #include "core/file.h"
+#include "core/temporary_folder.h"
 #include "runtime/shared_library.h"
 
 namespace attune {
@@ -16,28 +16,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Workshop {
+class Workshop : public TemporaryFolder {
  public:
-  Workshop() {
-    std::string pattern = fs::temp_directory_path() / "attune-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr)
-      throw Error("cannot make " + pattern + ": " + std::strerror(errno));
-    folder_ = pattern;
-  }
-  Workshop(const Workshop&) = delete;
-  Workshop& operator=(const Workshop&) = delete;
-  ~Workshop() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
-
-  fs::path operator/(const fs::path& name) const { return folder_ / name; }
-
   // Runs the first of `programs` that exists, inside the folder.
   void run(const std::vector<std::string>& programs, std::vector<std::string> arguments) const {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addchdir_np(&actions, folder_.c_str());
+    posix_spawn_file_actions_addchdir_np(&actions, path().c_str());
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "log", O_WRONLY | O_CREAT | O_TRUNC, 0600);
     std::vector<char*> words = {nullptr};
     for (std::string& argument : arguments) words.push_back(argument.data());
@@ -53,12 +38,9 @@ class Workshop {
     if (child == 0) throw Error("cannot run " + programs.front() + ", which building a library needs");
     int status = 0;
     if (waitpid(child, &status, 0) == child && status == 0) return;
-    const std::string log = read_file(folder_ / "log");
+    const std::string log = read_file(path() / "log");
     throw Error(program + " failed: " + log.substr(0, log.find('\n')));
   }
-
- private:
-  fs::path folder_;
 };
 
 void make_folder(const fs::path& folder) {

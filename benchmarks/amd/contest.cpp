@@ -4,12 +4,12 @@
 #include <nlohmann/json.hpp>
 
 #include <deque>
-#include <thread>
 
 #include "benchmarks/simulator/aiter_launch.h"
 #include "core/file.h"
 #include "tuner/compiler.h"
 #include "tuner/measure/check.h"
+#include "tuner/measure/process.h"
 #include "tuner/measure/search.h"
 
 namespace attune {
@@ -33,7 +33,7 @@ const Contest::Compiled& Contest::compiled(const Problem& problem, const Shape& 
     variants.push_back({device().arch, problem, schedule});
   }
   std::map<size_t, Compilation> in_order;
-  compile_all(variants, std::thread::hardware_concurrency(), [&](size_t index, Compilation compilation) {
+  compile_all(variants, usable_cores(), [&](size_t index, Compilation compilation) {
     if (compilation.kernel) in_order[index] = std::move(compilation);
     return true;
   });

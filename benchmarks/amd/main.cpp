@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "contest.h"
+#include "tuner/measure/process.h"
 #include "tuner/measure/work.h"
 
 namespace attune {
@@ -136,18 +137,20 @@ void decode(Contest& contest) {
   if (contest.device().simulated) bandwidth.print("share of the modelled bandwidth, from 1 GiB of cache");
 }
 
-}  // namespace
-}  // namespace attune
-
-int main(int argc, char** argv) try {
-  using namespace attune;
-  if (argc != 3) throw InputError("usage: bench-versus-aiter DEVICE AITER_CHECKOUT");
-  Contest contest(argv[1], argv[2]);
+int benchmark(std::span<char*> words) {
+  if (words.size() != 3) throw InputError("usage: bench-versus-aiter DEVICE AITER_CHECKOUT");
+  Contest contest(words[1], words[2]);
   fmt::print("{}: every time is {}.\n", contest.device().model,
              contest.device().simulated ? "an estimate" : "measured");
   other_prefill(contest, dense_and_paged_prefill(contest));
   decode(contest);
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return dynamic_cast<const attune::InputError*>(&error) != nullptr ? 2 : 1;
+  return 0;
+}
+
+}  // namespace
+}  // namespace attune
+
+int main(int count, char** words) {
+  return attune::exit_status_of("bench-versus-aiter",
+                                [&] { return attune::benchmark({words, words + count}); });
 }

@@ -1,9 +1,9 @@
 #include "core/file.h"
 
 #include <catch2/catch.hpp>
-#include <unistd.h>
 
 #include "core/error.h"
+#include "core/temporary_folder.h"
 
 namespace attune {
 namespace {
@@ -12,8 +12,8 @@ namespace fs = std::filesystem;
 using Catch::Contains;
 
 TEST_CASE("a file is replaced whole, through a link, with its permissions, and nothing is left beside it") {
-  const fs::path folder = fs::temp_directory_path() / ("attune-file-test-" + std::to_string(getpid()));
-  fs::create_directory(folder);
+  const TemporaryFolder temporary;
+  const fs::path& folder = temporary.path();
   write_file(folder / "file", "a longer first version");
   fs::permissions(folder / "file", fs::perms::owner_read | fs::perms::owner_write);
   fs::create_symlink("file", folder / "link");
@@ -26,7 +26,6 @@ TEST_CASE("a file is replaced whole, through a link, with its permissions, and n
   CHECK_THROWS_WITH(write_file(folder, ""), Contains("Is a directory"));
   CHECK_THROWS_AS(read_file(folder), InputError);
   CHECK(std::distance(fs::directory_iterator(folder), {}) == 2);
-  fs::remove_all(folder);
 }
 
 TEST_CASE("a full disk is a failure") {

@@ -2,7 +2,7 @@
 # packs that make-test-kernels writes.
 add_executable(make-test-kernels make_test_kernels.cpp)
 attune_compile_options(make-test-kernels)
-target_link_libraries(make-test-kernels PRIVATE attune_compiler fmt::fmt)
+target_link_libraries(make-test-kernels PRIVATE attune_compiler attune_measure fmt::fmt)
 
 set(packs "")
 foreach(arch gfx942 gfx950)

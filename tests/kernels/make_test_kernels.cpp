@@ -4,11 +4,11 @@
 
 #include <filesystem>
 #include <set>
-#include <thread>
 
 #include "core/file.h"
 #include "core/pack.h"
 #include "tuner/compiler.h"
+#include "tuner/measure/process.h"
 
 namespace attune {
 namespace {
@@ -54,7 +54,7 @@ int make_pack(Arch arch, const std::filesystem::path& path) {
   const std::vector<Variant> variants = variants_under_test(arch);
   Pack pack{.kernels = std::vector<Kernel>(variants.size())};
   int failures = 0;
-  compile_all(variants, std::thread::hardware_concurrency(), [&](size_t index, Compilation compilation) {
+  compile_all(variants, usable_cores(), [&](size_t index, Compilation compilation) {
     if (compilation.kernel) {
       pack.kernels[index] = std::move(*compilation.kernel);
     } else {
