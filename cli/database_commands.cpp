@@ -5,8 +5,8 @@
 #include "core/file.h"
 #include "db/sharing.h"
 #include "tuner/measure/process.h"
-#include "tuner/report.h"
-#include "tuner/upkeep.h"
+#include "tuner/packaging/upkeep.h"
+#include "tuner/report/report.h"
 
 namespace attune {
 namespace {

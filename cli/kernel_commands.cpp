@@ -4,7 +4,7 @@
 #include "cli/table.h"
 #include "core/file.h"
 #include "tuner/doctor.h"
-#include "tuner/replay.h"
+#include "tuner/replay/replay.h"
 #include "tuner/toolchain.h"
 
 namespace attune {

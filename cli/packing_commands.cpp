@@ -1,9 +1,9 @@
 #include "cli/commands.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
-#include "tuner/library.h"
 #include "tuner/measure/process.h"
-#include "tuner/packing.h"
+#include "tuner/packaging/library.h"
+#include "tuner/packaging/packing.h"
 
 namespace attune {
 namespace {

@@ -5,8 +5,8 @@
 #include "cli/winner_table.h"
 #include "core/file.h"
 #include "tuner/measure/process.h"
-#include "tuner/model.h"
 #include "tuner/tune.h"
+#include "tuner/workload/model.h"
 
 namespace attune {
 namespace {

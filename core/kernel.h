@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/arch.h"
+#include "core/digest.h"
 #include "core/problem.h"
 
 namespace attune {
@@ -30,5 +31,8 @@ struct Kernel {
 
   bool operator==(const Kernel&) const = default;
 };
+
+// What a Measurement records of the code that it ran.
+inline std::string code_digest(const Kernel& kernel) { return digest(kernel.code); }
 
 }  // namespace attune

@@ -17,7 +17,8 @@ struct Pack {
     int compute_units = 0;
     Shape shape;
     int splits = 1;
-    bool measured = false;  // Otherwise the simulator's estimates chose it.
+    bool measured = false;      // Otherwise the simulator's estimates chose it.
+    bool carried_over = false;  // It won with an earlier attune's code, and has not been timed since.
 
     bool operator==(const Tuned&) const = default;
   };

@@ -27,7 +27,7 @@ class Writer final : public DatabaseWriter {
   }
 
   void add(const Kernel& kernel) override {
-    add_code(digest(kernel.code), serialize(Pack{.kernels = {kernel}}));
+    add_code(code_digest(kernel), serialize(Pack{.kernels = {kernel}}));
   }
 
   void add(const Database& other) override {
@@ -246,7 +246,7 @@ std::optional<Kernel> Database::stored_kernel(const Measurement& row) const {
   statement.with(row.code_digest);
   while (statement.step()) {
     for (const Kernel& kernel : readable_kernels(statement.text(0))) {
-      if (digest(kernel.code) == row.code_digest && to_string(kernel.arch) == row.run.arch &&
+      if (code_digest(kernel) == row.code_digest && to_string(kernel.arch) == row.run.arch &&
           to_string(kernel.problem) == row.problem && kernel.contract == row.contract &&
           kernel.schedule == row.schedule) {
         return kernel;

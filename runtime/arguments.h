@@ -3,7 +3,7 @@
 #pragma once
 
 #include "attune/attune.h"
-#include "core/side_args.h"
+#include "core/utility_args.h"
 #include "runtime/description.h"
 
 namespace attune {

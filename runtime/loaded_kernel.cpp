@@ -22,11 +22,11 @@ Header header_at(std::string_view code, uint64_t table_offset, int index) {
   return header;
 }
 
-uint32_t side_workgroups(int64_t tokens, int heads, int threads_per_row) {
+uint32_t utility_workgroups(int64_t tokens, int heads, int threads_per_row) {
   const int64_t threads = tokens * heads * threads_per_row;
-  if (threads > INT32_MAX - kSideThreads)
+  if (threads > INT32_MAX - kUtilityThreads)
     throw InputError("the call needs over 2^31 threads; give it fewer tokens at a time");
-  return ceil_div(threads, kSideThreads);
+  return ceil_div(threads, kUtilityThreads);
 }
 
 }  // namespace
@@ -88,14 +88,14 @@ void LoadedKernel::launch_combine(Grid grid, const KernelArgs& args, void* strea
 }
 
 void LoadedKernel::launch_merge(int batch, const MergeArgs& args, void* stream) const {
-  const Grid grid{side_workgroups(args.tokens, args.heads, merge_threads_per_row(kernel_.problem)),
+  const Grid grid{utility_workgroups(args.tokens, args.heads, merge_threads_per_row(kernel_.problem)),
                   static_cast<uint32_t>(batch)};
-  launch(merge_, grid, kSideThreads, 0, &args, stream);
+  launch(merge_, grid, kUtilityThreads, 0, &args, stream);
 }
 
 void LoadedKernel::launch_append(const AppendArgs& args, void* stream) const {
-  const Grid grid{side_workgroups(args.tokens, args.heads_kv, append_threads_per_row(kernel_.problem))};
-  launch(append_, grid, kSideThreads, 0, &args, stream);
+  const Grid grid{utility_workgroups(args.tokens, args.heads_kv, append_threads_per_row(kernel_.problem))};
+  launch(append_, grid, kUtilityThreads, 0, &args, stream);
 }
 
 void LoadedKernel::launch_check(const CheckArgs& args, void* stream) const {

@@ -3,7 +3,7 @@
 #include "core/kernel.h"
 #include "core/kernel_args.h"
 #include "core/launch_geometry.h"
-#include "core/side_args.h"
+#include "core/utility_args.h"
 #include "runtime/device.h"
 
 namespace attune {

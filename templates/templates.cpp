@@ -1,15 +1,15 @@
 #include "templates/templates.h"
 
 #include "core/contract.h"
-#include "templates/side/side.h"
 #include "templates/targets/target.h"
+#include "templates/utility.h"
 
 namespace attune {
 
 void build_variant(ir::Builder& b, const Variant& variant) {
   (variant.schedule.kind == Template::kPrefill ? prefill : decode)(b, variant);
   combine(b, variant);
-  for (auto* side_kernel : {merge, append, check_indices}) side_kernel(b, variant.problem);
+  for (auto* utility : {merge, append, check_indices}) utility(b, variant.problem);
 }
 
 Kernel describe_kernel(const Variant& variant) {

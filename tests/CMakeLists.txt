@@ -22,6 +22,6 @@ function(attune_test name)
     PROPERTIES ENVIRONMENT ATTUNE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
 endfunction()
 
-foreach(folder core runtime generator templates kernels db simulator measure tuner released cli install)
+foreach(folder core runtime generator templates kernels db simulator tuner released cli install)
   add_subdirectory(${folder})
 endforeach()

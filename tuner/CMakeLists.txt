@@ -1,3 +1,8 @@
+# These three make up attune-worker, which runs where there is no LLVM.
+add_subdirectory(verify)
+add_subdirectory(search)
+add_subdirectory(measure)
+
 attune_component(attune_compiler SOURCES compiler.cpp USES attune_templates HIDES fmt::fmt)
 
 add_library(attune_toolchain MODULE toolchain_plugin.cpp)
@@ -6,10 +11,13 @@ target_link_libraries(attune_toolchain PRIVATE attune_compiler)
 
 # fmt is compiled in, so that the command needs no more on a GPU node than SQLite.
 attune_component(attune_tuner
-  SOURCES charts.cpp doctor.cpp json.cpp library.cpp model.cpp model_config.cpp packing.cpp replay.cpp
-          report.cpp safetensors.cpp saved_batch.cpp saved_features.cpp saved_inputs.cpp
-          spellings.cpp tensor_reader.cpp text_file.cpp toolchain.cpp tune.cpp upkeep.cpp
-          workload.cpp workload_file.cpp
+  SOURCES doctor.cpp toolchain.cpp tune.cpp
+          packaging/library.cpp packaging/packing.cpp packaging/upkeep.cpp
+          replay/replay.cpp replay/safetensors.cpp replay/saved_batch.cpp replay/saved_features.cpp
+          replay/saved_inputs.cpp replay/tensor_reader.cpp
+          report/charts.cpp report/report.cpp
+          workload/json.cpp workload/model.cpp workload/model_config.cpp workload/spellings.cpp
+          workload/text_file.cpp workload/workload.cpp workload/workload_file.cpp
   USES attune_core attune_db attune_measure
   HIDES fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # Nothing here is hot, and the JSON and fmt headers are slow to optimize.

@@ -9,10 +9,10 @@
 #include "core/contract.h"
 #include "core/file.h"
 #include "core/pack.h"
-#include "tuner/measure/invariance.h"
 #include "tuner/measure/measurer.h"
 #include "tuner/measure/supervisor.h"
 #include "tuner/toolchain.h"
+#include "tuner/verify/invariance.h"
 
 namespace attune {
 namespace {

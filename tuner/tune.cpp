@@ -190,7 +190,7 @@ JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devi
   record_uncompiled(database, std::move(uncompiled), devices.kind, job.compiler);
 
   std::map<std::string, const Kernel*> by_digest;
-  for (const Kernel& kernel : job.kernels) by_digest[digest(kernel.code)] = &kernel;
+  for (const Kernel& kernel : job.kernels) by_digest[code_digest(kernel)] = &kernel;
   job.options.budget_seconds = std::max(0.0, budget_seconds - clock.seconds());
   return run_job(job, devices, options.timeout_seconds, [&](std::span<const Measurement> rows) {
     database.write([&](DatabaseWriter& writer) {

@@ -7,7 +7,7 @@
 #include "db/winners.h"
 #include "tuner/measure/supervisor.h"
 #include "tuner/toolchain.h"
-#include "tuner/workload.h"
+#include "tuner/workload/workload.h"
 
 namespace attune {
 

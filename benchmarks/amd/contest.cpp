@@ -8,9 +8,9 @@
 #include "benchmarks/simulator/aiter_launch.h"
 #include "core/file.h"
 #include "tuner/compiler.h"
-#include "tuner/measure/check.h"
 #include "tuner/measure/process.h"
-#include "tuner/measure/search.h"
+#include "tuner/search/search.h"
+#include "tuner/verify/check.h"
 
 namespace attune {
 namespace {

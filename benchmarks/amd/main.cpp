@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "contest.h"
+#include "tuner/measure/least_cost.h"
 #include "tuner/measure/process.h"
-#include "tuner/measure/work.h"
 
 namespace attune {
 namespace {
@@ -37,7 +37,7 @@ Problem paged(int page_size, bool causal) {
 }
 
 double teraflops(const Problem& problem, const Shape& shape, const Timing& timing) {
-  return work_of(problem, shape).flops / timing.time_us / 1e6;
+  return least_cost(problem, shape).flops / timing.time_us / 1e6;
 }
 
 void print_instruction_mix(std::string_view name, const Timing& timing) {
@@ -100,7 +100,7 @@ void other_prefill(Contest& contest, double best_teraflops) {
     fmt::print("head size {}/{}: {:.0f} TFLOP/s", head_dim, head_dim_v, teraflops(problem, shape, timing));
     if (contest.device().simulated) {
       fmt::print(", {:.1f}% of the peak for each cycle",
-                 100 * work_of(problem, shape).flops / timing.cycles / timing.peak_flops_per_cycle);
+                 100 * least_cost(problem, shape).flops / timing.cycles / timing.peak_flops_per_cycle);
     }
     fmt::print(" ({})\n", timing.winner);
   }

@@ -14,7 +14,7 @@
 #include "core/pack.h"
 #include "tuner/measure/bench.h"
 #include "tuner/measure/process.h"
-#include "tuner/measure/search.h"
+#include "tuner/search/search.h"
 
 namespace attune {
 namespace {
@@ -96,10 +96,10 @@ int benchmark(std::span<char*> words) {
     const Shape& shape = key.second;
     time_in_turns(gpu, shape, rivals);
     for (const auto& [problem, winner] : rivals) {
-      const Work work = work_of(problem, shape);
+      const Cost cost = least_cost(problem, shape);
       std::printf("| %s | %d x %d x %d | %d/%d | %d | %.1f | %.0f | %.0f | ", to_string(problem).c_str(),
                   shape.batch, shape.seqlen_q, shape.seqlen_kv, shape.heads_q, shape.heads_kv, winner.splits,
-                  winner.time_us, work.flops / winner.time_us / 1e6, work.bytes / winner.time_us / 1e3);
+                  winner.time_us, cost.flops / winner.time_us / 1e6, cost.bytes / winner.time_us / 1e3);
       const auto peer = rivals.find(problem.invariant() ? with_fast_numerics(problem) : in_16_bits(problem));
       if (peer != rivals.end() && problem.invariant()) {
         const double cost = all.emplace_back(winner.time_us / peer->second.time_us);

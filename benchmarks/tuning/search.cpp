@@ -6,7 +6,7 @@
 // run's winners select kernels for the shapes of UNSEEN.job, which is run exhaustively too. Every pair is
 // then timed afresh, in turns, so that neither side keeps the luck that made it win.
 
-#include "tuner/measure/search.h"
+#include "tuner/search/search.h"
 
 #include <cmath>
 #include <cstdio>
@@ -14,10 +14,10 @@
 #include "core/file.h"
 #include "runtime/selection.h"
 #include "tuner/measure/bench.h"
-#include "tuner/measure/history.h"
 #include "tuner/measure/process.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/measure/supervisor.h"
+#include "tuner/search/history.h"
 
 namespace attune {
 namespace {

@@ -38,7 +38,8 @@ struct Kernel {
   int vgprs() const { return std::min(vector_registers(), 256); }
   int agprs() const { return std::clamp(vector_registers() - agpr_offset(), 0, 256); }
 
-  // "`s_nop 0` at 0x1a00 (templates/prefill.cpp:42)", with the source line if the code object has one.
+  // "`s_nop 0` at 0x1a00 (templates/forward/prefill.cpp:42)", with the source line if the code object has
+  // one.
   std::string describe(const Instruction& instruction) const;
 };
 

@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "tests/cli/shell.h"
-#include "tuner/measure/elements.h"
-#include "tuner/safetensors.h"
+#include "tuner/replay/safetensors.h"
+#include "tuner/verify/elements.h"
 
 namespace attune {
 namespace {

@@ -20,7 +20,7 @@ inline Measurement sample_row(const Run& run, const std::string& schedule, doubl
           .problem = to_string(kSampleProblem),
           .shape = to_string(kSampleShape),
           .schedule = schedule,
-          .code_digest = digest(sample_kernel(schedule, 16).code),
+          .code_digest = code_digest(sample_kernel(schedule, 16)),
           .splits = 4,
           .status = status,
           .baseline = schedule == "default",

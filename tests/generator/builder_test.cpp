@@ -6,7 +6,7 @@
 #include "generator/lowering.h"
 #include "generator/wave.h"
 #include "runtime/loaded_kernel.h"
-#include "tuner/measure/gpu.h"
+#include "tuner/verify/gpu.h"
 
 namespace attune {
 namespace {

@@ -18,6 +18,6 @@ add_custom_target(test-kernel-packs DEPENDS ${packs})
 
 attune_test(kernels
   SOURCES accuracy_test.cpp extremes_test.cpp graph_test.cpp invariance_test.cpp known_faults_test.cpp
-          side_test.cpp under_test.cpp
+          under_test.cpp utility_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)

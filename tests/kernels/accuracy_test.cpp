@@ -1,8 +1,8 @@
 // Every kernel against the float64 reference, on random data, into poisoned outputs.
 #include <catch2/catch.hpp>
 
-#include "tuner/measure/check.h"
-#include "tuner/measure/random_cases.h"
+#include "tuner/verify/check.h"
+#include "tuner/verify/random_cases.h"
 #include "under_test.h"
 
 namespace attune {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tuner/measure/device_batch.h"
-#include "tuner/measure/side_values.h"
+#include "tuner/verify/device_batch.h"
+#include "tuner/verify/feature_values.h"
 #include "under_test.h"
 
 namespace attune {

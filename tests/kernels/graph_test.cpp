@@ -1,6 +1,6 @@
 // Graph capture, through the C API.
 #include "through_api.h"
-#include "tuner/measure/stream.h"
+#include "tuner/verify/stream.h"
 #include "under_test.h"
 
 namespace attune {

@@ -1,6 +1,6 @@
-// With invariant numerics a token's bits do not depend on how it is served. See random_serving for the
+// With invariant numerics a token's bits do not depend on how it is served. See random_presentation for the
 // factors.
-#include "tuner/measure/invariance.h"
+#include "tuner/verify/invariance.h"
 
 #include <catch2/catch.hpp>
 
@@ -11,7 +11,7 @@
 #include "core/contract.h"
 #include "core/digest.h"
 #include "core/file.h"
-#include "tuner/measure/elements.h"
+#include "tuner/verify/elements.h"
 #include "under_test.h"
 
 namespace attune {
@@ -60,12 +60,12 @@ void expect_same_bits(const std::vector<int>& edges, size_t most_when_simulated)
 const std::vector<int> kBlockEdges = {3, 32, 64, 128, 192, kShortSegmentKeys};
 const std::vector<int> kSegmentEdges = {2 * kShortSegmentKeys, 3 * kShortSegmentKeys, 5 * kShortSegmentKeys};
 
-TEST_CASE("no bit depends on the serving, at block edges") { expect_same_bits(kBlockEdges, 6); }
-TEST_CASE("no bit depends on the serving, at segment edges") { expect_same_bits(kSegmentEdges, 6); }
-TEST_CASE("no bit depends on the serving, at the second group's beginning") {
+TEST_CASE("no bit depends on the presentation, at block edges") { expect_same_bits(kBlockEdges, 6); }
+TEST_CASE("no bit depends on the presentation, at segment edges") { expect_same_bits(kSegmentEdges, 6); }
+TEST_CASE("no bit depends on the presentation, at the second group's beginning") {
   expect_same_bits({kGroupKeys, kGroupKeys + kSegmentKeys}, 3);
 }
-TEST_CASE("no bit depends on the serving, at the third group's beginning") {
+TEST_CASE("no bit depends on the presentation, at the third group's beginning") {
   expect_same_bits({2 * kGroupKeys}, 3);
 }
 
@@ -102,7 +102,7 @@ TEST_CASE("rows of a whole prefill come out the same as decodes, alone and in a 
     const Kernel& prefill = *std::ranges::find_if_not(family, is_decode);
     const Kernel& decode = *std::ranges::find_if(family, is_decode);
     const Standard standard(gpu, prefill, make_subject(prefill.problem, 8, 2, {1100, 1100}, 1));
-    Serving together{.pieces = std::vector<Piece>(64, {.stranger = Lengths{1, 40}}), .splits = 2};
+    Presentation together{.pieces = std::vector<Piece>(64, {.stranger = Lengths{1, 40}}), .splits = 2};
     int slot = 0;
     for (int position : {63, 64, 127, 128, 511, 512, 1099}) {
       const Piece step = together.pieces[slot += 9] = {position, position + 1};

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tuner/measure/device_batch.h"
-#include "tuner/measure/elements.h"
+#include "tuner/verify/device_batch.h"
+#include "tuner/verify/elements.h"
 #include "under_test.h"
 
 namespace attune {

@@ -1,6 +1,6 @@
 #include "problems_under_test.h"
 
-#include "tuner/measure/random_cases.h"
+#include "tuner/verify/random_cases.h"
 
 namespace attune {
 namespace {

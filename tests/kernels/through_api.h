@@ -7,7 +7,7 @@
 #include "core/integer.h"
 #include "core/pack.h"
 #include "runtime/description.h"
-#include "tuner/measure/device_batch.h"
+#include "tuner/verify/device_batch.h"
 
 namespace attune {
 

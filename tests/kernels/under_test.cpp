@@ -12,7 +12,7 @@
 #include "core/digest.h"
 #include "core/file.h"
 #include "core/pack.h"
-#include "tuner/measure/invariance.h"
+#include "tuner/verify/invariance.h"
 
 namespace attune {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "core/kernel.h"
-#include "tuner/measure/gpu.h"
-#include "tuner/measure/reference.h"
+#include "tuner/verify/gpu.h"
+#include "tuner/verify/reference.h"
 
 namespace attune {
 

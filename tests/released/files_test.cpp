@@ -7,7 +7,7 @@
 #include "db/sharing.h"
 #include "runtime/selection.h"
 #include "tests/scratch_folder.h"
-#include "tuner/workload.h"
+#include "tuner/workload/workload.h"
 
 namespace attune {
 namespace {

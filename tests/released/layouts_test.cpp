@@ -2,7 +2,7 @@
 #include <catch2/catch.hpp>
 
 #include "attune/attune.h"
-#include "core/side_args.h"
+#include "core/utility_args.h"
 
 namespace attune {
 namespace {

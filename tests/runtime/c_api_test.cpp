@@ -5,13 +5,13 @@
 #include <thread>
 
 #include "tests/kernels/through_api.h"
-#include "tests/measure/small_kernels.h"
 #include "tests/scratch_folder.h"
-#include "tuner/measure/device_batch.h"
-#include "tuner/measure/random_cases.h"
-#include "tuner/measure/reference.h"
-#include "tuner/measure/stream.h"
-#include "tuner/workload.h"
+#include "tests/tuner/small_kernels.h"
+#include "tuner/verify/device_batch.h"
+#include "tuner/verify/random_cases.h"
+#include "tuner/verify/reference.h"
+#include "tuner/verify/stream.h"
+#include "tuner/workload/workload.h"
 
 namespace attune {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "tests/kernels/through_api.h"
-#include "tests/measure/small_kernels.h"
 #include "tests/scratch_folder.h"
+#include "tests/tuner/small_kernels.h"
 
 namespace {
 thread_local int64_t allocations = 0;

@@ -1,1 +1,8 @@
-attune_test(tuner SOURCES packing_test.cpp workload_test.cpp USES attune_tuner NEEDS attune_sim attune_toolchain)
+attune_test(tuner
+  SOURCES measure/supervisor_test.cpp
+          packaging/packing_test.cpp
+          search/search_test.cpp
+          verify/placement_test.cpp verify/reference_test.cpp
+          workload/workload_test.cpp
+  USES attune_tuner
+  NEEDS attune_sim attune_toolchain)

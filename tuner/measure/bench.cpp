@@ -4,9 +4,10 @@
 #include <cmath>
 
 #include "core/integer.h"
-#include "tuner/measure/elements.h"
-#include "tuner/measure/side_arrays.h"
 #include "tuner/measure/stopwatch.h"
+#include "tuner/search/search.h"
+#include "tuner/verify/elements.h"
+#include "tuner/verify/small_arrays.h"
 
 namespace attune {
 namespace {
@@ -25,15 +26,15 @@ uint64_t rotation_bytes(Arch arch) { return uint64_t{is_amd(arch) ? 512U : 160U}
 uint64_t spaced(uint64_t bytes) { return round_up(bytes, kTensorSpacingBytes); }
 
 // It only sizes the samples.
-double least_time_us(const Work& work) {
+double least_time_us(const Cost& cost) {
   constexpr double kLaunchUs = 3, kFlopsPerUs = 6e8, kBytesPerUs = 4e6;
-  return std::max({kLaunchUs, work.flops / kFlopsPerUs, work.bytes / kBytesPerUs});
+  return std::max({kLaunchUs, cost.flops / kFlopsPerUs, cost.bytes / kBytesPerUs});
 }
 
 // A window may leave most of a copy unread, and then it takes more copies to overflow the cache.
-int copies_to_rotate(Arch arch, uint64_t copy_bytes, const Work& work) {
+int copies_to_rotate(Arch arch, uint64_t copy_bytes, const Cost& cost) {
   constexpr uint64_t kMostBytes = uint64_t{8} << 30;
-  const uint64_t read_bytes = std::clamp<uint64_t>(work.bytes, 1, copy_bytes);
+  const uint64_t read_bytes = std::clamp<uint64_t>(cost.bytes, 1, copy_bytes);
   return std::min<uint64_t>(
       {ceil_div(rotation_bytes(arch), read_bytes), ceil_div(kMostBytes, copy_bytes), kMaxCopies});
 }
@@ -64,21 +65,21 @@ Inputs inputs_without_data(const Problem& problem, const Shape& shape) {
 }  // namespace
 
 Bench::Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source method)
-    : Bench(gpu, inputs_without_data(problem, shape), work_of(problem, shape), method) {}
+    : Bench(gpu, inputs_without_data(problem, shape), least_cost(problem, shape), method) {}
 
-Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Work& work, Source method)
+Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source method)
     : gpu_(gpu),
       method_(method),
       layout_(inputs, {}),
       copy_bytes_(spaced(layout_.q_bytes) + spaced(layout_.k_bytes) + spaced(layout_.v_bytes)),
-      copies_(method == Source::kEstimated ? 1 : copies_to_rotate(gpu.info().arch, copy_bytes_, work)),
-      least_us_(least_time_us(work)),
+      copies_(method == Source::kEstimated ? 1 : copies_to_rotate(gpu.info().arch, copy_bytes_, cost)),
+      least_us_(least_time_us(cost)),
       inputs_(gpu, copies_ * copy_bytes_),
       bias_(gpu, layout_.bias_bytes),
       o_(gpu, layout_.o_bytes),
       workspace_(gpu, max_timed_workspace_bytes(inputs.problem())),
       args_(layout_.args),
-      side_arrays_(upload_side_arrays(gpu, inputs, layout_, args_)),
+      small_arrays_(upload_small_arrays(gpu, inputs, layout_, args_)),
       stream_(gpu.device()) {
   const Problem& problem = inputs.problem();
   if (method == Source::kMeasured) {

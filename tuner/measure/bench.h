@@ -8,16 +8,11 @@
 #include <map>
 
 #include "core/measurement.h"
-#include "tuner/measure/device_batch.h"
-#include "tuner/measure/stream.h"
-#include "tuner/measure/work.h"
+#include "tuner/measure/least_cost.h"
+#include "tuner/verify/device_batch.h"
+#include "tuner/verify/stream.h"
 
 namespace attune {
-
-// No candidate is timed with more.
-inline uint64_t max_timed_workspace_bytes(const Problem& problem) {
-  return problem.invariant() ? kMaxInvariantWorkspaceBytes : uint64_t{256} << 20;
-}
 
 inline Source source_of(const DeviceInfo& device) {
   return device.simulated ? Source::kEstimated : Source::kMeasured;
@@ -37,7 +32,7 @@ class Bench {
   double sample_us(Identity identity, const std::function<void(KernelArgs, void* stream)>& launch);
 
  private:
-  Bench(const Gpu& gpu, const Inputs& inputs, const Work& work, Source method);
+  Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source method);
 
   const Gpu& gpu_;
   Source method_;
@@ -48,7 +43,7 @@ class Bench {
   double least_us_;  // What a launch would take at a fast GPU's limits.
   Buffer inputs_, bias_, o_, workspace_;
   KernelArgs args_;
-  std::vector<Buffer> side_arrays_;
+  std::vector<Buffer> small_arrays_;
   Stream stream_;
   std::map<Identity, DriverObject> graphs_;
 };

@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "tuner/measure/bench.h"
-#include "tuner/measure/check.h"
-#include "tuner/measure/invariance.h"
 #include "tuner/measure/stopwatch.h"
+#include "tuner/verify/check.h"
+#include "tuner/verify/invariance.h"
 
 namespace attune {
 namespace {

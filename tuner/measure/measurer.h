@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tuner/measure/child.h"
-#include "tuner/measure/history.h"
+#include "tuner/search/history.h"
 
 namespace attune {
 

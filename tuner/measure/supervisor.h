@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tuner/measure/job.h"
+#include "tuner/search/job.h"
 
 namespace attune {
 

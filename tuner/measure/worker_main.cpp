@@ -9,9 +9,9 @@
 #include <optional>
 
 #include "core/file.h"
-#include "tuner/measure/history.h"
 #include "tuner/measure/process.h"
 #include "tuner/measure/supervisor.h"
+#include "tuner/search/history.h"
 
 namespace attune {
 namespace {

@@ -1,0 +1,77 @@
+// One attention call, as named tensors from a file. docs/cli.md lists the tensors.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attune/attune.h"
+#include "tuner/replay/safetensors.h"
+#include "tuner/verify/inputs.h"
+#include "tuner/workload/spellings.h"
+
+namespace attune {
+
+enum class DenseLayout { kBshd, kBhsd, kSbhd };
+
+constexpr std::array<std::string_view, 3> enum_names(DenseLayout) { return {"bshd", "bhsd", "sbhd"}; }
+
+// What the tensors do not say.
+struct CallOptions {
+  CommonFlags flags;
+  std::optional<DenseLayout> dense_layout;
+  std::optional<int> v_in_k;  // V's head size.
+  std::optional<float> scale;
+};
+
+struct SavedBatch {
+  // Throws InputError at a tensor that is missing, unknown, or of the wrong type or shape, and at a length
+  // that leads outside a tensor. Page ids are left to the device.
+  SavedBatch(Tensors named, const CallOptions& options);
+  SavedBatch(const SavedBatch&) = delete;
+  SavedBatch& operator=(const SavedBatch&) = delete;
+  ~SavedBatch() = default;
+
+  // For the reference.
+  Inputs inputs() const;
+
+  // Where a row lies in a tensor that is laid out like Q, and in the LSE.
+  int64_t offset_bytes(const attune_tensor& tensor, const Row& row) const;
+  int64_t lse_offset_bytes(const Row& row) const;
+
+  // The id of the page that holds a token of the sequence, counting its left padding.
+  int32_t page_of(int sequence, int token) const;
+  bool is_in_pool(int32_t page) const { return page >= 0 && page < args.kv.pages; }
+  // Such an id is right only where no query reaches it.
+  bool has_ids_outside_pool() const;
+
+  Tensors tensors;
+  Problem problem;
+  Shape bounds;
+  std::vector<Lengths> lengths;
+  std::vector<int32_t> kv_starts;
+  // Its pointers lead into `tensors`. Those of the outputs and the workspace are null.
+  attune_launch_args args{.struct_size = sizeof(attune_launch_args)};
+  std::vector<int64_t> o_shape, lse_shape;
+};
+
+template <class Value>
+Value value_at(const void* base, int64_t offset_bytes) {
+  Value value;
+  std::memcpy(&value, static_cast<const char*>(base) + offset_bytes, sizeof(Value));
+  return value;
+}
+
+// Null if it is absent or empty.
+template <class Element = void>
+const Element* data_of(const Tensor* tensor) {
+  const bool empty = tensor == nullptr || tensor->bytes.empty();
+  return empty ? nullptr : reinterpret_cast<const Element*>(tensor->bytes.data());
+}
+
+// "BF16" or "F16"
+std::string output_type_name(const Problem& problem);
+
+}  // namespace attune

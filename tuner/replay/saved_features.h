@@ -1,0 +1,12 @@
+// A SavedBatch's optional tensors: masks, the bias, and values for each head.
+#pragma once
+
+#include "tuner/replay/saved_batch.h"
+#include "tuner/replay/tensor_reader.h"
+
+namespace attune {
+
+// The batch has its Q, K, V and lengths already. It may gain tensors, where the kernels want another form.
+void read_features(SavedBatch& batch, TensorReader& reader);
+
+}  // namespace attune

@@ -1,0 +1,107 @@
+// A SavedBatch's values, as the reference takes them.
+#include <utility>
+
+#include "tuner/replay/saved_batch.h"
+#include "tuner/verify/elements.h"
+
+namespace attune {
+namespace {
+
+float element_at(DataType dtype, const void* base, int64_t offset_bytes) {
+  return decode(
+      dtype, is_fp8(dtype) ? value_at<uint8_t>(base, offset_bytes) : value_at<uint16_t>(base, offset_bytes));
+}
+
+void read_row(const SavedBatch& batch, const Row& row, Inputs& inputs) {
+  const Problem& problem = batch.problem;
+  const attune_launch_args& args = batch.args;
+  int64_t at = batch.offset_bytes(args.q, row);
+  for (float& value : inputs.q(row.sequence, row.position, row.head)) {
+    value = element_at(problem.dtype, args.q.data, std::exchange(at, at + element_bytes(problem.dtype)));
+  }
+  at = batch.offset_bytes(args.bias, row);
+  for (float& value : inputs.bias(row.sequence, row.position, row.head)) {
+    value = problem.bias == BiasType::kFp32
+                ? value_at<float>(args.bias.data, std::exchange(at, at + 4))
+                : element_at(problem.output_dtype(), args.bias.data, std::exchange(at, at + 2));
+  }
+  int64_t bit = int64_t{row.position} * batch.lengths[row.sequence].kv;
+  for (uint8_t& sees : inputs.tree_mask(row.sequence, row.position)) {
+    sees = args.tree_mask[value_at<int32_t>(args.tree_mask_offsets, row.sequence * int64_t{4}) + bit / 8] >>
+               bit % 8 &
+           1;
+    ++bit;
+  }
+}
+
+void read_key(const SavedBatch& batch, int sequence, int key, Inputs& inputs) {
+  const Problem& problem = batch.problem;
+  const attune_kv& kv = batch.args.kv;
+  int outer = sequence, token = batch.kv_starts[sequence] + key;
+  if (problem.paged()) {
+    outer = batch.page_of(sequence, token);
+    token %= problem.page_size;
+    if (!batch.is_in_pool(outer)) return;
+  } else if (kv.sequences.cu_seqlens != nullptr) {
+    token += value_at<int32_t>(kv.sequences.cu_seqlens, sequence * int64_t{4});
+  }
+  const DataType dtype = problem.kv_dtype();
+  const int64_t bytes = element_bytes(dtype), group = 16 / bytes;
+  const bool vectorized = problem.layout == KvLayout::kVectorized;
+  const int64_t k_token = token * kv.k.token_stride_bytes,
+                k_group = vectorized ? kv.k_group_stride_bytes : 16;
+  const int64_t v_token = vectorized ? token / group * kv.v.token_stride_bytes + token % group * bytes
+                                     : token * kv.v.token_stride_bytes;
+  for (int head = 0; head < batch.bounds.heads_kv; ++head) {
+    const auto start = [&](const attune_tensor& of) {
+      return outer * of.outer_stride_bytes + head * of.head_stride_bytes;
+    };
+    const std::span<float> k = inputs.k(sequence, key, head), v = inputs.v(sequence, key, head);
+    for (int channel = 0; channel < problem.head_dim; ++channel) {
+      k[channel] = element_at(dtype, kv.k.data,
+                              start(kv.k) + k_token + channel / group * k_group + channel % group * bytes);
+    }
+    for (int channel = 0; channel < problem.head_dim_v && !problem.v_in_k; ++channel) {
+      v[channel] =
+          element_at(dtype, kv.v.data,
+                     start(kv.v) + v_token + channel * (vectorized ? kv.v_channel_stride_bytes : bytes));
+    }
+  }
+}
+
+// Each `group` heads share a head stride, and lie `group_stride_bytes` apart.
+void read_head_values(const attune_head_values& from, int batch, HeadValues& to, int group = 1,
+                      int64_t group_stride_bytes = 0) {
+  for (int sequence = 0; sequence < batch && from.data != nullptr; ++sequence) {
+    for (int head = 0; head < to.heads(); ++head) {
+      to(sequence, head) = value_at<float>(from.data, sequence * from.batch_stride_bytes +
+                                                          head / group * from.head_stride_bytes +
+                                                          head % group * group_stride_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+Inputs SavedBatch::inputs() const {
+  Inputs inputs(problem, bounds.heads_q, bounds.heads_kv, lengths);
+  inputs.set_scale(args.scale);
+  inputs.softcap = args.softcap;
+  for (const Row& row : inputs.rows()) read_row(*this, row, inputs);
+  for (int sequence = 0; sequence < bounds.batch; ++sequence) {
+    for (int key = 0; key < lengths[sequence].kv; ++key) {
+      read_key(*this, sequence, key, inputs);
+      if (problem.key_mask)
+        inputs.key_mask(sequence)[key] = args.key_mask[sequence * args.key_mask_stride_bytes + key];
+    }
+  }
+  if (problem.sinks) std::memcpy(inputs.sinks.data(), args.sinks, inputs.sinks.size() * sizeof(float));
+  read_head_values(args.alibi_slopes, bounds.batch, inputs.alibi_slopes);
+  read_head_values(args.q_descale, bounds.batch, inputs.q_descale, bounds.group_size(),
+                   args.q_descale_group_stride_bytes);
+  read_head_values(args.kv.k_descale, bounds.batch, inputs.k_descale);
+  read_head_values(args.kv.v_descale, bounds.batch, inputs.v_descale);
+  return inputs;
+}
+
+}  // namespace attune

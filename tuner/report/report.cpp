@@ -1,0 +1,178 @@
+#include "tuner/report/report.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tuner/measure/least_cost.h"
+#include "tuner/report/charts.h"
+
+namespace attune {
+namespace {
+
+constexpr const char* kStyle = R"(
+:root { color-scheme: light dark; --ink: #1c2430; --soft: #5b6675; --line: #d9dee5; --paper: #fff;
+        --measured: #0a6b4b; --estimated: #a85a00; --default: #c22d4a }
+@media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --soft: #9aa5b4; --line: #343c48; --paper: #14181e;
+        --measured: #55d0a2; --estimated: #f0a850; --default: #ff7c94 } }
+body { font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper); margin: 2em auto;
+       padding: 0 1em; max-width: 76em; overflow-wrap: anywhere }
+h2 { margin-top: 2em; border-bottom: 1px solid var(--line) } h3 { font: 600 13px monospace; margin-top: 2em }
+p { color: var(--soft); max-width: 60em } .scroll { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: 3px 8px; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--line) }
+th { color: var(--soft); font-weight: 600 } .text { text-align: left } code { font-size: 12px }
+.long { text-align: left; white-space: normal; min-width: 16em }
+.measured { color: var(--measured); fill: var(--measured) }
+.estimated { color: var(--estimated); font-style: italic; fill: none; stroke: var(--estimated); stroke-width: 1.5;
+             pointer-events: all }
+svg { vertical-align: middle } svg text { fill: var(--soft); font-size: 12px } .roofline { max-width: 724px }
+.grid { stroke: var(--line) } .roof { stroke: var(--ink); stroke-width: 1.5; fill: none }
+.candidate { stroke: var(--soft); opacity: .7 } .default { stroke: var(--default); stroke-width: 2 }
+)";
+
+struct Contents {
+  Standings standings;
+  std::map<std::pair<Contest, Run>, std::vector<double>> times_us;  // In each winner's own run.
+  std::vector<Measurement> failures;
+  std::map<Run, int64_t> rows_by_run;
+};
+
+Contents gather(const Database& database) {
+  Contents contents{find_winners(database.decisive_rows())};
+  for (const Winner& winner : contents.standings.winners)
+    contents.times_us[{contest_of(winner.row), winner.row.run}];
+  database.for_each([&](const Measurement& row) {
+    ++contents.rows_by_run[row.run];
+    if (is_failure(row.status)) contents.failures.push_back(row);
+    const auto times = contents.times_us.find({contest_of(row), row.run});
+    if (has_time(row.status) && times != contents.times_us.end()) times->second.push_back(row.median_us);
+  });
+  std::ranges::sort(contents.failures);
+  return contents;
+}
+
+Html table(const Html& header, const Html& rows) {
+  return html(R"(<div class="scroll"><table><tr>{}</tr>{}</table></div>)", header, rows);
+}
+
+Html source_cell(Source source) { return html(R"(<td class="text {0}">{0}</td>)", to_string(source)); }
+
+Html winner_table(const Contents& contents, std::span<const Winner> winners) {
+  Html rows;
+  std::vector<std::string> schedules;
+  for (const Winner& winner : winners) {
+    const Measurement& row = winner.row;
+    const Shape shape = parse_shape(row.shape);
+    const Cost cost = least_cost(parse_problem(row.problem), shape);
+    const size_t number = std::ranges::find(schedules, row.schedule) - schedules.begin() + 1;
+    if (number > schedules.size()) schedules.push_back(row.schedule);
+    rows += html(
+        R"(<tr><td>{}</td><td>{}/{}</td><td>{}</td><td>{}</td><td>{:.2f}</td><td>{:.2f}</td><td>{:.2f}×</td>{})"
+        R"(<td>{:.1f}</td><td>{:.2f}</td><td>{}</td><td>{}</td><td>{}</td></tr>)",
+        shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv, row.median_us,
+        winner.baseline_us, winner.baseline_us / row.median_us, source_cell(row.run.source),
+        cost.flops / row.median_us / 1e6, cost.bytes / row.median_us / 1e6,
+        spread_strip(winner, contents.times_us.at({contest_of(row), row.run})), row.splits, number);
+  }
+  Html legend;
+  for (const std::string& schedule : schedules) legend += html("<li><code>{}</code></li>", schedule);
+  Html section = table(
+      html(
+          R"(<th>batch</th><th>heads</th><th>queries</th><th>keys</th><th>winner, µs</th><th>default, µs</th>)"
+          R"(<th>gain</th><th class="text">time is</th><th>TFLOP/s</th><th>TB/s</th>)"
+          R"(<th class="text">candidates, 1× to {}×</th><th>splits</th><th>schedule</th>)",
+          kSpreadRange),
+      rows);
+  section += html("<ol>{}</ol>", legend);
+  return section;
+}
+
+Html gain_sentence(std::span<const Winner> winners, Source source) {
+  double log_sum = 0;
+  int count = 0;
+  for (const Winner& winner : winners) {
+    if (winner.row.run.source != source) continue;
+    log_sum += std::log(winner.baseline_us / winner.row.median_us);
+    ++count;
+  }
+  if (count == 0) return {};
+  return html(
+      R"(Shapes with <span class="{0}">{0}</span> times: {1}, on which the winners are {2:.2f}× as fast as the )"
+      "defaults, as a geometric mean. ",
+      to_string(source), count, std::exp(log_sum / count));
+}
+
+Html chip_section(const Contents& contents, std::span<const Winner> winners) {
+  const Run& run = winners.front().row.run;
+  Html section = html("<h2>{}: {}, {} compute units</h2><p>{}{}</p>{}", run.model, run.arch,
+                      run.compute_units, gain_sentence(winners, Source::kMeasured),
+                      gain_sentence(winners, Source::kEstimated), roofline(winners));
+  std::map<std::string, std::vector<Winner>> problems;
+  for (const Winner& winner : winners) problems[winner.row.problem].push_back(winner);
+  for (const auto& [problem, own] : problems)
+    section += html("<h3>{}</h3>{}", problem, winner_table(contents, own));
+  return section;
+}
+
+Html failure_section(const Contents& contents) {
+  Html rows;
+  for (const Measurement& row : contents.failures) {
+    rows += html(
+        R"(<tr><td class="text">{}</td><td class="text">{}</td><td class="long"><code>{}<br>{}<br>{}</code></td>)"
+        R"(<td class="long">{}</td></tr>)",
+        to_string(row.status), row.run.arch, row.problem, row.schedule, row.shape, row.detail);
+  }
+  Html section = html("<h2>Failures</h2>");
+  section += contents.failures.empty()
+                 ? html("<p>No candidate failed.</p>")
+                 : table(html(R"(<th class="text">status</th><th class="text">arch</th>)"
+                              R"(<th class="text">candidate</th><th class="text">cause</th>)"),
+                         rows);
+  for (const auto& [reason, count] : contents.standings.skipped)
+    section += html("<p>Rows skipped, {}: {}</p>", count, reason);
+  return section;
+}
+
+Html run_section(const Contents& contents) {
+  Html rows;
+  for (const auto& [run, count] : contents.rows_by_run) {
+    rows +=
+        html(R"(<tr><td class="text">{}</td><td class="text">{}</td>{}<td>{}</td><td class="text">{}</td>)"
+             R"(<td class="text">{}</td></tr>)",
+             run.id, run.model, source_cell(run.source), count, run.driver, run.compiler);
+  }
+  return html(
+      "<h2>Runs</h2>{}",
+      table(html(R"(<th class="text">run</th><th class="text">device</th><th class="text">times are</th>)"
+                 R"(<th>rows</th><th class="text">driver</th><th class="text">compiler</th>)"),
+            rows));
+}
+
+}  // namespace
+
+std::string render_report(const Database& database, const std::string& title) {
+  const Contents contents = gather(database);
+  std::map<std::tuple<std::string, int, std::string>, std::vector<Winner>> chips;
+  for (const Winner& winner : contents.standings.winners) {
+    chips[{winner.row.run.arch, winner.row.run.compute_units, winner.row.run.model}].push_back(winner);
+  }
+  Html sections = chips.empty() ? html("<p>There are no winners yet.</p>") : Html{};
+  for (const auto& [chip, winners] : chips) sections += chip_section(contents, winners);
+  return html(R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>attune: {0}</title><style>{1}</style></head>
+<body><h1>attune: {0}</h1>
+<p><span class="measured">Measured</span> times, the solid points, come from a GPU. <span class="estimated">Estimated</span>
+times, the hollow points, come from the simulator's model and are not measurements. In a strip of candidates each tick
+is a candidate's time over the winner's, on a log scale, and the tall one is the default.</p>
+{2}
+{3}
+{4}
+</body></html>
+)",
+              title, Html{kStyle}, sections, failure_section(contents), run_section(contents))
+      .markup;
+}
+
+}  // namespace attune

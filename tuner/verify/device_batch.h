@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/loaded_kernel.h"
+#include "tuner/verify/gpu.h"
+#include "tuner/verify/inputs.h"
+#include "tuner/verify/placement.h"
+
+namespace attune {
+
+// A kernel wrote a byte of O or LSE that belongs to no row.
+class StrayWrite : public Error {
+ public:
+  using Error::Error;
+};
+
+enum class Dispatch {
+  kEager,
+  kGraph,      // Captured, and replayed twice.
+  kScrambled,  // The simulator runs the workgroups out of order, and their waves from the last.
+};
+
+constexpr std::array<std::string_view, 3> enum_names(Dispatch) { return {"eager", "graph", "scrambled"}; }
+
+// Inputs on a device. Every byte that holds no live value is poison: gaps, dead slots, unused pages, keys
+// that the key mask hides, and the outputs.
+class DeviceBatch {
+ public:
+  DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement);
+
+  const Layout& layout() const { return layout_; }
+  // With the fields that are the caller's filled in.
+  const KernelArgs& args() const { return args_; }
+
+  // Each runs the kernel on a poisoned workspace, and waits. With the second, the simulator runs just the
+  // workgroups that compute the rows.
+  void launch(const LoadedKernel& kernel, int splits, Dispatch dispatch = Dispatch::kEager);
+  void launch(const LoadedKernel& kernel, int splits, std::span<const Row> only);
+
+  // Every row. Throws StrayWrite.
+  Results read_all() const;
+  Results read(std::span<const Row> rows) const;
+
+ private:
+  const Gpu& gpu_;
+  Problem problem_;
+  std::vector<Lengths> lengths_;
+  Layout layout_;
+  Buffer q_, k_, v_, bias_, o_, lse_;
+  KernelArgs args_;
+  std::vector<Buffer> small_arrays_;
+};
+
+// Runs a kernel on explicit tensors. Throws DeviceError if it faults, and StrayWrite.
+Results run(const Gpu& gpu, const Kernel& kernel, const Inputs& inputs, const Placement& placement = {},
+            int splits = 1);
+
+}  // namespace attune

@@ -1,0 +1,146 @@
+#include "tuner/verify/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tuner/verify/elements.h"
+
+namespace attune {
+namespace {
+
+template <class Tensor>
+auto channels_of(Tensor& tensor, size_t position, int head, int heads, int head_dim) {
+  return std::span(tensor).subspan((position * heads + head) * head_dim, head_dim);
+}
+
+Shape shape_of(int heads_q, int heads_kv, const std::vector<Lengths>& lengths) {
+  Shape shape{static_cast<int>(lengths.size()), heads_q, heads_kv, 0, 0};
+  for (const Lengths& length : lengths) {
+    shape.seqlen_q = std::max(shape.seqlen_q, length.q);
+    shape.seqlen_kv = std::max(shape.seqlen_kv, length.kv);
+  }
+  validate(shape);
+  return shape;
+}
+
+void fill_normal(std::vector<float>& tensor, DataType dtype, std::mt19937_64& random) {
+  constexpr size_t kRunLength = 64;
+  const std::span<const float> stock = normal_stock(dtype);
+  for (size_t start = 0; start < tensor.size(); start += kRunLength) {
+    std::copy_n(&stock[random() % (stock.size() - kRunLength)], std::min(kRunLength, tensor.size() - start),
+                &tensor[start]);
+  }
+}
+
+}  // namespace
+
+Inputs::Inputs(const Problem& problem, int heads_q, int heads_kv, std::vector<Lengths> lengths,
+               const std::optional<std::vector<int>>& with_data, Broadcast broadcast)
+    : problem_(problem),
+      shape_(shape_of(heads_q, heads_kv, lengths)),
+      lengths_(std::move(lengths)),
+      broadcast_(broadcast),
+      scale_(1 / std::sqrt(static_cast<float>(problem.head_dim))),
+      sinks(heads_q),
+      alibi_slopes(shape_.batch, heads_q, 0),
+      q_descale(shape_.batch, heads_q, 1),
+      k_descale(shape_.batch, heads_kv, 1),
+      v_descale(shape_.batch, heads_kv, 1) {
+  for (int sequence = 0; sequence < shape_.batch; ++sequence) {
+    const Lengths length = lengths_[sequence];
+    key_masks_.emplace_back(problem.key_mask ? length.kv : 0, 1);
+    if (with_data && std::ranges::find(*with_data, sequence) == with_data->end()) continue;
+    const size_t keys = size_t{1} * length.kv * heads_kv;
+    Tensors& tensors = tensors_[sequence];
+    tensors.q.resize(size_t{1} * length.q * heads_q * problem.head_dim);
+    tensors.k.resize(keys * problem.head_dim);
+    if (!problem.v_in_k) tensors.v.resize(keys * problem.head_dim_v);
+    if (problem.tree_mask) tensors.tree_mask.resize(size_t{1} * length.q * length.kv, 1);
+    if (problem.bias == BiasType::kNone) continue;
+    const Lengths extent = broadcast.sequences ? Lengths{shape_.seqlen_q, shape_.seqlen_kv} : length;
+    biases_[broadcast.sequences ? 0 : sequence].resize(size_t{1} * (broadcast.tokens ? 1 : extent.q) *
+                                                       (broadcast.heads ? 1 : heads_q) * extent.kv);
+  }
+}
+
+std::span<float> Inputs::q(int sequence, int position, int head) {
+  return channels_of(tensors_.at(sequence).q, position, head, shape_.heads_q, problem_.head_dim);
+}
+
+std::span<float> Inputs::k(int sequence, int position, int head) {
+  return channels_of(tensors_.at(sequence).k, position, head, shape_.heads_kv, problem_.head_dim);
+}
+
+std::span<float> Inputs::v(int sequence, int position, int head) {
+  if (problem_.v_in_k) return k(sequence, position, head).first(problem_.head_dim_v);
+  return channels_of(tensors_.at(sequence).v, position, head, shape_.heads_kv, problem_.head_dim_v);
+}
+
+std::span<const float> Inputs::q(int sequence, int position, int head) const {
+  return const_cast<Inputs*>(this)->q(sequence, position, head);
+}
+
+std::span<const float> Inputs::k(int sequence, int position, int head) const {
+  return const_cast<Inputs*>(this)->k(sequence, position, head);
+}
+
+std::span<const float> Inputs::v(int sequence, int position, int head) const {
+  return const_cast<Inputs*>(this)->v(sequence, position, head);
+}
+
+std::span<uint8_t> Inputs::tree_mask(int sequence, int position) {
+  if (!problem_.tree_mask) return {};
+  return channels_of(tensors_.at(sequence).tree_mask, position, 0, 1, lengths_[sequence].kv);
+}
+
+std::span<float> Inputs::bias(int sequence, int position, int head) {
+  if (problem_.bias == BiasType::kNone) return {};
+  const int keys = lengths_[sequence].kv;
+  return channels_of(biases_.at(broadcast_.sequences ? 0 : sequence), broadcast_.tokens ? 0 : position,
+                     broadcast_.heads ? 0 : head, broadcast_.heads ? 1 : shape_.heads_q,
+                     broadcast_.sequences ? shape_.seqlen_kv : keys)
+      .first(keys);
+}
+
+std::span<const uint8_t> Inputs::tree_mask(int sequence, int position) const {
+  return const_cast<Inputs*>(this)->tree_mask(sequence, position);
+}
+
+std::span<const float> Inputs::bias(int sequence, int position, int head) const {
+  return const_cast<Inputs*>(this)->bias(sequence, position, head);
+}
+
+int Inputs::first_kept(int sequence) const {
+  int key = 0;
+  while (key < lengths_[sequence].kv && !keeps(sequence, key)) ++key;
+  return key;
+}
+
+Reach Inputs::reach(int sequence, int position) const {
+  return reach_of(problem_, lengths_[sequence], position, first_kept(sequence));
+}
+
+std::vector<Row> Inputs::rows() const {
+  std::vector<Row> rows;
+  for (const auto& [sequence, tensors] : tensors_) {
+    for (int position = 0; position < lengths_[sequence].q; ++position) {
+      for (int head = 0; head < shape_.heads_q; ++head) rows.push_back({sequence, position, head});
+    }
+  }
+  return rows;
+}
+
+void Inputs::randomize(uint64_t seed) {
+  std::mt19937_64 random(seed);
+  for (auto& [sequence, tensors] : tensors_) {
+    fill_normal(tensors.q, problem_.dtype, random);
+    fill_normal(tensors.k, problem_.kv_dtype(), random);
+    fill_normal(tensors.v, problem_.kv_dtype(), random);
+  }
+  // A float32 bias gets more bits than bf16 has, so that rounding it would show.
+  const DataType bias_dtype = problem_.bias == BiasType::kFp32 ? DataType::kFp16 : problem_.output_dtype();
+  for (auto& [sequence, bias] : biases_) fill_normal(bias, bias_dtype, random);
+}
+
+}  // namespace attune

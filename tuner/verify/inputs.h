@@ -1,0 +1,126 @@
+// Attention's inputs and results on the host, apart from how a device lays them out.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/problem.h"
+#include "core/shape.h"
+#include "tuner/verify/reach.h"
+
+namespace attune {
+
+// One query token of one query head. `position` counts within the sequence.
+struct Row {
+  int sequence = 0;
+  int position = 0;
+  int head = 0;
+
+  auto operator<=>(const Row&) const = default;
+};
+
+struct RowResult {
+  std::vector<double> o;
+  double lse = 0;
+
+  bool operator==(const RowResult&) const = default;
+};
+
+using Results = std::map<Row, RowResult>;
+
+// A float for each sequence and head.
+class HeadValues {
+ public:
+  HeadValues(int batch, int heads, float value) : heads_(heads), values_(size_t{1} * batch * heads, value) {}
+
+  float& operator()(int sequence, int head) { return values_.at(size_t{1} * sequence * heads_ + head); }
+  float operator()(int sequence, int head) const { return values_.at(size_t{1} * sequence * heads_ + head); }
+  int heads() const { return heads_; }
+  std::span<float> all() { return values_; }
+  std::span<const float> all() const { return values_; }
+
+ private:
+  int heads_;
+  std::vector<float> values_;
+};
+
+// The axes along which rows share one bias.
+struct Broadcast {
+  bool sequences = false;
+  bool tokens = false;
+  bool heads = false;
+};
+
+// Keys are numbered after any that kv_starts skips. What belongs to a feature has no effect without it.
+class Inputs {
+ public:
+  // Every value starts as 0, every descale as 1, the scale as head_dim^-0.5, and no mask hides a key. If
+  // `with_data` is given, only the sequences in it have Q, K, V, a bias and a tree mask; the others are
+  // poison on the device, and cost the host little.
+  Inputs(const Problem& problem, int heads_q, int heads_kv, std::vector<Lengths> lengths,
+         const std::optional<std::vector<int>>& with_data = std::nullopt, Broadcast broadcast = {});
+
+  const Problem& problem() const { return problem_; }
+  const Shape& shape() const { return shape_; }  // With the longest lengths.
+  const std::vector<Lengths>& lengths() const { return lengths_; }
+  bool has_data(int sequence) const { return tensors_.contains(sequence); }
+  Broadcast broadcast() const { return broadcast_; }
+
+  float scale() const { return scale_; }
+  void set_scale(float scale) { scale_ = scale; }
+
+  // The channels of one token and head, before their descale. The device gets them rounded to their type.
+  // With v_in_k, V is a view of K.
+  std::span<float> q(int sequence, int position, int head);
+  std::span<float> k(int sequence, int position, int head);
+  std::span<float> v(int sequence, int position, int head);
+  std::span<const float> q(int sequence, int position, int head) const;
+  std::span<const float> k(int sequence, int position, int head) const;
+  std::span<const float> v(int sequence, int position, int head) const;
+
+  // Each has an entry for each of the sequence's keys, or none if the Problem lacks the feature. In a mask, 0
+  // hides the key.
+  std::span<uint8_t> key_mask(int sequence) { return key_masks_.at(sequence); }
+  std::span<uint8_t> tree_mask(int sequence, int position);
+  std::span<float> bias(int sequence, int position, int head);
+  std::span<const uint8_t> key_mask(int sequence) const { return key_masks_.at(sequence); }
+  std::span<const uint8_t> tree_mask(int sequence, int position) const;
+  std::span<const float> bias(int sequence, int position, int head) const;
+
+  bool keeps(int sequence, int key) const { return !problem_.key_mask || key_masks_[sequence][key] != 0; }
+  int first_kept(int sequence) const;  // The sequence's length if there is none.
+  Reach reach(int sequence, int position) const;
+
+  // The rows of the sequences that have data.
+  std::vector<Row> rows() const;
+
+  // Makes Q, K, V and the bias unit normal.
+  void randomize(uint64_t seed);
+
+ private:
+  struct Tensors {
+    std::vector<float> q, k, v;  // [token, head, channel]
+    std::vector<uint8_t> tree_mask;
+  };
+
+  Problem problem_;
+  Shape shape_;
+  std::vector<Lengths> lengths_;
+  Broadcast broadcast_;
+  float scale_;
+  std::map<int, Tensors> tensors_;
+  std::vector<std::vector<uint8_t>> key_masks_;
+  std::map<int, std::vector<float>> biases_;  // [token, head, key]
+
+ public:
+  float softcap = 30;
+  std::vector<float> sinks;            // By query head.
+  HeadValues alibi_slopes, q_descale;  // By query head.
+  HeadValues k_descale, v_descale;
+};
+
+}  // namespace attune

@@ -1,0 +1,309 @@
+#include "tuner/verify/placement.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "core/integer.h"
+
+namespace attune {
+namespace {
+
+constexpr int kUnusedPages = 2;
+constexpr int kVectorBytes = 16;
+
+struct Extents {
+  int64_t outer;   // Pages, or a dense tensor's sequences. 1 if packed.
+  int64_t tokens;  // In one of those.
+  int64_t heads;
+  int64_t row_bytes;
+};
+
+TensorArg token_then_head(const Extents& extents, int gap_bytes = 0) {
+  const int64_t head_stride = extents.row_bytes + gap_bytes;
+  const int64_t token_stride = extents.heads * head_stride + gap_bytes;
+  return {0, token_stride, head_stride, extents.tokens * token_stride + gap_bytes};
+}
+
+TensorArg head_then_token(const Extents& extents) {
+  const int64_t head_stride = extents.tokens * extents.row_bytes;
+  return {0, extents.row_bytes, head_stride, extents.heads * head_stride};
+}
+
+enum class Role { kQ = 1, kK, kV, kO };
+
+TensorArg strides_of(Role role, const Extents& extents, Strides strides, DataType dtype, bool dense) {
+  const bool is_qk = role == Role::kQ || role == Role::kK;
+  if (strides == Strides::kAllHeadMajor || (strides == Strides::kHeadMajor && is_qk))
+    return head_then_token(extents);
+  if (strides == Strides::kTokenMajor && dense) {
+    const int64_t token_bytes = extents.heads * extents.row_bytes;
+    return {0, extents.outer * token_bytes, extents.row_bytes, token_bytes};
+  }
+  const int gap_bytes = static_cast<int>(role) * kChunkChannels * element_bytes(dtype);
+  return token_then_head(extents, strides == Strides::kPadded ? gap_bytes : 0);
+}
+
+// K and V alike fill [page, head] with no gaps inside.
+TensorArg vectorized(const Extents& extents, int64_t token_stride_bytes, int gap_bytes) {
+  const int64_t head_stride = extents.tokens * extents.row_bytes + gap_bytes;
+  return {0, token_stride_bytes, head_stride, extents.heads * head_stride + gap_bytes};
+}
+
+uint64_t end_bytes(const TensorArg& tensor, const Extents& extents, bool is_vectorized = false) {
+  if (extents.outer == 0 || extents.tokens == 0) return 0;
+  const int64_t token_stride = is_vectorized ? extents.row_bytes : tensor.token_stride_bytes;
+  return tensor.address + (extents.outer - 1) * tensor.outer_stride_bytes +
+         (extents.tokens - 1) * token_stride + (extents.heads - 1) * tensor.head_stride_bytes +
+         extents.row_bytes;
+}
+
+bool has_offsets(Indexing indexing) {
+  return indexing == Indexing::kOffsets || indexing == Indexing::kOffsetsAndLengths;
+}
+
+std::vector<int32_t> offsets_of(const std::vector<int32_t>& sizes, Indexing indexing) {
+  const int gap = indexing == Indexing::kOffsetsAndLengths ? 3 : 0;
+  std::vector<int32_t> offsets = {0};
+  for (int32_t size : sizes) offsets.push_back(offsets.back() + size + gap);
+  return offsets;
+}
+
+// Gives the kernel the lengths as an array or as one number, unless they follow from the offsets.
+void give_lengths(const std::vector<int32_t>& lengths, Indexing indexing, std::vector<int32_t>& array,
+                  int32_t& uniform) {
+  if (indexing == Indexing::kOffsets || lengths.empty()) return;
+  if (indexing == Indexing::kUniform && std::ranges::count(lengths, lengths[0]) == std::ssize(lengths)) {
+    uniform = lengths[0];
+  } else {
+    array = lengths;
+  }
+}
+
+// The keys before every query's window or chunk, apart from the sink tokens.
+KeyRange keys_left_behind(const Inputs& inputs, int sequence) {
+  const Lengths length = inputs.lengths()[sequence];
+  if (length.q == 0 || inputs.first_kept(sequence) == length.kv) return {};
+  const Reach reach = inputs.reach(sequence, 0);
+  return {inputs.problem().sink_tokens > 0 ? reach.sinks.end : 0, reach.window.begin};
+}
+
+}  // namespace
+
+std::string to_string(const Placement& placement) {
+  std::string text = to_string(placement.strides) + " strides, q by " + to_string(placement.q_indexing);
+  if (placement.kv_indexing) text += ", KV by " + to_string(*placement.kv_indexing);
+  text += ", open page size " + std::to_string(placement.page_size);
+  if (placement.slack_tokens > 0) text += ", slack " + std::to_string(placement.slack_tokens);
+  if (placement.least_bound_kv > 0) text += ", bound " + std::to_string(placement.least_bound_kv);
+  if (placement.classic) text += ", classic";
+  if (!placement.kv_starts.empty()) text += ", starts";
+  for (int start : placement.kv_starts) text += " " + std::to_string(start);
+  return text;
+}
+
+int page_size_of(const Problem& problem, const Placement& placement) {
+  if (!problem.paged() || problem.page_size != kAnyPageSize) return problem.page_size;
+  if (problem.layout == KvLayout::kRows) return placement.page_size;
+  return round_up(placement.page_size, kVectorBytes / element_bytes(problem.kv_dtype()));
+}
+
+Layout::Layout(const Inputs& inputs, const Placement& placement)
+    : bounds(inputs.shape()), kv_starts(placement.kv_starts) {
+  if (!kv_starts.empty() && (!takes_kv_starts(inputs.problem()) || std::ssize(kv_starts) != bounds.batch)) {
+    throw InputError("kv_starts needs an entry for each sequence, and a kernel with no fixed page size");
+  }
+  place_queries(inputs, placement);
+  if (inputs.problem().bias != BiasType::kNone) place_bias(inputs, placement);
+  place_keys(inputs, placement);
+}
+
+void Layout::place_queries(const Inputs& inputs, const Placement& placement) {
+  const Problem& problem = inputs.problem();
+  std::vector<int32_t> lengths;
+  for (const Lengths& length : inputs.lengths()) lengths.push_back(length.q);
+  give_lengths(lengths, placement.q_indexing, seq_lens_q, args.seqlen_q);
+  bounds.seqlen_q += placement.slack_tokens;
+  const bool dense = !has_offsets(placement.q_indexing);
+  if (!dense) cu_seqlens_q = offsets_of(lengths, placement.q_indexing);
+  max_tokens_q = dense ? bounds.batch * bounds.seqlen_q : cu_seqlens_q.back() + placement.slack_tokens;
+
+  const Extents q{dense ? bounds.batch : 1, dense ? bounds.seqlen_q : max_tokens_q, bounds.heads_q,
+                  problem.head_dim * element_bytes(problem.dtype)};
+  const Extents o{q.outer, q.tokens, q.heads, problem.head_dim_v * element_bytes(problem.output_dtype())};
+  args.q = strides_of(Role::kQ, q, placement.strides, problem.dtype, dense);
+  args.o = strides_of(Role::kO, o, placement.strides, problem.output_dtype(), dense);
+  if (!dense) args.q.outer_stride_bytes = args.o.outer_stride_bytes = 0;
+  q_bytes = end_bytes(args.q, q);
+  o_bytes = end_bytes(args.o, o);
+
+  const int gap = placement.strides == Strides::kPadded ? 1 : 0;
+  args.lse_head_stride_bytes = (q.tokens + gap) * sizeof(float);
+  args.lse_batch_stride_bytes = dense ? (q.heads + gap) * args.lse_head_stride_bytes : 0;
+  lse_bytes = end_bytes({0, sizeof(float), args.lse_head_stride_bytes, args.lse_batch_stride_bytes},
+                        {q.outer, q.tokens, q.heads, sizeof(float)});
+}
+
+void Layout::place_bias(const Inputs& inputs, const Placement& placement) {
+  const bool dense = cu_seqlens_q.empty();
+  const Broadcast broadcast = inputs.broadcast();
+  // Packed tokens are numbered through the batch, so they share a bias only if all of them do.
+  const bool tokens_share = broadcast.tokens && (dense || broadcast.sequences);
+  const int entry_bytes = inputs.problem().bias == BiasType::kFp32 ? 4 : 2;
+  const int tokens = dense ? bounds.seqlen_q : max_tokens_q;
+  const Extents extents{dense && !broadcast.sequences ? bounds.batch : 1, tokens_share ? 1 : tokens,
+                        broadcast.heads ? 1 : bounds.heads_q,
+                        int64_t{inputs.shape().seqlen_kv} * entry_bytes};
+  const bool padded = placement.strides == Strides::kPadded;
+  args.bias = padded ? token_then_head(extents, entry_bytes) : head_then_token(extents);
+  if (padded) args.bias.address = entry_bytes;
+  if (extents.outer == 1) args.bias.outer_stride_bytes = 0;
+  if (tokens_share) args.bias.token_stride_bytes = 0;
+  if (broadcast.heads) args.bias.head_stride_bytes = 0;
+  bias_bytes = end_bytes(args.bias, extents);
+}
+
+void Layout::place_keys(const Inputs& inputs, const Placement& placement) {
+  const Problem& problem = inputs.problem();
+  const Indexing indexing =
+      placement.kv_indexing.value_or(problem.paged() ? Indexing::kLengths : Indexing::kOffsets);
+  std::vector<int32_t> slots;
+  for (int sequence = 0; sequence < bounds.batch; ++sequence) {
+    slots.push_back(inputs.lengths()[sequence].kv + (kv_starts.empty() ? 0 : kv_starts[sequence]));
+    bounds.seqlen_kv = std::max(bounds.seqlen_kv, slots.back() + placement.slack_tokens);
+  }
+  give_lengths(slots, indexing, seq_lens, args.seqlen_kv);
+
+  const int entry_bytes = element_bytes(problem.kv_dtype());
+  const bool dense = !problem.paged() && !has_offsets(indexing);
+  Extents k{bounds.batch, bounds.seqlen_kv, bounds.heads_kv, problem.head_dim * entry_bytes};
+  if (problem.paged()) {
+    k.tokens = args.page_size = page_size_of(problem, placement);
+    index_pages(slots, indexing, placement.slack_tokens);
+    k.outer = assign_pages(inputs, placement);
+  } else if (!dense) {
+    cu_seqlens_k = offsets_of(slots, indexing);
+    k.outer = 1;
+    k.tokens = cu_seqlens_k.back();
+  }
+  bounds.seqlen_kv = std::max(bounds.seqlen_kv, placement.least_bound_kv);
+  const Extents v{k.outer, k.tokens, k.heads, problem.head_dim_v * entry_bytes};
+
+  const bool is_vectorized = problem.layout == KvLayout::kVectorized;
+  if (is_vectorized) {
+    const int gap_bytes = placement.strides == Strides::kPadded ? kVectorBytes : 0;
+    args.k = vectorized(k, kVectorBytes, gap_bytes);
+    args.v =
+        vectorized(v, placement.classic ? kVectorBytes : problem.head_dim_v * kVectorBytes, 2 * gap_bytes);
+    args.k_group_stride_bytes = args.page_size * kVectorBytes;
+    args.v_channel_stride_bytes = placement.classic ? args.page_size * entry_bytes : kVectorBytes;
+    k_runs = {kVectorBytes, args.k_group_stride_bytes};
+    v_runs = {entry_bytes, args.v_channel_stride_bytes};
+  } else {
+    args.k = strides_of(Role::kK, k, placement.strides, problem.kv_dtype(), dense);
+    args.v = strides_of(Role::kV, v, placement.strides, problem.kv_dtype(), dense);
+  }
+  v_shares_k_buffer = !problem.v_in_k && (placement.strides == Strides::kInterleavedPages ||
+                                          placement.strides == Strides::kInterleavedRows);
+  if (v_shares_k_buffer && placement.strides == Strides::kInterleavedRows && !is_vectorized) {
+    args.k = args.v = head_then_token({k.outer, k.tokens, k.heads, k.row_bytes + v.row_bytes});
+    args.v.address = k.row_bytes;
+  } else if (v_shares_k_buffer) {
+    args.v.address = args.k.outer_stride_bytes;
+    args.k.outer_stride_bytes = args.v.outer_stride_bytes += args.k.outer_stride_bytes;
+  }
+  if (!cu_seqlens_k.empty()) args.k.outer_stride_bytes = args.v.outer_stride_bytes = 0;
+  k_bytes = v_shares_k_buffer ? end_bytes(args.v, v, is_vectorized) : end_bytes(args.k, k, is_vectorized);
+  v_bytes = v_shares_k_buffer || problem.v_in_k ? 0 : end_bytes(args.v, v, is_vectorized);
+  if (problem.v_in_k) args.v = {};
+}
+
+// Sizes the table, and fills it with invalid ids.
+void Layout::index_pages(const std::vector<int32_t>& slots, Indexing indexing, int slack_tokens) {
+  if (has_offsets(indexing)) {
+    std::vector<int32_t> pages;
+    for (int32_t count : slots) {
+      pages.push_back(ceil_div(count, args.page_size));
+      kv_last_page_len.push_back(count == 0 ? 0 : (count - 1) % args.page_size + 1);
+    }
+    const bool all_full = std::ranges::all_of(slots, [&](int count) { return count % args.page_size == 0; });
+    if (all_full || !seq_lens.empty()) kv_last_page_len.clear();
+    kv_indptr = offsets_of(pages, indexing);
+    block_table.resize(kv_indptr.back() + ceil_div(slack_tokens, args.page_size));
+  } else {
+    const size_t columns = ceil_div(bounds.seqlen_kv, args.page_size);
+    args.block_table_stride_bytes = columns * sizeof(int32_t);
+    block_table.resize(slots.size() * columns);
+  }
+  for (size_t entry = 0; entry < block_table.size(); ++entry)
+    block_table[entry] = entry % 2 == 0 ? INT32_MAX : -1;
+}
+
+// Gives an id to each page that some query may need, and returns the pages in the pool.
+int64_t Layout::assign_pages(const Inputs& inputs, const Placement& placement) {
+  std::vector<std::pair<int, int>> needed;  // The sequence, and the page's index in it.
+  for (int sequence = 0; sequence < bounds.batch; ++sequence) {
+    const int start = kv_starts.empty() ? 0 : kv_starts[sequence];
+    const int keys = inputs.lengths()[sequence].kv;
+    const KeyRange behind = keys_left_behind(inputs, sequence);
+    for (int key = 0; key < keys;) {
+      const int page = (start + key) / args.page_size;
+      const int end = std::min((page + 1) * args.page_size - start, keys);
+      if (key < behind.begin || end > behind.end) needed.emplace_back(sequence, page);
+      key = end;
+    }
+  }
+  std::vector<int32_t> shuffled(needed.size() + kUnusedPages);
+  std::iota(shuffled.begin(), shuffled.end(), 0);
+  std::ranges::shuffle(shuffled, std::mt19937_64(placement.seed));
+
+  int64_t pool_pages = placement.pages.empty() ? shuffled.size() : 0;
+  auto next = shuffled.begin();
+  for (const auto& [sequence, page] : needed) {
+    const int32_t id = placement.pages.empty() ? *next++ : placement.pages.at(sequence).at(page);
+    block_table[first_table_entry(sequence) + page] = id;
+    pool_pages = std::max(pool_pages, int64_t{id} + 1);
+  }
+  return std::max(pool_pages, placement.pool_pages);
+}
+
+int64_t Layout::first_table_entry(int sequence) const {
+  return kv_indptr.empty() ? sequence * args.block_table_stride_bytes / int64_t{sizeof(int32_t)}
+                           : kv_indptr[sequence];
+}
+
+Layout::Slot Layout::slot_of(int sequence, int key) const {
+  const int64_t token = key + (kv_starts.empty() ? 0 : kv_starts[sequence]);
+  if (args.page_size == 0) return {sequence, token + (cu_seqlens_k.empty() ? 0 : cu_seqlens_k[sequence])};
+  return {block_table[first_table_entry(sequence) + token / args.page_size], token % args.page_size};
+}
+
+bool Layout::holds(int sequence, int key) const {
+  const int64_t outer = slot_of(sequence, key).outer;
+  return outer >= 0 && outer != INT32_MAX;
+}
+
+uint64_t Layout::query_offset(const TensorArg& tensor, const Row& row) const {
+  const int64_t token = row.position + (cu_seqlens_q.empty() ? 0 : cu_seqlens_q[row.sequence]);
+  return tensor.address + row.sequence * tensor.outer_stride_bytes + token * tensor.token_stride_bytes +
+         row.head * tensor.head_stride_bytes;
+}
+
+uint64_t Layout::key_offset(int sequence, int key, int head) const {
+  const auto [outer, token] = slot_of(sequence, key);
+  return args.k.address + outer * args.k.outer_stride_bytes + head * args.k.head_stride_bytes +
+         token * args.k.token_stride_bytes;
+}
+
+uint64_t Layout::value_offset(int sequence, int key, int head) const {
+  const auto [outer, token] = slot_of(sequence, key);
+  const int group = v_runs.bytes == 0 ? 1 : kVectorBytes / v_runs.bytes;
+  return args.v.address + outer * args.v.outer_stride_bytes + head * args.v.head_stride_bytes +
+         token / group * args.v.token_stride_bytes + token % group * v_runs.bytes;
+}
+
+uint64_t Layout::lse_offset(const Row& row) const {
+  return query_offset({0, sizeof(float), args.lse_head_stride_bytes, args.lse_batch_stride_bytes}, row);
+}
+
+}  // namespace attune

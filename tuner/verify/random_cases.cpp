@@ -1,0 +1,98 @@
+#include "tuner/verify/random_cases.h"
+
+#include <algorithm>
+
+#include "core/integer.h"
+
+namespace attune {
+namespace {
+
+void draw_types_and_sizes(Problem& problem, Arch arch, Dice& dice) {
+  problem.dtype = dice.one_in(6) ? fp8_dialect(arch) : dice.pick({DataType::kBf16, DataType::kFp16});
+  if (!is_fp8(problem.dtype) && dice.one_in(4)) {
+    problem.cache = arch == Arch::kGfx942 ? CacheType::kE4m3fnuz : CacheType::kE4m3fn;
+  }
+  const auto head_size = [&] { return 8 * dice.between(2, dice.pick({8, 16, 16, 32, 64})); };
+  problem.head_dim = head_size();
+  problem.head_dim_v = dice.one_in(4) ? head_size() : problem.head_dim;
+  problem.v_in_k = problem.head_dim_v <= problem.head_dim && dice.one_in(6);
+}
+
+void draw_storage(Problem& problem, Dice& dice) {
+  if (dice.one_in(3)) return;
+  problem.kv = KvStorage::kPaged;
+  problem.page_size = dice.pick({kAnyPageSize, kAnyPageSize, 1, 16, 64, dice.between(2, 200)});
+  if (problem.v_in_k || !dice.one_in(3)) return;
+  problem.layout = KvLayout::kVectorized;
+  const int group = 16 / element_bytes(problem.kv_dtype());
+  problem.head_dim = round_up(problem.head_dim, group);
+  problem.page_size = round_up(problem.page_size, group);
+}
+
+void draw_masks(Problem& problem, Dice& dice) {
+  const auto size = [&] { return dice.pick({dice.between(1, 8), dice.between(9, 150), 64}); };
+  problem.causal = dice.one_in(2);
+  if (dice.one_in(4)) problem.corner = Corner::kTopLeft;
+  if (dice.one_in(2)) problem.window_left = size() - 1;
+  if (dice.one_in(2)) problem.window_right = size();
+  if (dice.one_in(4)) problem.chunk = size();
+  if (dice.one_in(2)) problem.sink_tokens = dice.pick({1, 4, dice.between(5, 80)});
+  problem.key_mask = dice.one_in(3);
+  problem.tree_mask = dice.one_in(5);
+}
+
+}  // namespace
+
+Problem random_problem(Arch arch, uint64_t seed) {
+  Dice dice(seed);
+  Problem problem;
+  draw_types_and_sizes(problem, arch, dice);
+  draw_storage(problem, dice);
+  draw_masks(problem, dice);
+  problem.softcap = dice.one_in(3);
+  problem.alibi = dice.one_in(3);
+  if (dice.one_in(3)) problem.bias = dice.pick({BiasType::kOutputType, BiasType::kFp32});
+  problem.sinks = dice.one_in(3);
+  return canonical(problem);
+}
+
+Placement random_placement(const Problem& problem, int batch, Dice& dice) {
+  Placement placement{.strides = dice.any<Strides>(),
+                      .page_size = dice.between(1, dice.pick({4, 40, 300})),
+                      .slack_tokens = dice.pick({0, 9}),
+                      .seed = dice.seed(),
+                      .q_indexing = dice.any<Indexing>(),
+                      .kv_indexing = dice.any<Indexing>(),
+                      .classic = dice.one_in(2)};
+  if (takes_kv_starts(problem) && dice.one_in(2)) {
+    const int first = dice.below(100);
+    const bool equal = dice.one_in(3);
+    for (int sequence = 0; sequence < batch; ++sequence)
+      placement.kv_starts.push_back(equal ? first : dice.below(100));
+  }
+  return placement;
+}
+
+Case random_case(const Kernel& kernel, uint64_t seed) {
+  Dice dice(seed);
+  Case spec{.heads_kv = dice.between(1, 2), .splits = dice.pick({1, 1, 2, 3, 5})};
+  const int group_size = dice.between(1, 5);
+  spec.heads_q = spec.heads_kv * group_size;
+  // At the top left, only a long query moves a window or a chunk off the first keys.
+  const int most_queries =
+      kernel.problem.corner == Corner::kTopLeft || dice.one_in(4) ? 200 / group_size : 24;
+  const bool uniform = dice.one_in(4);
+  for (int count = dice.between(1, 3); count > 0; --count) {
+    const Lengths drawn{dice.one_in(4) ? dice.below(2) : dice.between(2, most_queries),
+                        dice.below(dice.pick({20, 400, 400}))};
+    spec.lengths.push_back(uniform && !spec.lengths.empty() ? spec.lengths[0] : drawn);
+  }
+  spec.planted = dice.any<Planted>();
+  spec.placement = random_placement(kernel.problem, spec.lengths.size(), dice);
+  spec.seed = dice.seed();
+  spec.descales = dice.any<Descales>();
+  spec.broadcast = {dice.one_in(2), dice.one_in(3), dice.one_in(2)};
+  return spec;
+}
+
+}  // namespace attune

@@ -1,0 +1,20 @@
+// Seeded draws over every feature and every form of the arguments, for property tests.
+#pragma once
+
+#include <cstdint>
+
+#include "tuner/verify/cases.h"
+#include "tuner/verify/dice.h"
+
+namespace attune {
+
+// A valid Problem with fast numerics that `arch` supports. Its windows and chunks are small enough for
+// random_case to cross.
+Problem random_problem(Arch arch, uint64_t seed);
+
+Placement random_placement(const Problem& problem, int batch, Dice& dice);
+
+// A small batch, split or not.
+Case random_case(const Kernel& kernel, uint64_t seed);
+
+}  // namespace attune

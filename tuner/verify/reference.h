@@ -1,0 +1,25 @@
+// Attention by its definition, in float64, and how far a kernel may be from it.
+#pragma once
+
+#include <string>
+
+#include "tuner/verify/inputs.h"
+
+namespace attune {
+
+// A row that sees no key has O = 0, and LSE = -inf or its sink's value.
+RowResult reference(const Inputs& inputs, const Row& row);
+
+struct Accuracy {
+  double whole = 0;      // |out - ref| / |ref| over all the rows.
+  double worst_row = 0;  // The same, for one row.
+  double lse = 0;        // The largest absolute difference.
+  std::string failure;   // One line that names the first bound broken, or empty.
+
+  bool passed() const { return failure.empty(); }
+};
+
+// Compares the rows that `results` has with the reference.
+Accuracy compare(const Inputs& inputs, const Results& results);
+
+}  // namespace attune

@@ -1,0 +1,49 @@
+#include "tuner/workload/spellings.h"
+
+#include <cmath>
+
+namespace attune {
+
+Problem CommonFlags::apply(Problem problem) const {
+  if (!problem.paged() && kv_layout != PageLayout::kNhd)
+    throw InputError("--kv-layout applies only to paged KV");
+  require_softcap(softcap, "--softcap");
+  set_window(problem, window, "--window");
+  problem.layout = layout_of(kv_layout);
+  problem.causal = causal;
+  problem.corner = top_left ? Corner::kTopLeft : Corner::kBottomRight;
+  problem.sink_tokens = sink_tokens;
+  problem.chunk = chunk;
+  problem.softcap = softcap != 0;
+  problem.numerics = numerics;
+  problem = canonical(problem);
+  validate(problem);
+  return problem;
+}
+
+void set_kv_dtype(Problem& problem, DataType kv_dtype) {
+  if (kv_dtype == problem.dtype) {
+    problem.cache = CacheType::kSame;
+  } else if (is_fp8(kv_dtype) && !is_fp8(problem.dtype)) {
+    problem.cache = kv_dtype == DataType::kE4m3fn ? CacheType::kE4m3fn : CacheType::kE4m3fnuz;
+  } else {
+    throw InputError("K and V cannot be " + to_string(kv_dtype) + " under " + to_string(problem.dtype) +
+                     " queries");
+  }
+}
+
+void set_window(Problem& problem, std::string_view window, const std::string& what) {
+  const size_t comma = window.find(',');
+  if (comma == std::string_view::npos) {
+    throw InputError(what + " is written LEFT,RIGHT, with -1 for no bound, not '" + std::string(window) +
+                     "'; a model's sliding window of W tokens is W-1,0");
+  }
+  problem.window_left = parse_value<int>(window.substr(0, comma), "the left side of " + what);
+  problem.window_right = parse_value<int>(window.substr(comma + 1), "the right side of " + what);
+}
+
+void require_softcap(double cap, const std::string& what) {
+  if (cap < 0 || !std::isfinite(cap)) throw InputError(what + " must be positive and finite, or 0 for none");
+}
+
+}  // namespace attune

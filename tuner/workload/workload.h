@@ -1,0 +1,78 @@
+// What is to be tuned: Shapes of Problems, with weights.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/problem.h"
+#include "core/shape.h"
+#include "tuner/workload/spellings.h"
+
+namespace attune {
+
+inline constexpr size_t kMaxWorkloadShapes = 4096;
+inline constexpr int kDefaultPageSize = 16;
+
+struct WorkItem {
+  Problem problem;
+  Shape shape;
+  double weight = 1;  // Heavier items get more of the budget.
+
+  bool operator==(const WorkItem&) const = default;
+};
+
+// What a model's config does not say. In a workload file they apply to the rows that leave them out.
+struct Deployment {
+  std::optional<int> tensor_parallel;
+  std::optional<int> page_size;
+  std::optional<DataType> dtype;
+  std::optional<Numerics> numerics;
+  std::optional<DataType> kv_dtype;
+  std::optional<PageLayout> kv_layout;
+
+  int ranks() const { return tensor_parallel.value_or(1); }
+  // With a paged cache, and the defaults of what is not given; but for kv_dtype, which depends on dtype.
+  Problem problem() const {
+    return {.dtype = dtype.value_or(DataType::kBf16),
+            .kv = KvStorage::kPaged,
+            .page_size = page_size.value_or(kDefaultPageSize),
+            .numerics = numerics.value_or(Numerics::kFast),
+            .layout = layout_of(kv_layout.value_or(PageLayout::kNhd))};
+  }
+
+  bool operator==(const Deployment&) const = default;
+};
+
+class Workload {
+ public:
+  // Adds up the weights of equal items. Throws InputError if the item has no meaning or is past a limit.
+  void add(const WorkItem& item);
+  // The same for a plan's upper bounds, which no real batch reaches all at once. Those past a limit are
+  // shrunk to fit, with a note.
+  void add_bounds(const WorkItem& item);
+
+  // Sorted, so that the same shapes give the same shards in whatever order they were listed.
+  const std::vector<WorkItem>& items() const { return items_; }
+
+  // "I/N". Shards may be counted from 0 or from 1: N/N is 0/N.
+  Workload shard(const std::string& which) const;
+
+  std::vector<std::string> notes;  // What was left out or assumed.
+
+ private:
+  std::vector<WorkItem> items_;
+};
+
+// Why the tuner will not time a Shape, or nothing if it will.
+std::optional<std::string> why_past_limits(const Problem& problem, const Shape& shape);
+
+// One rank's heads. KV heads are replicated if there are fewer than ranks. Throws InputError if they do not
+// divide.
+Shape divide_heads(Shape shape, int ranks);
+
+// A CSV or JSON file, told apart by its content. Throws InputError that names the line and the cause.
+Workload read_workload(const std::filesystem::path& path, const Deployment& deployment);
+
+}  // namespace attune
