@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "core/arch.h"
@@ -14,9 +15,9 @@ inline constexpr int kContractVersion = 1;
 
 // The keys of one softmax step, within which a row's reference does not move.
 inline int step_keys(Arch arch, const Problem& problem) {
+  constexpr std::array kMostChannelsFor64Keys = {/*gfx942*/ 128, /*gfx950*/ 192, /*sm_90a*/ 256};
   const int channels = std::max(problem.head_dim, problem.head_dim_v);
-  const int most_for_64 = arch == Arch::kGfx942 ? 128 : arch == Arch::kGfx950 ? 192 : 256;
-  return channels <= 64 ? 128 : channels <= most_for_64 ? 64 : 32;
+  return channels <= 64 ? 128 : channels <= row_for(arch, kMostChannelsFor64Keys) ? 64 : 32;
 }
 
 // A step's weights are summed for each run of this many keys, and those sums then in pairs. So waves can
