@@ -7,6 +7,7 @@ dependencies:
   - cmake >=3.25
   - cxx-compiler
   - fmt
+  - icu
   - lld 22.*
   - llvmdev 22.*
   - mlir 22.*

@@ -30,3 +30,18 @@ if(NOT TARGET SQLite3::SQLite3)
 endif()
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+
+# Prefers the static library, so that the command starts on a GPU node that lacks the package.
+function(attune_find_static name header library packages)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY NAMES lib${library}.a ${library})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    message(FATAL_ERROR "attune needs ${header} and lib${library}: install ${packages}")
+  endif()
+  add_library(attune_${name} INTERFACE)
+  target_include_directories(attune_${name} SYSTEM INTERFACE ${${name}_INCLUDE_DIR})
+  target_link_libraries(attune_${name} INTERFACE ${${name}_LIBRARY} ${CMAKE_DL_LIBS})
+endfunction()
+attune_find_static(libcsv csv.h csv "libcsv-dev (Debian) or libcsv-devel (Fedora), or see docs/install.md")
+attune_find_static(icu unicode/ucnv.h icuuc "libicu-dev (Debian), libicu-devel (Fedora) or icu (conda-forge)")
+target_link_options(attune_icu INTERFACE LINKER:--gc-sections) # The converters are a small part of ICU.

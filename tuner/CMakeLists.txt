@@ -3,6 +3,8 @@ add_subdirectory(verify)
 add_subdirectory(search)
 add_subdirectory(measure)
 
+add_subdirectory(workload)
+
 attune_component(attune_compiler SOURCES compiler.cpp USES attune_templates HIDES fmt::fmt)
 
 add_library(attune_toolchain MODULE toolchain_plugin.cpp)
@@ -17,8 +19,8 @@ attune_component(attune_tuner
           replay/saved_inputs.cpp replay/tensor_reader.cpp
           report/charts.cpp report/report.cpp
           workload/json.cpp workload/model.cpp workload/model_config.cpp workload/spellings.cpp
-          workload/text_file.cpp workload/workload.cpp workload/workload_file.cpp
+          workload/workload.cpp workload/workload_file.cpp
   USES attune_core attune_db attune_measure
-  HIDES fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  HIDES attune_text_file fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # Nothing here is hot, and the JSON and fmt headers are slow to optimize.
 target_compile_options(attune_tuner PRIVATE -O0)

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "tuner/workload/csv.h"
+
 namespace attune::sim::harness {
 namespace {
 
@@ -19,11 +21,10 @@ int pages_per_sequence(const AttentionShape& shape) {
 
 // AITER lists each code object beside its kernel's mangled name.
 std::string kernel_name(const std::filesystem::path& table, const std::string& file) {
-  std::istringstream lines(read_file(table));
-  for (std::string line; std::getline(lines, line);) {
-    const size_t name = line.find("_ZN");
-    if (line.find("," + file) != std::string::npos && name != std::string::npos)
-      return line.substr(name, line.find(',', name) - name);
+  for (const auto& [line, cells] : split_csv(read_file(table), ',')) {
+    const auto name =
+        std::ranges::find_if(cells, [](const std::string& cell) { return cell.starts_with("_ZN"); });
+    if (name != cells.end() && std::ranges::count(cells, file) > 0) return *name;
   }
   throw std::runtime_error(table.string() + " does not list " + file);
 }

@@ -1,26 +1,24 @@
 #include "benchmarks/simulator/published.h"
 
-#include <algorithm>
-#include <sstream>
+#include "tuner/workload/csv.h"
 
 namespace attune::sim::harness {
 
 std::vector<PublishedRow> published_rows() {
   std::vector<PublishedRow> rows;
-  std::istringstream lines(read_file(ATTUNE_PUBLISHED_TIMES));
-  for (std::string line; std::getline(lines, line);) {
-    if (!line.starts_with("mi")) continue;
-    std::ranges::replace(line, ',', ' ');
-    PublishedRow row{};
+  for (const auto& [line, cells] : split_csv(read_file(ATTUNE_PUBLISHED_TIMES), ',')) {
+    if (!cells[0].starts_with("mi")) continue;
+    PublishedRow row{.chip = cells[0]};
     AttentionShape& shape = row.shape;
-    std::string kernel, unit, use;
-    double value = 0;
-    std::istringstream(line) >> row.chip >> kernel >> shape.batch >> shape.heads_q >> shape.heads_kv >>
-        shape.seqlen_q >> shape.seqlen_kv >> shape.causal >> value >> unit >> use;
+    size_t column = 2;
+    for (int* size : {&shape.batch, &shape.heads_q, &shape.heads_kv, &shape.seqlen_q, &shape.seqlen_kv})
+      *size = std::stoi(cells.at(column++));
+    shape.causal = cells.at(7) == "1";
+    const double value = std::stod(cells.at(8));
     const double flops = (shape.causal ? 2.0 : 4.0) * shape.q_elements() * shape.seqlen_kv;
-    row.kernel = kernel == "forward" ? Aiter::Kernel::forward_bf16 : Aiter::Kernel::decode_bf16;
-    row.time_us = unit == "us" ? value : flops / (1e6 * value);
-    row.is_fitted = use == "fit";
+    row.kernel = cells[1] == "forward" ? Aiter::Kernel::forward_bf16 : Aiter::Kernel::decode_bf16;
+    row.time_us = cells.at(9) == "us" ? value : flops / (1e6 * value);
+    row.is_fitted = cells.at(10) == "fit";
     rows.push_back(row);
   }
   return rows;

@@ -1,5 +1,9 @@
 #include "tuner/workload/text_file.h"
 
+#include <unicode/errorcode.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
@@ -7,6 +11,9 @@
 #include <fstream>
 
 #include "core/error.h"
+
+// Takes the place of ICU's 30 MB of tables, which its Unicode converters do not use.
+extern "C" const int64_t U_ICUDATA_ENTRY_POINT[4] = {};
 
 namespace attune {
 namespace {
@@ -27,16 +34,22 @@ std::string read_limited(const std::filesystem::path& path) {
 }
 
 std::string decode(const std::string& bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  const bool little_endian = bytes.starts_with("\xFF\xFE");
-  if (!little_endian && !bytes.starts_with("\xFE\xFF")) return bytes;
+  icu::ErrorCode status;
+  int32_t mark_bytes = 0;
+  const icu::LocalUConverterPointer converter(
+      ucnv_open(ucnv_detectUnicodeSignature(bytes.data(), bytes.size(), &mark_bytes, status), status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_ESCAPE, UCNV_ESCAPE_ICU, nullptr, nullptr,
+                      status);
+  std::u16string units(4 * bytes.size() + 1, u'\0');  // An escaped byte takes four.
+  char16_t* end = units.data();
+  const char* source = bytes.data() + mark_bytes;
+  // Not flushed, which drops half a character at the end: the newline byte that a tool adds to UTF-16.
+  ucnv_toUnicode(converter.getAlias(), &end, end + units.size(), &source, bytes.data() + bytes.size(),
+                 nullptr,
+                 /*flush=*/false, status);
+  if (status.isFailure()) throw InputError(std::string("cannot decode the text: ") + status.errorName());
   std::string text;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const char low = bytes[at + !little_endian];
-    const char high = bytes[at + little_endian];
-    text += high == 0 && (low & 0x80) == 0 ? low : '?';
-  }
-  return text;
+  return icu::UnicodeString(units.data(), end - units.data()).toUTF8String(text);
 }
 
 }  // namespace
@@ -53,38 +66,18 @@ std::string read_text_file(const std::filesystem::path& path) {
 }
 
 std::string folded(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\n\xC2\xA0";  // With the bytes of a no-break space.
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
-  std::string result(text.substr(0, text.find_last_not_of(kSpaces) + 1));
-  std::ranges::transform(result, result.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return result;
-}
-
-std::vector<CsvRecord> split_csv(std::string_view text, char separator) {
-  std::vector<CsvRecord> records = {{1, {""}}};
-  int line = 1;
-  bool quoted = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    std::string& cell = records.back().cells.back();
-    line += text[at] == '\n';
-    if (quoted && text.substr(at).starts_with("\"\"")) {
-      cell += text[++at];
-    } else if (text[at] == '"' && (quoted || cell.find_first_not_of(' ') == std::string::npos)) {
-      // A quote that never closes is only a character, so that it cannot swallow the rows below.
-      if (quoted || text.find('"', at + 1) != std::string_view::npos) {
-        quoted = !quoted;
-      } else {
-        cell += '"';
-      }
-    } else if (!quoted && text[at] == separator) {
-      records.back().cells.emplace_back();
-    } else if (!quoted && text[at] == '\n') {
-      records.push_back({line, {""}});
-    } else {
-      cell += text[at];
+  // The last two are a no-break space, from UTF-8 and from Windows-1252.
+  constexpr std::string_view kSpaces[] = {" ", "\t", "\n", "\xC2\xA0", "%XA0"};
+  for (size_t before = 0; text.size() != before;) {
+    before = text.size();
+    for (std::string_view space : kSpaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
     }
   }
-  return records;
+  std::string result(text);
+  std::ranges::transform(result, result.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return result;
 }
 
 }  // namespace attune

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "tuner/workload/csv.h"
 #include "tuner/workload/json.h"
 #include "tuner/workload/text_file.h"
 #include "tuner/workload/workload.h"

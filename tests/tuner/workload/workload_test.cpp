@@ -26,9 +26,11 @@ Model model_from(const std::string& keys, const Deployment& deployment = {}) {
   return read_model(folder.path(), deployment);
 }
 
-std::string utf16(const std::string& text) {
-  std::string bytes = "\xFF\xFE";
-  for (char character : text) bytes += {character, '\0'};
+// Each character of `text` is a code point below 256.
+std::string utf16(const std::string& text, bool big_endian = false) {
+  std::string bytes = big_endian ? "\xFE\xFF" : "\xFF\xFE";
+  for (char character : text)
+    bytes += big_endian ? std::string{'\0', character} : std::string{character, '\0'};
   return bytes;
 }
 
@@ -51,6 +53,35 @@ TEST_CASE("a workload file as people save it reads like a clean one") {
   CHECK(workload_from(text).items() == std::vector<WorkItem>{{kPaged, {8, 32, 8, 1, 4096}, 0.5}});
 }
 
+TEST_CASE("a workload file's encoding and stray quotes change no row") {
+  const std::string rows = "1,32,8,1,9,128\n2,32,8,1,9,128\n";
+  const std::string accented =
+      "R\xE9sum\xE9\n" + kHeader + ",note\n1,32,8,1,9,128,caf\xE9\n2,32,8,1,9,128,\xE0";
+  const auto noted = [](const std::string& note) {
+    return "note," + kHeader + ",problem\n" + note + ",1,32,8,1,9,128,\n" + note +
+           ",2,32,8,1,9,128,\"kv=paged,page_size=16,causal=1\"\n";
+  };
+  const std::string text = GENERATE_COPY(
+      as<std::string>{},
+      accented,  // Windows-1252
+      utf16(accented), utf16(accented, /*big_endian=*/true),
+      utf16(kHeader + "\n" + rows) + "\n",  // A last newline of one byte
+      utf16("") + std::string("\x3D\xD8") + utf16("\n" + kHeader + "\n" + rows).substr(2),  // Half an emoji
+      kHeader + "\n1,32,8,1,9\xA0,128\n2,32,8,1,\xC2\xA0 9,128\n",                          // No-break spaces
+      "\"Shapes of the last run\n" + kHeader + "\n" + rows, "\"Qwen\" shapes\n" + kHeader + "\n" + rows,
+      noted("5\" disk"), noted("\"big, slow\" batch"), noted("the \"big\""), noted(" \"a,b\" "));
+  CAPTURE(text);
+  CHECK(workload_from(text).items() == workload_from(kHeader + "\n" + rows).items());
+}
+
+TEST_CASE("a config reads the same in UTF-16, and after a byte order mark") {
+  const std::string config = R"({"num_attention_heads": 8, "num_hidden_layers": 1, "head_dim": 64})";
+  const ScratchFolder folder;
+  folder.write("config.json",
+               GENERATE_COPY(as<std::string>{}, utf16(config), utf16(config, true), "\xEF\xBB\xBF" + config));
+  CHECK(read_model(folder.path(), {}).layers.at(0).problem.head_dim == 64);
+}
+
 TEST_CASE("a workload file's fault is named with its line") {
   const auto [text, message] = GENERATE(table<std::string, std::string>({
       {"", "no header line"},
@@ -60,6 +91,12 @@ TEST_CASE("a workload file's fault is named with its line") {
       {kHeader + "\n\n1,32,5,1,9,128\n", "w:3: 32 query heads do not divide among 5"},
       {kHeader + "\n1,32,8,1,4k,128\n", "w:2: seqlen_kv must be a number, not '4k'"},
       {kHeader + "\n1,32,8,1,4.5,128\n", "w:2: seqlen_kv must be a whole number, not '4.5'"},
+      {"note," + kHeader + "\r\n\"a\r\nb\",1,32,8,1,9,128\r\n\r\n5\",0,32,8,1,9,128", "w:5: "},
+      {kHeader + "\n\"1,32,8,1,9,128\n", "w:2: batch must be a number, not '\"1'"},
+      {kHeader + ",window_left\n1,32,8,1,9,128,\x96"
+                 "1\n",
+       "w:2: window_left must be a number, not '%x961'"},
+      {utf16(kHeader).substr(2), "is not text"},
       {kHeader + "\n#DIV/0!,32,8,1,9,128\n", "w:2: batch must be a number"},
       {kHeader + "\n1,32,8,1,16.000,128\n",
        "w:2: seqlen_kv is '16.000', which may be a fraction or thousands"},
