@@ -41,13 +41,18 @@ void add_check(const Command& command) {
   command.option("file", "FILE", options.file, "The database", Need::kRequired);
   command.action([&] {
     const Database database = Database::reader(options.file);
-    const Toolchain* toolchain = toolchain_if_installed();
-    const Standings standings = audit(database, toolchain, usable_cores());
-    Output output{
-        .facts = {{"intact", true}, {"rows", database.size()}, {"winners", std::ssize(standings.winners)}},
-        .notes = skip_notes(standings)};
-    if (toolchain == nullptr)
+    database.check();
+    Output output{.facts = {{"intact", true}, {"rows", database.size()}}};
+    if (const Toolchain* toolchain = toolchain_if_installed()) {
+      const Review review(database, toolchain, {.jobs = usable_cores()});
+      output.facts.emplace_back("winners", std::ssize(review.standings().winners));
+      add_upgrade_report(review, output);
+    } else {
+      const Standings standings = find_winners(database.decisive_rows());
+      output.facts.emplace_back("winners", std::ssize(standings.winners));
+      output.notes = skip_notes(standings);
       output.notes.emplace_back("without the compiler, stale rows cannot be told apart");
+    }
     print(output, form_of(options.json));
     return 0;
   });
@@ -127,15 +132,19 @@ void add_prune(const Command& command) {
   command.flag("--losers", unwanted.losers, "Times that decide no winner");
   command.flag("--estimates", unwanted.estimates, "Rows from the simulator");
   command.flag("--failures", unwanted.failures, "Failures, so that their kernels are tried again");
-  command.flag("--stale", unwanted.stale, "Rows whose code this attune would not generate");
+  command.flag("--stale", unwanted.stale, "Rows whose code this attune would not generate, winners too");
   command.option("--before", "YYYY-MM-DD", unwanted.before, "Runs that began before this day, in UTC");
   command.action([&] {
     if (unwanted == Unwanted{}) throw InputError("say what to remove; see --help");
     Database::reader(options.file);  // A writer would create a file that is missing.
     Database database = Database::writer(options.file);
-    const int64_t removed =
+    const Pruned pruned =
         prune(database, unwanted, unwanted.stale ? &installed_toolchain() : nullptr, usable_cores());
-    print({.facts = {{"removed_rows", removed}, {"rows", database.size()}}}, form_of(options.json));
+    print({.facts = {{"removed_rows", pruned.rows},
+                     {"rows", database.size()},
+                     {"removed_winners", pruned.winners}},
+           .notes = pruned.notes},
+          form_of(options.json));
     return 0;
   });
 }
@@ -158,7 +167,7 @@ void add_database_commands(const Command& root) {
   const Command db = root.subcommand("db", "Inspect, share and clean databases");
   db.needs_subcommand();
   add_show(db.subcommand("show", "List the winners"));
-  add_check(db.subcommand("check", "Look for damage, and for rows that cannot be used"));
+  add_check(db.subcommand("check", "Look for damage, stale winners, and rows that cannot be used"));
   add_union(db.subcommand("merge", "Add the rows of other databases"), merge);
   add_diff(db.subcommand("diff", "Compare two databases' winners and rows"));
   add_export(db.subcommand("export", "Write the rows as sorted text"));

@@ -11,25 +11,38 @@ namespace {
 struct Options {
   std::string database, output;
   std::vector<std::string> problems;
-  PackOptions packing{.jobs = usable_cores()};
-  bool json = false;
+  ReviewOptions packing{.jobs = usable_cores()};
+  bool strict = false, json = false;
 };
 
-Packed pack_of(const Options& options) {
-  if (options.database.empty() == options.problems.empty())
-    throw InputError("give one of --db and --problem");
-  const PackOptions& packing = options.packing;
-  if (options.problems.empty()) {
-    require_distinct(options.database, options.output);
-    const Database database = Database::reader(options.database);
-    return make_pack(database, packing.trust_code ? toolchain_if_installed() : &installed_toolchain(),
-                     packing);
+Pack pack_of_database(const Options& options, Output& report) {
+  require_distinct(options.database, options.output);
+  const Database database = Database::reader(options.database);
+  // Without the compiler, winners that have no stored code are skipped, which --strict must not allow.
+  const bool needs_compiler = !options.packing.trust_code || options.strict;
+  const Toolchain* toolchain = needs_compiler ? &installed_toolchain() : toolchain_if_installed();
+  const Review review(database, toolchain, options.packing);
+  if (options.strict) require_current(review);
+  auto [pack, notes] = make_pack(review, toolchain);
+  add_upgrade_report(review, report);
+  report.notes.insert(report.notes.end(), notes.begin(), notes.end());
+  if (toolchain == nullptr) {
+    report.notes.emplace_back("without the compiler, the pack has no default kernels");
+  } else if (pack.tuned.empty()) {
+    report.notes.emplace_back("the pack has no winners, and holds only default kernels");
   }
+  return pack;
+}
+
+Pack pack_of_problems(const Options& options, Output& report) {
+  const ReviewOptions& packing = options.packing;
   if (!packing.arch) throw InputError("--problem needs --arch");
   if (packing.trust_code) throw InputError("--trust-code needs --db");
+  if (options.strict) throw InputError("--strict needs --db");
   std::vector<Problem> problems(options.problems.size());
   std::ranges::transform(options.problems, problems.begin(), parse_problem);
-  return {default_pack(installed_toolchain(), *packing.arch, problems, packing.jobs)};
+  report.facts = {{"carried_over", 0}, {"lost_winners", 0}};
+  return default_pack(installed_toolchain(), *packing.arch, problems, packing.jobs);
 }
 
 void add_packer(const Command& command, const std::string& placeholder,
@@ -42,18 +55,19 @@ void add_packer(const Command& command, const std::string& placeholder,
   command.option("--arch", "ARCH", options.packing.arch, "Only gfx942, gfx950 or sm_90a");
   command.flag("--trust-code", options.packing.trust_code,
                "Use the database's GPU code, and do not regenerate it");
+  command.flag("--strict", options.strict, "Refuse stale winners, and do not carry them over");
   command.flag("--json", options.json, "Print JSON");
   command.action([&options, write] {
-    const auto [pack, standings] = pack_of(options);
+    if (options.database.empty() == options.problems.empty())
+      throw InputError("give one of --db and --problem");
+    Output output;
+    const Pack pack = (options.problems.empty() ? pack_of_database : pack_of_problems)(options, output);
     write(pack, options.output);
     const int64_t measured = std::ranges::count(pack.tuned, true, &Pack::Tuned::measured);
-    Output output{.facts = {{"wrote", options.output},
-                            {"kernels", std::ssize(pack.kernels)},
-                            {"measured_shapes", measured},
-                            {"estimated_shapes", std::ssize(pack.tuned) - measured}},
-                  .notes = skip_notes(standings)};
-    if (toolchain_if_installed() == nullptr)
-      output.notes.emplace_back("without the compiler, the pack has no default kernels");
+    output.facts.insert(output.facts.begin(), {{"wrote", options.output},
+                                               {"kernels", std::ssize(pack.kernels)},
+                                               {"measured_shapes", measured},
+                                               {"estimated_shapes", std::ssize(pack.tuned) - measured}});
     print(output, form_of(options.json));
     return 0;
   });

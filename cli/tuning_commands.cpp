@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "cli/commands.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
@@ -17,6 +19,8 @@ struct WorkloadOptions {
   Deployment deployment;
   std::string shard;
   bool json = false;
+
+  bool operator==(const WorkloadOptions&) const = default;
 
   void declare(const Command& command) {
     command.option("--model", "CONFIG", model, "A Hugging Face config.json, or its folder");
@@ -134,7 +138,28 @@ struct TuneArguments {
   std::string database, job;
   std::optional<Arch> arch;
   TuneOptions tuning{.jobs = usable_cores()};
+  std::optional<double> budget_seconds;
+  bool refresh = false;
 };
+
+int write_job(const TuneArguments& arguments, const Job& job, std::vector<std::string> notes = {}) {
+  write_file(arguments.job, serialize(job));
+  print({.facts = {{"job", arguments.job},
+                   {"shapes", std::ssize(job.tasks)},
+                   {"kernels", std::ssize(job.kernels)}},
+         .notes = std::move(notes)},
+        form_of(arguments.source.json));
+  return 0;
+}
+
+Output summary_output(const Standings& standings, const JobSummary& summary) {
+  Output output = winners_output(standings);
+  output.facts = {{"shapes_tuned", summary.tuned},
+                  {"already_tuned", summary.already_tuned},
+                  {"without_a_winner", summary.abandoned},
+                  {"kernels_failed", summary.failed_kernels}};
+  return output;
+}
 
 int emit_job(const TuneArguments& arguments, const Workload& workload) {
   require_supported(*arguments.arch, workload);
@@ -145,12 +170,7 @@ int emit_job(const TuneArguments& arguments, const Workload& workload) {
   if (!arguments.database.empty()) database = Database::reader(arguments.database);
   const Job job = make_job(installed_toolchain(), workload, *arguments.arch, database ? &*database : nullptr,
                            arguments.tuning);
-  write_file(arguments.job, serialize(job));
-  print({.facts = {{"job", arguments.job},
-                   {"shapes", std::ssize(job.tasks)},
-                   {"kernels", std::ssize(job.kernels)}}},
-        form_of(arguments.source.json));
-  return 0;
+  return write_job(arguments, job);
 }
 
 int tune_here(const TuneArguments& arguments, const Workload& workload) {
@@ -158,13 +178,75 @@ int tune_here(const TuneArguments& arguments, const Workload& workload) {
   require_supported(parse_value<Arch>(devices.kind.arch, "arch"), workload);
   Database database = Database::writer(arguments.database);
   const JobSummary summary = tune(installed_toolchain(), workload, devices, database, arguments.tuning);
-  Output output = winners_output(standings_for(database, workload, devices.kind));
-  output.facts = {{"shapes_tuned", summary.tuned},
-                  {"already_tuned", summary.already_tuned},
-                  {"without_a_winner", summary.abandoned},
-                  {"kernels_failed", summary.failed_kernels}};
+  print(summary_output(standings_for(database, workload, devices.kind), summary),
+        form_of(arguments.source.json));
+  return summary.abandoned > 0 ? 1 : 0;
+}
+
+int emit_refresh_job(const TuneArguments& arguments) {
+  require_distinct(arguments.database, arguments.job);
+  const Toolchain& toolchain = installed_toolchain();
+  const Review review(Database::reader(arguments.database), &toolchain,
+                      {.arch = arguments.arch, .jobs = arguments.tuning.jobs});
+  return write_job(
+      arguments, make_refresh_job(toolchain, review, review.stale(), *arguments.arch),
+      {review.stale().empty() ? "no winner for " + to_string(*arguments.arch) + " is stale"
+                              : "the job retimes stale winners: " + count_by_device(review.stale())});
+}
+
+int refresh_here(const TuneArguments& arguments) {
+  const Database database = Database::reader(arguments.database);
+  const Devices devices = find_devices(arguments.devices, arguments.tuning.jobs);
+  const Run& device = devices.kind;
+  const Toolchain& toolchain = installed_toolchain();
+  Review review(database, &toolchain, {.jobs = arguments.tuning.jobs});
+  std::vector<StaleWinner> stale = review.stale();
+  std::erase_if(stale, [&](const StaleWinner& winner) { return !can_refresh(device, winner); });
+  JobSummary summary;
+  if (!stale.empty()) {
+    const Job job = make_refresh_job(toolchain, review, stale, parse_value<Arch>(device.arch, "arch"));
+    Database writer = Database::writer(arguments.database);
+    summary = run_into(writer, job, devices, arguments.tuning.timeout_seconds);
+    review = Review(writer, &toolchain, review.options());
+  }
+
+  std::set<Contest> retimed;
+  for (const StaleWinner& winner : stale) retimed.insert(contest_of(winner.row));
+  Standings shown;
+  for (const Winner& winner : review.standings().winners) {
+    const Run& run = winner.row.run;
+    if (winner.stale || run.arch != device.arch || run.compute_units != device.compute_units) continue;
+    if (retimed.contains(contest_of(winner.row))) {
+      shown.winners.push_back(winner);
+    } else {
+      ++summary.already_tuned;
+    }
+  }
+  Output output = summary_output(shown, summary);
+  output.facts.emplace_back("still_stale", std::ssize(review.stale()));
+  if (stale.empty())
+    output.notes.push_back("there is no stale winner that " + devices.names.front() + " can retime");
+  if (!review.stale().empty()) {
+    output.notes.push_back("still stale: " + count_by_device(review.stale()) +
+                           ". Each needs a refresh on such a device, and a measured one needs a real GPU");
+  }
   print(output, form_of(arguments.source.json));
   return summary.abandoned > 0 ? 1 : 0;
+}
+
+int refresh(const TuneArguments& arguments) {
+  const SearchOptions& search = arguments.tuning.search;
+  if (arguments.database.empty()) throw InputError("--refresh needs --db");
+  if (arguments.source != WorkloadOptions{.json = arguments.source.json}) {
+    throw InputError(
+        "--refresh takes its shapes from the database; leave out --model, --workload, --problem, "
+        "--shard and the flags that go with them");
+  }
+  if (search.retune || search.exhaustive)
+    throw InputError("--refresh does not search; leave out --retune and --exhaustive");
+  if (arguments.budget_seconds)
+    warn("--refresh times only the stale winners and their baselines, whatever the budget");
+  return arguments.job.empty() ? refresh_here(arguments) : emit_refresh_job(arguments);
 }
 
 void add_tune(const Command& command) {
@@ -174,8 +256,9 @@ void add_tune(const Command& command) {
   command.option("--device", "DEV", arguments.devices,
                  "hip:N, cuda:N, hip:all, cuda:all, sim:mi300x or sim:mi355x");
   command.option("--db", "FILE", arguments.database, "The database, which is created if it is missing");
-  command.option("--budget", "SECONDS", tuning.search.budget_seconds,
+  command.option("--budget", "SECONDS", arguments.budget_seconds,
                  "The time to aim for, compiling included (300)");
+  command.flag("--refresh", arguments.refresh, "In place of a workload: retime the database's stale winners");
   command.flag("--retune", tuning.search.retune, "Search even where a winner is current");
   command.flag("--exhaustive", tuning.search.exhaustive, "Time every candidate in full, whatever the budget");
   command.option("-j,--jobs", "N", tuning.jobs, "Compilers or simulators at a time (one for each core)");
@@ -191,9 +274,11 @@ void add_tune(const Command& command) {
     if (here == arguments.arch.has_value() || (!here && !arguments.devices.empty())) {
       throw InputError("--emit-job takes --arch in place of --device");
     }
-    require_at_least("--budget", tuning.search.budget_seconds, 0);
+    require_at_least("--budget", arguments.budget_seconds, 0);
     require_at_least("--timeout", tuning.timeout_seconds, 0);
     require_at_least("--jobs", tuning.jobs, 1);
+    if (arguments.refresh) return refresh(arguments);
+    if (arguments.budget_seconds) tuning.search.budget_seconds = *arguments.budget_seconds;
     const Workload workload = arguments.source.read().second;
     if (workload.items().empty() && arguments.source.shard.empty()) {
       throw InputError(fmt::format("there is nothing to tune: {}", fmt::join(workload.notes, "; ")));

@@ -1,5 +1,11 @@
 #include "cli/winner_table.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+
 namespace attune {
 
 std::vector<std::string> skip_notes(const Standings& standings) {
@@ -9,6 +15,32 @@ std::vector<std::string> skip_notes(const Standings& standings) {
     notes.push_back("skipped " + std::to_string(count) + (count == 1 ? " row: " : " rows: ") + reason);
   }
   return notes;
+}
+
+void add_upgrade_report(const Review& review, Output& output) {
+  std::vector<StaleWinner> carried_over;
+  for (const Winner& winner : review.standings().winners) {
+    if (winner.stale) carried_over.push_back({winner.row});
+  }
+  if (!carried_over.empty()) {
+    output.notes.push_back(fmt::format("stale winners carried over and not retimed: {}. {} retimes them",
+                                       count_by_device(carried_over), kRefreshCommand));
+  }
+  std::set<Contest> packed;
+  for (const Winner& winner : review.standings().winners) packed.insert(contest_of(winner.row));
+  int64_t lost = 0;
+  for (const auto& [row, why_lost] : review.stale()) {
+    if (!why_lost) continue;
+    ++lost;
+    output.notes.push_back(fmt::format(
+        "{} {} at {} falls back to {}, since its winner {} is lost: {}", row.run.arch, row.problem, row.shape,
+        packed.contains(contest_of(row)) ? "another verified schedule"
+                                         : "the default, or a near shape's winner",
+        row.schedule, *why_lost));
+  }
+  output.facts.emplace_back("carried_over", std::ssize(carried_over));
+  output.facts.emplace_back("lost_winners", lost);
+  std::ranges::copy(skip_notes(review.standings()), std::back_inserter(output.notes));
 }
 
 Output winners_output(const Standings& standings) {
@@ -34,7 +66,8 @@ Output winners_output(const Standings& standings) {
                {"run", Column::kNowhere},
                {"driver", Column::kNowhere},
                {"compiler", Column::kNowhere}}};
-  for (const auto& [row, baseline_us] : standings.winners) {
+  for (const Winner& winner : standings.winners) {
+    const Measurement& row = winner.row;
     const Shape shape = parse_shape(row.shape);
     table.rows.push_back({row.run.arch,
                           row.run.model,
@@ -47,7 +80,7 @@ Output winners_output(const Standings& standings) {
                           shape.seqlen_q,
                           shape.seqlen_kv,
                           row.median_us,
-                          baseline_us,
+                          winner.baseline_us,
                           to_string(row.run.source),
                           row.splits,
                           row.schedule,

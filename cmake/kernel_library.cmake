@@ -1,13 +1,15 @@
-# attune_add_kernel_library(<name> DB <file> [ARCH <arch>] [TRUST_CODE])
+# attune_add_kernel_library(<name> DB <file> [ARCH <arch>] [TRUST_CODE] [STRICT])
 # attune_add_kernel_library(<name> PACK <file>)
 #
 # Adds a static library that holds a pack, which attune/kernels.h gives, and that links the runtime. With DB the
-# build runs `attune pack`, and again whenever the database changes.
+# build runs `attune pack`, and again whenever the database or the command changes. STRICT makes a stale winner
+# fail the build, where otherwise it is carried over.
 function(attune_add_kernel_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "TRUST_CODE" "DB;PACK;ARCH" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "TRUST_CODE;STRICT" "DB;PACK;ARCH" "")
   if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR (arg_DB AND arg_PACK) OR NOT (arg_DB OR arg_PACK)
-     OR (arg_PACK AND (arg_ARCH OR arg_TRUST_CODE)))
-    message(FATAL_ERROR "usage: attune_add_kernel_library(NAME DB FILE [ARCH ARCH] [TRUST_CODE]), or (NAME PACK FILE)")
+     OR (arg_PACK AND (arg_ARCH OR arg_TRUST_CODE OR arg_STRICT)))
+    message(FATAL_ERROR
+      "usage: attune_add_kernel_library(NAME DB FILE [ARCH ARCH] [TRUST_CODE] [STRICT]), or (NAME PACK FILE)")
   endif()
   get_filename_component(input "${arg_DB}${arg_PACK}" ABSOLUTE)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.attune")
@@ -31,6 +33,9 @@ function(attune_add_kernel_library name)
     endif()
     if(arg_TRUST_CODE)
       list(APPEND options --trust-code)
+    endif()
+    if(arg_STRICT)
+      list(APPEND options --strict)
     endif()
     set(pack "${folder}/kernels.pack")
     add_custom_command(OUTPUT "${pack}"

@@ -1,6 +1,8 @@
 #include "db/winners.h"
 
 #include <algorithm>
+#include <set>
+#include <string_view>
 #include <tuple>
 
 #include "core/contract.h"
@@ -13,10 +15,20 @@ using Identity = std::tuple<std::string, std::string, int>;
 
 Identity identity_of(const Measurement& row) { return {row.schedule, row.code_digest, row.splits}; }
 
+// A verified row that may win.
+struct Entrant {
+  const Measurement* row = nullptr;
+  bool stale = false;
+  // A later run got other code from the same Schedule. This lets a retimed winner replace its earlier self
+  // where there is no compiler to say which of the two is stale.
+  bool superseded = false;
+};
+
 // One run's rows for one contest.
 struct Heat {
   const Measurement* baseline = nullptr;
-  std::vector<const Measurement*> timed, eligible;
+  std::vector<const Measurement*> timed;
+  std::vector<Entrant> eligible;
 };
 
 // The heats that can be compared with each other, oldest first.
@@ -34,29 +46,37 @@ double median_ratio(const League& league, const Identity& candidate) {
 }
 
 std::optional<Winner> champion_of(const League& league) {
-  std::map<Identity, Winner> candidates;
+  std::map<Identity, std::pair<Entrant, const Heat*>> candidates;
   for (const Heat* heat : league) {
-    for (const Measurement* row : heat->eligible)
-      candidates[identity_of(*row)] = {*row, heat->baseline->median_us};
+    for (const Entrant& entrant : heat->eligible) candidates[identity_of(*entrant.row)] = {entrant, heat};
   }
   if (candidates.empty()) return std::nullopt;
-  const auto score = [&](const auto& candidate) { return median_ratio(league, candidate.first); };
-  return std::ranges::min_element(candidates, {}, score)->second;
+  const auto score = [&](const auto& candidate) {
+    const Entrant& entrant = candidate.second.first;
+    return std::tuple(entrant.stale, entrant.superseded, median_ratio(league, candidate.first));
+  };
+  const auto [best, heat] = std::ranges::min_element(candidates, {}, score)->second;
+  return Winner{*best.row, heat->baseline->median_us, best.stale};
 }
 
 std::optional<Winner> winner_of(std::map<Run, Heat>& heats) {
   std::map<std::pair<Source, Identity>, League> leagues;
   for (auto& [run, heat] : heats) {
-    if (heat.baseline == nullptr && !heat.eligible.empty()) heat.baseline = heat.eligible.front();
+    if (heat.baseline == nullptr && !heat.eligible.empty()) heat.baseline = heat.eligible.front().row;
     if (heat.baseline != nullptr) leagues[{run.source, identity_of(*heat.baseline)}].push_back(&heat);
   }
-  std::map<std::pair<Source, Run>, Winner> champions;
+  std::map<std::tuple<Source, bool, Run>, Winner> champions;
   for (const auto& [key, league] : leagues) {
-    if (auto champion = champion_of(league)) champions[{key.first, league.back()->baseline->run}] = *champion;
+    if (const auto champion = champion_of(league))
+      champions[{key.first, !champion->stale, league.back()->baseline->run}] = *champion;
   }
   if (champions.empty()) return std::nullopt;
   return champions.rbegin()->second;
 }
+
+using ScheduleKey = std::tuple<std::string_view, std::string_view, std::string_view>;
+
+ScheduleKey schedule_key(const Measurement& row) { return {row.run.arch, row.problem, row.schedule}; }
 
 }  // namespace
 
@@ -79,16 +99,16 @@ std::optional<std::string> why_unreadable(const Measurement& row) {
   }
 }
 
-std::set<std::string> condemned_digests(std::span<const Measurement> rows) {
+Standings find_winners(std::span<const Measurement> rows, const WhySkipped& why_skipped,
+                       const IsStale& is_stale) {
   std::set<std::string> condemned;
+  std::map<ScheduleKey, const Measurement*> newest_rows;
   for (const Measurement& row : rows) {
     if (condemns(row.status)) condemned.insert(row.code_digest);
+    if (row.status == Status::kUncompiled) continue;
+    const Measurement*& newest = newest_rows[schedule_key(row)];
+    if (newest == nullptr || newest->run.id < row.run.id) newest = &row;
   }
-  return condemned;
-}
-
-Standings find_winners(std::span<const Measurement> rows, const WhySkipped& why_skipped) {
-  const std::set<std::string> condemned = condemned_digests(rows);
   Standings standings;
   std::map<Contest, std::map<Run, Heat>> contests;
   for (const Measurement& row : rows) {
@@ -103,7 +123,11 @@ Standings find_winners(std::span<const Measurement> rows, const WhySkipped& why_
     if (reason) {
       ++standings.skipped[*reason];
     } else {
-      heat.eligible.push_back(&row);
+      const Measurement& newest = *newest_rows.at(schedule_key(row));
+      heat.eligible.push_back(
+          {.row = &row,
+           .stale = is_stale && is_stale(row),
+           .superseded = newest.run.id > row.run.id && newest.code_digest != row.code_digest});
     }
   }
   for (auto& [contest, heats] : contests) {
@@ -125,7 +149,7 @@ Pack pack_winners(std::span<const Winner> winners,
   for (const Winner& winner : winners) {
     const Measurement& row = winner.row;
     pack.tuned.push_back({pack.add(kernel_of(row)), row.run.compute_units, parse_shape(row.shape), row.splits,
-                          row.run.source == Source::kMeasured});
+                          row.run.source == Source::kMeasured, winner.stale});
   }
   return pack;
 }

@@ -14,7 +14,7 @@ target_link_libraries(attune_toolchain PRIVATE attune_compiler)
 # fmt is compiled in, so that the command needs no more on a GPU node than SQLite.
 attune_component(attune_tuner
   SOURCES doctor.cpp toolchain.cpp tune.cpp
-          packaging/library.cpp packaging/packing.cpp packaging/upkeep.cpp
+          packaging/library.cpp packaging/packing.cpp packaging/review.cpp packaging/upkeep.cpp
           replay/replay.cpp replay/safetensors.cpp replay/saved_batch.cpp replay/saved_features.cpp
           replay/saved_inputs.cpp replay/tensor_reader.cpp
           report/charts.cpp report/report.cpp

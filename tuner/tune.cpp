@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
+#include <tuple>
 
 #include "core/contract.h"
 #include "core/digest.h"
@@ -13,11 +15,11 @@ namespace {
 
 constexpr double kCompilingShareOfBudget = 0.35;
 
-// The checks and failures for the workload's Problems, and their winners, whether stale or not.
-std::vector<Measurement> history_of(const Database& database, const Workload& workload, Arch arch) {
+// The checks and failures for the items' Problems, and their winners, whether stale or not.
+std::vector<Measurement> history_of(std::vector<Measurement> rows, std::span<const WorkItem> items,
+                                    Arch arch) {
   std::set<std::string> problems;
-  for (const WorkItem& item : workload.items()) problems.insert(to_string(item.problem));
-  std::vector<Measurement> rows = database.decisive_rows();
+  for (const WorkItem& item : items) problems.insert(to_string(item.problem));
   std::erase_if(
       rows, [&](auto& row) { return row.run.arch != to_string(arch) || !problems.contains(row.problem); });
 
@@ -100,13 +102,16 @@ std::map<Recipe, Built> build_shortlists(const Toolchain& toolchain, std::span<c
   return built;
 }
 
-// It is the same whatever the workload, so that the shards of a job and later jobs all meet one standard.
-int add_contract_default(const Toolchain& toolchain, const Problem& problem, Job& job) {
-  const Kernel kernel =
-      default_kernel(toolchain, job.arch, problem, toolchain.templates_for(Shape{}).front());
+int add_kernel(Job& job, const Kernel& kernel) {
   const int index = std::ranges::find(job.kernels, kernel) - job.kernels.begin();
   if (index == std::ssize(job.kernels)) job.kernels.push_back(kernel);
   return index;
+}
+
+// It is the same whatever the workload, so that the shards of a job and later jobs all meet one standard.
+int add_contract_default(const Toolchain& toolchain, const Problem& problem, Job& job) {
+  return add_kernel(job,
+                    default_kernel(toolchain, job.arch, problem, toolchain.templates_for(Shape{}).front()));
 }
 
 struct CompiledJob {
@@ -118,7 +123,7 @@ CompiledJob compile_job(const Toolchain& toolchain, const Workload& workload, Ar
                         const Database* database, const TuneOptions& options, double seconds) {
   CompiledJob compiled{{.arch = arch, .compiler = toolchain.version(), .options = options.search}};
   Job& job = compiled.job;
-  if (database != nullptr) job.history = history_of(*database, workload, arch);
+  if (database != nullptr) job.history = history_of(database->decisive_rows(), workload.items(), arch);
   std::vector<Shortlist> lists;
   for (const WorkItem& item : workload.items())
     lists.push_back(shortlist_for(toolchain, item, arch, job.history));
@@ -188,11 +193,71 @@ JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devi
   auto [job, uncompiled] = compile_job(toolchain, workload, parse_value<Arch>(devices.kind.arch, "arch"),
                                        &database, options, compile_seconds);
   record_uncompiled(database, std::move(uncompiled), devices.kind, job.compiler);
+  job.options.budget_seconds = std::max(0.0, budget_seconds - clock.seconds());
+  return run_into(database, job, devices, options.timeout_seconds);
+}
 
+bool can_refresh(const Run& device, const StaleWinner& winner) {
+  const Run& run = winner.row.run;
+  return run.arch == device.arch && run.compute_units == device.compute_units && run.source <= device.source;
+}
+
+Job make_refresh_job(const Toolchain& toolchain, const Review& review, std::span<const StaleWinner> winners,
+                     Arch arch) {
+  std::map<Contest, const Measurement*> packed;
+  for (const Winner& winner : review.standings().winners) packed[contest_of(winner.row)] = &winner.row;
+  // Chips with different numbers of compute units share an item.
+  std::map<std::pair<Problem, Shape>, std::vector<const Measurement*>> to_retime;
+  for (const StaleWinner& winner : winners) {
+    const Measurement& row = winner.row;
+    to_retime[{parse_problem(row.problem), parse_shape(row.shape)}].push_back(
+        review.kernel(row) != nullptr ? &row : packed[contest_of(row)]);
+  }
+  std::vector<WorkItem> items;
+  for (auto& [key, rows] : to_retime) {
+    std::erase(rows, nullptr);
+    const auto& [problem, shape] = key;
+    if (const auto reason = why_past_limits(problem, shape))
+      throw InputError("cannot retime " + to_string(shape) + ": " + *reason);
+    items.push_back({problem, shape});
+  }
+
+  // With no budget, the search times only the baseline and the winner that the history names.
+  Job job{.arch = arch,
+          .compiler = toolchain.version(),
+          .options = {.budget_seconds = 0},
+          .history = history_of(review.rows(), items, arch)};
+  std::erase_if(job.history, [](const Measurement& row) { return row.status == Status::kVerified; });
+  std::vector<std::vector<Recipe>> baselines;
+  baselines.reserve(items.size());
+  for (const WorkItem& item : items) baselines.push_back(shortlist_for(toolchain, item, arch, {}).recipes);
+  const auto defaults = build_first(toolchain, baselines, review.options().jobs, [&](const Kernel& kernel) {
+    return !review.verdicts().condemned(kernel);
+  });
+  std::map<Problem, int> contract_defaults;
+  for (size_t index = 0; index < items.size(); ++index) {
+    Task& task = job.tasks.emplace_back(Task{items[index].problem, items[index].shape});
+    if (defaults[index]) task.kernels.push_back(add_kernel(job, *defaults[index]));
+    for (const Measurement* row : to_retime.at({task.problem, task.shape})) {
+      const int kernel = add_kernel(job, *review.kernel(*row));
+      if (std::ranges::count(task.kernels, kernel) == 0) task.kernels.push_back(kernel);
+      job.history.push_back(*row);
+      // The stored name may leave out keys that the kernel's spells out.
+      job.history.back().schedule = job.kernels[kernel].schedule;
+    }
+    task.essential = task.kernels.size();
+    if (!task.problem.invariant()) continue;
+    const auto [standard, is_new] = contract_defaults.try_emplace(task.problem);
+    if (is_new) standard->second = add_contract_default(toolchain, task.problem, job);
+    task.contract_default = standard->second;
+  }
+  return job;
+}
+
+JobSummary run_into(Database& database, const Job& job, const Devices& devices, double timeout_seconds) {
   std::map<std::string, const Kernel*> by_digest;
   for (const Kernel& kernel : job.kernels) by_digest[code_digest(kernel)] = &kernel;
-  job.options.budget_seconds = std::max(0.0, budget_seconds - clock.seconds());
-  return run_job(job, devices, options.timeout_seconds, [&](std::span<const Measurement> rows) {
+  return run_job(job, devices, timeout_seconds, [&](std::span<const Measurement> rows) {
     database.write([&](DatabaseWriter& writer) {
       for (const Measurement& row : rows) {
         writer.add(row);

@@ -1,11 +1,12 @@
 // From a Workload to rows in a database: compile a Job here, and run it here or elsewhere.
 #pragma once
 
-#include <filesystem>
+#include <span>
 
 #include "db/database.h"
 #include "db/winners.h"
 #include "tuner/measure/supervisor.h"
+#include "tuner/packaging/review.h"
 #include "tuner/toolchain.h"
 #include "tuner/workload/workload.h"
 
@@ -24,9 +25,21 @@ void require_supported(Arch arch, const Workload& workload);
 Job make_job(const Toolchain& toolchain, const Workload& workload, Arch arch, const Database* database,
              const TuneOptions& options);
 
-// The budget covers compiling too. Each finished check and Shape is committed at once.
+// Compiles a Job, and runs it into the database. The budget covers compiling too.
 JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devices& devices,
                 Database& database, const TuneOptions& options);
+
+// Whether a run on `device` would replace a stale winner. An estimate cannot replace a measurement.
+bool can_refresh(const Run& device, const StaleWinner& winner);
+
+// A Job that searches nothing: it checks each winner's Schedule, and times it with its stored splits beside
+// the baseline. Where there is no code for that Schedule, it times what a pack holds instead. `winners` are
+// some of the review's stale ones, all for `arch`.
+Job make_refresh_job(const Toolchain& toolchain, const Review& review, std::span<const StaleWinner> winners,
+                     Arch arch);
+
+// Each finished check and Shape is committed at once.
+JobSummary run_into(Database& database, const Job& job, const Devices& devices, double timeout_seconds);
 
 // The winners for the workload on one chip. Its rows from other chips are counted as skipped.
 Standings standings_for(const Database& database, const Workload& workload, const Run& device);

@@ -169,6 +169,14 @@ TEST_CASE_METHOD(Shell, "bad input gets one line, status 2 and no file") {
   refuses(kTune + "--db t.db --shard 3/2", "no shard 3/2");
   refuses(kTune + "--db missing/t.db", "cannot open missing/t.db");
   refuses(kTune + "--db shapes.csv", "not an attune database");
+  const std::string refresh = "attune tune --refresh --device sim:mi300x --db ";
+  refuses(refresh + "missing.db", "No such file");
+  for (const std::string flag : {"--workload shapes.csv", "--tp 2", "--shard 1/2"})
+    refuses(refresh + "empty.db " + flag, "takes its shapes from the database");
+  refuses(refresh + "empty.db --retune", "does not search");
+  refuses("attune tune --refresh --emit-job r.job --arch gfx942", "--refresh needs --db");
+  refuses("attune tune --refresh --emit-job empty.db --arch gfx942 --db empty.db", "would be overwritten");
+  refuses("attune pack --arch gfx942 --problem causal=1 --strict -o k.pack", "--strict needs --db");
   refuses(generate + "--schedule waves=3", "waves");
   refuses(generate + "--head-dim 7", "head size");
   refuses("attune db show missing.db", "No such file");

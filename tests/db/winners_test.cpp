@@ -66,6 +66,24 @@ TEST_CASE_METHOD(Rows, "runs with an older baseline give way to the newest") {
   CHECK(winner() == "new");
 }
 
+TEST_CASE_METHOD(Rows, "current code outranks stale code, unless only the stale code was measured") {
+  const Source source = GENERATE(Source::kMeasured, Source::kEstimated);
+  add(sample_win(sample_run("1", source), "current", 9, 10));
+  add(sample_win(sample_run("2"), "stale", 1, 10));
+  const auto is_stale = [](const Measurement& row) { return row.schedule == "stale"; };
+  const Winner best = find_winners(database.decisive_rows(), nullptr, is_stale).winners.at(0);
+  CHECK(best.row.schedule == (source == Source::kMeasured ? "current" : "stale"));
+  CHECK(best.stale == is_stale(best.row));
+}
+
+TEST_CASE_METHOD(Rows, "a retimed winner replaces its faster earlier code, though the baseline is the same") {
+  std::vector<Measurement> old = sample_win(sample_run("1"), "winner", 5, 10);
+  old[1].code_digest = "from older templates";
+  add(old);
+  add(sample_win(sample_run("2"), "winner", 6, 10));
+  CHECK(standings().winners.at(0).row.median_us == 6);
+}
+
 TEST_CASE_METHOD(Rows, "rows from a newer attune are kept, and skipped with a reason") {
   Measurement row = sample_row(sample_run("1"), "new", 1, Status::kVerified);
   std::string reason;

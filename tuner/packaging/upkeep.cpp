@@ -1,11 +1,13 @@
 #include "tuner/packaging/upkeep.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <ctime>
 #include <set>
 #include <tuple>
 
-#include "tuner/packaging/packing.h"
+#include "tuner/packaging/review.h"
 
 namespace attune {
 namespace {
@@ -29,38 +31,59 @@ std::set<std::string> stale_digests(const Database& database, const Toolchain& t
   const Regenerated regenerated(toolchain, rows, jobs);
   std::set<std::string> stale;
   for (const Measurement& row : rows) {
-    if (regenerated.why_stale(row)) stale.insert(row.code_digest);
+    if (regenerated.is_stale(row)) stale.insert(row.code_digest);
   }
   for (const Measurement& row : rows) {
-    if (!regenerated.why_stale(row)) stale.erase(row.code_digest);
+    if (!regenerated.is_stale(row)) stale.erase(row.code_digest);
   }
   return stale;
 }
 
-}  // namespace
-
-Standings audit(const Database& database, const Toolchain* toolchain, int jobs) {
-  database.check();
-  const std::vector<Measurement> rows = database.decisive_rows();
-  if (toolchain == nullptr) return find_winners(rows);
-  std::vector<Measurement> verified = rows;
-  std::erase_if(verified, [](const Measurement& row) { return row.status != Status::kVerified; });
-  const Regenerated regenerated(*toolchain, verified, jobs);
-  return find_winners(rows, [&](const Measurement& row) { return regenerated.why_stale(row); });
+std::vector<std::string> losses_with_stale_rows(const Review& review, const std::set<std::string>& stale) {
+  std::vector<std::string> notes;
+  if (!review.stale().empty()) {
+    notes.push_back(
+        fmt::format("--stale removed winners that `attune pack` would have carried over and `attune "
+                    "tune --refresh` would have retimed: {}. Merge a copy of the database to get "
+                    "them back, or tune again",
+                    count_by_device(review.stale())));
+  }
+  const auto failures = std::ranges::count_if(review.rows(), [&](const Measurement& row) {
+    return condemns(row.status) && stale.contains(row.code_digest);
+  });
+  if (failures > 0) {
+    notes.push_back(
+        fmt::format("--stale removed failures of earlier code: {}. They no longer keep their "
+                    "schedules from being a pack's defaults",
+                    failures));
+  }
+  return notes;
 }
 
-int64_t prune(Database& database, const Unwanted& unwanted, const Toolchain* toolchain, int jobs) {
+}  // namespace
+
+Pruned prune(Database& database, const Unwanted& unwanted, const Toolchain* toolchain, int jobs) {
   if (!unwanted.before.empty()) require_date(unwanted.before);
-  const std::set<std::string> stale =
-      unwanted.stale ? stale_digests(database, *toolchain, jobs) : std::set<std::string>();
   const std::vector<Measurement> decisive = database.decisive_rows();
-  return database.remove_if([&](const Measurement& row) {
+  std::vector<Winner> winners = find_winners(decisive).winners;
+  std::set<std::string> stale;
+  Pruned pruned;
+  if (unwanted.stale) {
+    stale = stale_digests(database, *toolchain, jobs);
+    const Review review(database, toolchain, {.jobs = jobs});
+    winners = review.standings().winners;
+    pruned.notes = losses_with_stale_rows(review, stale);
+  }
+  const auto goes = [&](const Measurement& row) {
     const bool loser =
         row.status == Status::kTimed && !row.baseline && !std::ranges::binary_search(decisive, row);
     return (unwanted.losers && loser) || (unwanted.estimates && row.run.source == Source::kEstimated) ||
            (unwanted.failures && is_failure(row.status)) || stale.contains(row.code_digest) ||
            row.run.id < unwanted.before;
-  });
+  };
+  pruned.winners = std::ranges::count_if(winners, goes, &Winner::row);
+  pruned.rows = database.remove_if(goes);
+  return pruned;
 }
 
 }  // namespace attune

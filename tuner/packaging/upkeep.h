@@ -1,16 +1,14 @@
-// Checking and pruning a database. Only a compiler can tell which rows are stale.
+// Pruning a database.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "db/database.h"
-#include "db/winners.h"
 #include "tuner/toolchain.h"
 
 namespace attune {
-
-// Throws InputError if the file is damaged. With a `toolchain`, stale rows are skipped as a pack would.
-Standings audit(const Database& database, const Toolchain* toolchain, int jobs);
 
 // A row goes if any of these names it.
 struct Unwanted {
@@ -23,7 +21,13 @@ struct Unwanted {
   bool operator==(const Unwanted&) const = default;
 };
 
-// Returns the number of rows removed. `toolchain` is needed only for stale rows.
-int64_t prune(Database& database, const Unwanted& unwanted, const Toolchain* toolchain, int jobs);
+struct Pruned {
+  int64_t rows = 0;
+  int64_t winners = 0;             // Those among the rows.
+  std::vector<std::string> notes;  // What the next pack loses with the stale rows.
+};
+
+// `toolchain` is needed only for stale rows.
+Pruned prune(Database& database, const Unwanted& unwanted, const Toolchain* toolchain, int jobs);
 
 }  // namespace attune

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "core/digest.h"
 #include "runtime/selection.h"
@@ -59,11 +60,28 @@ std::optional<Candidate> History::incumbent(const Task& task) const {
   return newest;
 }
 
+std::optional<Candidate> History::predecessor(const Task& task) const {
+  const std::string problem = to_string(task.problem);
+  std::map<std::tuple<bool, Source, bool>, Candidate> by_relevance;
+  for (const Winner& winner : winners_) {
+    if (winner.row.problem != problem || winner.shape != task.shape) continue;
+    const Run& run = winner.row.run;
+    const auto kernel = kernel_like(task, winner);
+    if (kernel && can_be_timed(job_.kernels[*kernel], task.shape, winner.row.splits)) {
+      by_relevance[{run.compute_units == device_.compute_units, run.source, is_own(run)}] = {
+          *kernel, winner.row.splits};
+    }
+  }
+  if (by_relevance.empty()) return std::nullopt;
+  return by_relevance.rbegin()->second;
+}
+
 SearchSpace History::search_space(const Task& task) const {
   SearchSpace space{.all_kernels = job_.kernels,
                     .shape = task.shape,
                     .compute_units = device_.compute_units,
                     .incumbent = incumbent(task)};
+  if (!space.incumbent) space.incumbent = predecessor(task);
   std::ranges::copy_if(task.kernels, std::back_inserter(space.kernels),
                        [&](int kernel) { return passed(kernel); });
 

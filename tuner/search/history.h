@@ -41,6 +41,8 @@ class History {
   // The task's usable kernel with the winner's Schedule. If the winner is stale, its code differs.
   std::optional<int> kernel_like(const Task& task, const Winner& winner) const;
   std::optional<Candidate> incumbent(const Task& task) const;
+  // Where there is no incumbent: what won the same Shape with other code, or on another device.
+  std::optional<Candidate> predecessor(const Task& task) const;
   bool is_own(const Run& run) const;
 
   const Job& job_;

@@ -173,7 +173,9 @@ class Search {
     if (!sampler_.repeatable) {
       for (const Candidate& candidate : finalists) trials_.at(candidate).samples_us.clear();
     }
-    for (int round = 0; round < kFinalSamples && (round < kLeastFinalSamples || before(1)); ++round) {
+    // However short the time, an earlier winner is not unseated on a few noisy samples.
+    const int least_samples = space_.incumbent ? kFinalSamples : kLeastFinalSamples;
+    for (int round = 0; round < kFinalSamples && (round < least_samples || before(1)); ++round) {
       resample(finalists);
     }
     sort_by_time(finalists);
@@ -218,6 +220,11 @@ Ranking search_exhaustively(const SearchSpace& space, const Sampler& sampler) {
   return Search(space, unhurried).exhaustively();
 }
 
+bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits) {
+  const LaunchGeometry geometry(kernel, shape, shape.batch * shape.seqlen_q, splits);
+  return geometry.workspace_bytes() <= max_timed_workspace_bytes(kernel.problem);
+}
+
 std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int compute_units) {
   constexpr int kMostRounds = 8;
   const int64_t workgroups = workgroups_per_split(kernel, shape);
@@ -227,8 +234,7 @@ std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int comp
   const auto add = [&](int64_t splits) {
     if (splits < least_splits(kernel, shape) || splits > most) return;
     const LaunchGeometry geometry(kernel, shape, shape.batch * shape.seqlen_q, splits);
-    if (geometry.splits() < splits || geometry.workspace_bytes() > max_timed_workspace_bytes(kernel.problem))
-      return;
+    if (geometry.splits() < splits || !can_be_timed(kernel, shape, splits)) return;
     // A split that has no partial result to write has no work.
     KernelArgs args;
     geometry.bind(args, 0);

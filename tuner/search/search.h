@@ -42,7 +42,7 @@ struct SearchSpace {
   std::vector<int> kernels;  // Those that may be tried. The first is the baseline's.
   Shape shape;
   int compute_units = 1;
-  std::optional<Candidate> incumbent;  // Keeps its place on a tie.
+  std::optional<Candidate> incumbent;  // The Shape's earlier winner. It keeps its place on a tie.
   std::vector<Candidate> hints;        // Tried before the others.
   std::set<int> winners_elsewhere;     // Kernels that win a tie next, which keeps packs small.
 
@@ -58,11 +58,14 @@ struct Sampler {
 // Trials in order of preference: the finalists, and then the rest.
 using Ranking = std::vector<Trial>;
 
-// The baseline and the incumbent are timed even if the budget has gone.
+// The baseline and the incumbent are timed even if the budget has gone. With no budget, nothing else is.
 Ranking search(const SearchSpace& space, const Sampler& sampler);
 
 // Gives every kernel and split count as many samples as a finalist.
 Ranking search_exhaustively(const SearchSpace& space, const Sampler& sampler);
+
+// Whether its workspace is within max_timed_workspace_bytes.
+bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits);
 
 // The split counts that are worth timing, in ascending order: those that just fill whole rounds of the chip,
 // powers of two, and with invariant numerics those that share out the segments or groups evenly.

@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 
+#include "core/launch_geometry.h"
 #include "runtime/selection.h"
 #include "tests/db/sample_rows.h"
 #include "tests/scratch_folder.h"
@@ -14,6 +15,8 @@ namespace attune {
 namespace {
 
 using Catch::Contains;
+
+constexpr Shape kStaleShape{2, 4, 2, 1, 700};
 
 // A database with one current winner.
 struct Tuned {
@@ -31,7 +34,48 @@ struct Tuned {
     database.insert({&row, 1});
   }
 
+  // Adds a win by `schedule` with an earlier attune's code, on another shape than the current winner's.
+  Measurement add_stale(const std::string& schedule, Source source = Source::kEstimated) {
+    Measurement row = current;
+    row.run = simulator();
+    row.run.id = "2026-01-01";
+    row.run.source = source;
+    row.shape = to_string(kStaleShape);
+    row.schedule = schedule;
+    row.code_digest = "earlier code for " + schedule;
+    row.splits = 3;
+    database.insert({&row, 1});
+    return row;
+  }
+
+  // Adds a check or a failure of the row's Schedule, with the code that `digest` names.
+  void add_verdict(Measurement row, const std::string& digest, Status status, Source source) {
+    row.run.source = source;
+    row.code_digest = digest;
+    row.status = status;
+    database.insert({&row, 1});
+  }
+
+  Review review(const ReviewOptions& options = {.jobs = 2}) const { return {database, &toolchain, options}; }
+  Packed packed() const { return make_pack(review(), &toolchain); }
+
+  // Null if the pack has no winner for kStaleShape.
+  static const Pack::Tuned* stale_shape_in(const Pack& pack) {
+    const auto found = std::ranges::find(pack.tuned, kStaleShape, &Pack::Tuned::shape);
+    return found == pack.tuned.end() ? nullptr : &*found;
+  }
+
+  static Devices devices() { return find_devices(std::vector<std::string>{"sim:mi300x"}, 1); }
+  static Run simulator() { return devices().kind; }
+
+  JobSummary refresh() {
+    const Review before = review();
+    return run_into(database, make_refresh_job(toolchain, before, before.stale(), Arch::kGfx942), devices(),
+                    0);
+  }
+
   const Toolchain& toolchain = installed_toolchain();
+  std::string second_schedule = toolchain.schedules(Arch::kGfx942, kSmallProblem, "decode").at(1);
   Kernel kernel = small_kernel();
   Measurement current = sample_row(sample_run("2026-03-01"), kernel.schedule, 10, Status::kVerified);
   ScratchFolder folder;
@@ -39,7 +83,7 @@ struct Tuned {
 };
 
 TEST_CASE_METHOD(Tuned, "a pack holds regenerated winners, and defaults for other shapes and page sizes") {
-  const Pack pack = make_pack(database, &toolchain, {.jobs = 2}).pack;
+  const Pack pack = packed().pack;
   const auto choose = [&](const Problem& problem, const Shape& shape) {
     return select(pack, Arch::kGfx942, 304, problem, shape).value();
   };
@@ -51,16 +95,117 @@ TEST_CASE_METHOD(Tuned, "a pack holds regenerated winners, and defaults for othe
   CHECK(choose(other_pages, kSampleShape).kernel->problem.page_size == kAnyPageSize);
 }
 
-TEST_CASE_METHOD(Tuned, "rows that do not describe today's code are skipped, each with its reason") {
-  add([](Measurement& row) { row.code_digest = "other"; });
+TEST_CASE_METHOD(Tuned, "rows that cannot be packed are skipped, each with its reason") {
   add([](Measurement& row) { row.schedule += ",warp_drive=1"; });
   add([](Measurement& row) { row.run.arch = "gfx950"; });
-  const Standings standings = make_pack(database, &toolchain, {.arch = Arch::kGfx942, .jobs = 2}).standings;
-  CHECK(standings.winners.size() == 1);
+  const Review one_chip = review({.arch = Arch::kGfx942, .jobs = 2});
+  CHECK(one_chip.standings().winners.size() == 1);
   std::string reasons;
-  for (const auto& [reason, count] : standings.skipped) reasons += reason + "\n";
-  CHECK_THAT(reasons, Contains("stale: from another compiler, a test compiler") &&
-                          Contains("unknown key 'warp_drive'") && Contains("for another chip, gfx950"));
+  for (const auto& [reason, count] : one_chip.standings().skipped) reasons += reason + "\n";
+  CHECK_THAT(reasons, Contains("unknown key 'warp_drive'") && Contains("for another chip, gfx950"));
+  CHECK(std::ranges::count(make_pack(one_chip, &toolchain).pack.kernels, Arch::kGfx950, &Kernel::arch) == 0);
+}
+
+TEST_CASE_METHOD(Tuned,
+                 "a stale winner is carried over with its splits, and a refresh leaves the current one be") {
+  require_current(review());
+  add_stale(second_schedule);
+  CHECK_THROWS_WITH(require_current(review()), Contains(to_string(kStaleShape)) && Contains("--refresh"));
+  const Pack pack = packed().pack;
+  REQUIRE(pack.tuned.size() == 2);
+  for (const Pack::Tuned& tuned : pack.tuned) CHECK(tuned.carried_over == (tuned.shape == kStaleShape));
+  CHECK(pack.kernels[stale_shape_in(pack)->kernel].schedule == second_schedule);
+  CHECK(stale_shape_in(pack)->splits == 3);
+
+  CHECK(refresh().tuned == 1);
+  require_current(review());
+  CHECK(std::ranges::count(database.decisive_rows(), current.shape, &Measurement::shape) == 1);
+}
+
+TEST_CASE_METHOD(Tuned,
+                 "a current estimate does not displace a stale measurement, and no simulator refreshes it") {
+  add_stale(second_schedule, Source::kMeasured);
+  REQUIRE(refresh().tuned == 1);
+  const Pack pack = packed().pack;
+  CHECK(stale_shape_in(pack)->measured);
+  CHECK(stale_shape_in(pack)->carried_over);
+  Run device = simulator();
+  CHECK_FALSE(can_refresh(device, review().stale().at(0)));
+  device.source = Source::kMeasured;
+  CHECK(can_refresh(device, review().stale().at(0)));
+  device.compute_units = 80;
+  CHECK_FALSE(can_refresh(device, review().stale().at(0)));
+}
+
+TEST_CASE_METHOD(Tuned,
+                 "a winner whose schedule is illegal is lost, and a refresh times the default in its place") {
+  add_stale("template=decode,waves=3");
+  CHECK_THAT(review().stale().at(0).why_lost.value(), Contains("illegal schedule"));
+  CHECK(stale_shape_in(packed().pack) == nullptr);
+  CHECK_THROWS_AS(require_current(review()), InputError);
+  CHECK(refresh().tuned == 1);
+  require_current(review());
+  const Pack pack = packed().pack;
+  CHECK(pack.kernels[stale_shape_in(pack)->kernel] == kernel);
+}
+
+TEST_CASE_METHOD(Tuned, "a chip with no usable winner keeps its defaults") {
+  const Status status = GENERATE(Status::kVerified, Status::kChecked);
+  add([&](Measurement& row) {
+    row.run.arch = "gfx950";
+    row.schedule = "template=decode,waves=3";
+    row.status = status;
+  });
+  const Pack pack = make_pack(review({.arch = Arch::kGfx950, .jobs = 2}), &toolchain).pack;
+  CHECK(pack.defaults.size() == 4);
+  CHECK(select(pack, Arch::kGfx950, 256, kSmallProblem, kSampleShape).value().match == Match::kDefault);
+}
+
+TEST_CASE_METHOD(Tuned,
+                 "a schedule that failed with other code comes back only once today's code is checked") {
+  const std::string prefill = toolchain.schedules(Arch::kGfx942, kSmallProblem, "prefill").front();
+  const Measurement winner = add_stale(prefill);
+  const auto copies = [&] {
+    const Pack pack = packed().pack;
+    return std::ranges::count_if(pack.kernels, [&](const Kernel& one) {
+      return one.schedule == prefill && one.problem == kSmallProblem;
+    });
+  };
+  REQUIRE(copies() == 1);
+  const std::string today = code_digest(*review().kernel(winner));
+  add_verdict(winner, "still earlier code", Status::kFault, Source::kMeasured);
+  CHECK(copies() == 0);
+  CHECK_THAT(packed().notes.at(0), Contains(prefill + " is not a default"));
+  add_verdict(winner, today, Status::kChecked, Source::kEstimated);
+  CHECK(copies() == 0);
+  add_verdict(winner, today, Status::kChecked, Source::kMeasured);
+  CHECK(copies() == 1);
+  CHECK(stale_shape_in(packed().pack) != nullptr);
+  add_verdict(winner, today, Status::kWrong, Source::kEstimated);
+  CHECK(copies() == 0);
+}
+
+TEST_CASE_METHOD(Tuned, "a search with no budget still times the stale winner") {
+  const Measurement stale = add_stale(second_schedule);
+  Workload workload;
+  workload.add({kSmallProblem, kStaleShape});
+  REQUIRE(tune(toolchain, workload, devices(), database, {.search = {.budget_seconds = 0}}).tuned == 1);
+  int times = 0;
+  database.for_each([&](const Measurement& row) {
+    times += has_time(row.status) && row.schedule == stale.schedule && row.splits == stale.splits;
+  });
+  CHECK(times == 2);
+}
+
+TEST_CASE_METHOD(Tuned, "stored splits that need too much workspace to time do not stop a refresh") {
+  add([](Measurement& row) {
+    row.run = simulator();
+    row.shape = to_string(Shape{64, 64, 8, 1, 64});
+    row.code_digest = "other";
+    row.splits = kMaxSplits;
+  });
+  CHECK(refresh().tuned == 1);
+  require_current(review());
 }
 
 TEST_CASE_METHOD(Tuned, "a stranger's code is packed only when the user trusts it") {
@@ -68,8 +213,9 @@ TEST_CASE_METHOD(Tuned, "a stranger's code is packed only when the user trusts i
   foreign.code += "a stranger's addition";
   add([&](Measurement& row) { row.code_digest = code_digest(foreign); });
   database.write([&](DatabaseWriter& writer) { writer.add(foreign); });
-  CHECK(std::ranges::count(make_pack(database, &toolchain, {.jobs = 2}).pack.kernels, foreign) == 0);
-  CHECK(make_pack(database, nullptr, {.trust_code = true}).pack.kernels == std::vector{foreign});
+  CHECK(std::ranges::count(packed().pack.kernels, foreign) == 0);
+  CHECK(make_pack(Review(database, nullptr, {.trust_code = true}), nullptr).pack.kernels ==
+        std::vector{foreign});
 }
 
 TEST_CASE_METHOD(Tuned, "a stale winner's schedule is tried straight after the default") {
@@ -130,9 +276,17 @@ TEST_CASE(
   CHECK(tune(Failing(), workload, devices, database, options).already_tuned == 1);
   CHECK(std::ranges::count(database.decisive_rows(), Status::kUncompiled, &Measurement::status) == 1);
   const Failing failing;
-  const Pack pack = make_pack(database, &failing, {.jobs = 2}).pack;
+  const Pack pack = make_pack(Review(database, &failing, {.jobs = 2}), &failing).pack;
   CHECK(pack.defaults.size() == 4);
   CHECK(std::ranges::count(pack.kernels, small_kernel()) == 0);
+}
+
+TEST_CASE_METHOD(Tuned, "a stale winner whose schedule no longer compiles is lost") {
+  add_stale(kernel.schedule);
+  const Failing failing;
+  const Review review(database, &failing, {.jobs = 2});
+  CHECK(review.stale().at(0).why_lost == "its schedule no longer compiles: it spills");
+  CHECK(make_pack(review, &failing).pack.tuned.empty());
 }
 
 TEST_CASE_METHOD(Tuned, "each kind of pruning removes its own rows and no others") {
@@ -146,7 +300,7 @@ TEST_CASE_METHOD(Tuned, "each kind of pruning removes its own rows and no others
                                                         {.failures = true},
                                                         {.stale = true},
                                                         {.before = "2026-03-01"}}) {
-    CHECK(prune(database, unwanted, &toolchain, 1) == 1);
+    CHECK(prune(database, unwanted, &toolchain, 1).rows == 1);
   }
   CHECK(database.decisive_rows() == std::vector{current});
   CHECK_THROWS_AS(prune(database, {.before = "last week"}, nullptr, 1), InputError);
