@@ -13,7 +13,8 @@
 #include "core/error.h"
 
 // Takes the place of ICU's 30 MB of tables, which its Unicode converters do not use.
-extern "C" const int64_t U_ICUDATA_ENTRY_POINT[4] = {};
+// It is visible, or the linker would refuse it where ICU is a shared library.
+extern "C" [[gnu::visibility("default")]] const int64_t U_ICUDATA_ENTRY_POINT[4] = {};
 
 namespace attune {
 namespace {
