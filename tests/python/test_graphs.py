@@ -121,11 +121,16 @@ def test_a_compiled_step_appends_to_the_callers_cache(mode):
         decoder.check(step, length, 5)
 
 
-def append_to(k_cache, v_cache, q, new):
-    return attune.flash_attn_with_kvcache(q, k_cache, v_cache, new, -new, cache_seqlens=ints([5, 19])) * 2
+def new_step():
+    """q, the new keys and the lengths. They are made out here: compiled code ignores the default device."""
+    return randn(2, 1, 2, 64), randn(2, 1, 2, 64), ints([5, 19])
 
 
-def attend_into(out, q, new):
+def append_to(k_cache, v_cache, q, new, lengths):
+    return attune.flash_attn_with_kvcache(q, k_cache, v_cache, new, -new, cache_seqlens=lengths) * 2
+
+
+def attend_into(out, q, new, _lengths):
     return attune.attention(q, new, new, out=out[-2:]) * 2
 
 
@@ -142,27 +147,27 @@ VIEWS = {
 @pytest.mark.parametrize("views", VIEWS)
 def test_inductor_writes_views_of_a_pool_where_they_lie(views, dynamic):
     function, take = VIEWS[views]
-    pool, q, new = randn(2, 2, 3, 32, 2, 64), randn(2, 1, 2, 64), randn(2, 1, 2, 64)
+    pool, step = randn(2, 2, 3, 32, 2, 64), new_step()
     twin = pool.clone()
     assert_same_bits(
-        torch.compile(function, dynamic=dynamic)(*take(pool), q, new), function(*take(twin), q, new)
+        torch.compile(function, dynamic=dynamic)(*take(pool), *step), function(*take(twin), *step)
     )
     assert_same_bits(pool, twin)
 
 
 def test_a_graph_that_was_compiled_for_whole_caches_is_right_for_views():
     compiled = torch.compile(append_to, fullgraph=True)
-    pool, q, new = randn(3, 2, 32, 2, 64), randn(2, 1, 2, 64), randn(2, 1, 2, 64)
+    pool, step = randn(3, 2, 32, 2, 64), new_step()
     twin = pool.clone()
-    compiled(pool[0].clone(), pool[0].clone(), q, new)
-    assert_same_bits(compiled(pool[1], pool[2], q, new), append_to(twin[1], twin[2], q, new))
+    compiled(pool[0].clone(), pool[0].clone(), *step)
+    assert_same_bits(compiled(pool[1], pool[2], *step), append_to(twin[1], twin[2], *step))
     assert_same_bits(pool, twin)
 
 
 def test_a_whole_graph_refuses_to_append_to_a_view():
     compiled = torch.compile(append_to, backend="eager", fullgraph=True)
     with pytest.raises(torch._dynamo.exc.Unsupported, match="their own storage"):
-        compiled(*randn(2, 2, 32, 2, 64), *randn(2, 2, 1, 2, 64))
+        compiled(*randn(2, 2, 32, 2, 64), *new_step())
 
 
 def test_a_compiled_function_follows_the_invariant_switch(monkeypatch):
