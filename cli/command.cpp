@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "attune/attune.h"
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 
 namespace attune {
 

@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
+#include "core/process/main_support.h"
 #include "db/sharing.h"
-#include "tuner/measure/process.h"
 #include "tuner/packaging/upkeep.h"
 #include "tuner/report/report.h"
 

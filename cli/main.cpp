@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/sim_command.h"
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 
 int main(int count, char** words) {
   using namespace attune;

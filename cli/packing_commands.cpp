@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 #include "tuner/packaging/library.h"
 #include "tuner/packaging/packing.h"
 

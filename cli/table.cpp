@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 
 namespace attune {
 namespace {

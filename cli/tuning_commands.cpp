@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 #include "tuner/tune.h"
 #include "tuner/workload/model.h"
 

@@ -1,7 +1,7 @@
 attune_component(attune_generator
-  SOURCES amd_linker.cpp builder.cpp child_process.cpp compile_cache.cpp dialects.cpp lowering.cpp ptxas.cpp
+  SOURCES amd_linker.cpp builder.cpp compile_cache.cpp dialects.cpp lowering.cpp ptxas.cpp
           value.cpp wave.cpp
-  USES attune_core
+  USES attune_core attune_process
   HIDES MLIR lldELF lldCommon attune_llvm fmt::fmt)
 target_include_directories(attune_generator SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS} ${LLD_INCLUDE_DIRS})
 

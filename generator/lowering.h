@@ -1,6 +1,6 @@
 // From a built module to machine code, with LLVM and LLD as libraries.
 //
-// Both keep process-wide state, and abort on an error in the back end: see child_process.h.
+// Both keep process-wide state, and abort on an error in the back end: see core/process/child.h.
 #pragma once
 
 #include <string>

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/process/child.h"
 #include "core/temporary_folder.h"
 
 namespace attune {
@@ -21,16 +22,11 @@ std::string find_ptxas() {
 }
 
 // Returns what it printed.
-std::string run_ptxas(const TemporaryFolder& folder, std::vector<llvm::StringRef> arguments) {
-  const std::string program = find_ptxas(), log = folder / "log";
-  arguments.insert(arguments.begin(), program);
-  std::string error;
-  const int status =
-      llvm::sys::ExecuteAndWait(program, arguments, std::nullopt, {std::nullopt, log, log}, 0, 0, &error);
-  if (status < 0) throw Error("cannot run " + program + ": " + error);
-  std::string output = read_file(log);
-  if (status != 0) throw Error("ptxas failed: " + output.substr(0, output.find('\n')));
-  return output;
+std::string run_ptxas(std::vector<std::string> words) {
+  words.insert(words.begin(), find_ptxas());
+  const ProgramResult result = run_program(std::move(words));
+  if (result.status != 0) throw Error("ptxas failed: " + result.cause());
+  return result.output + result.errors;
 }
 
 // The pattern's first group, at each place where it matches.
@@ -55,7 +51,7 @@ int largest(const char* pattern, const std::string& report) {
 const std::optional<std::string>& ptxas_version() {
   static const auto version = []() -> std::optional<std::string> {
     if (find_ptxas().empty()) return std::nullopt;
-    const std::vector<std::string> found = matches("V([0-9.]+)", run_ptxas(TemporaryFolder(), {"--version"}));
+    const std::vector<std::string> found = matches("V([0-9.]+)", run_ptxas({"--version"}));
     // Our PTX is of version 8.4.
     llvm::VersionTuple release;
     if (found.empty() || release.tryParse(found[0]) || release < llvm::VersionTuple(12, 4))
@@ -71,7 +67,7 @@ CodeObject assemble_ptx(std::string_view ptx) {
   write_file(input, ptx);
   // With its line table a cubin would carry the whole PTX text, and be over three times as large.
   const std::string report =
-      run_ptxas(folder, {"--gpu-name=sm_90a", "--verbose", "--suppress-debug-info", input, "-o", output});
+      run_ptxas({"--gpu-name=sm_90a", "--verbose", "--suppress-debug-info", input, "-o", output});
   Resources resources{largest("Used ([0-9]+) registers", report),
                       largest("([0-9]+) bytes stack frame", report)};
   // When it cannot keep wgmma asynchronous, it says so and goes on. Only a want of registers excuses that.

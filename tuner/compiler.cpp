@@ -5,7 +5,7 @@
 #include <climits>
 
 #include "core/error.h"
-#include "generator/child_process.h"
+#include "core/process/child.h"
 #include "generator/compile_cache.h"
 #include "generator/lowering.h"
 #include "templates/templates.h"

@@ -7,8 +7,8 @@
 
 #include "benchmarks/simulator/aiter_launch.h"
 #include "core/file.h"
+#include "core/process/main_support.h"
 #include "tuner/compiler.h"
-#include "tuner/measure/process.h"
 #include "tuner/search/search.h"
 #include "tuner/verify/check.h"
 

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "contest.h"
+#include "core/process/main_support.h"
 #include "tuner/measure/least_cost.h"
-#include "tuner/measure/process.h"
 
 namespace attune {
 namespace {

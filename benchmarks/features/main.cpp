@@ -12,8 +12,8 @@
 
 #include "core/file.h"
 #include "core/pack.h"
+#include "core/process/main_support.h"
 #include "tuner/measure/bench.h"
-#include "tuner/measure/process.h"
 #include "tuner/search/search.h"
 
 namespace attune {

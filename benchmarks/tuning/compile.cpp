@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/toolchain.h"
 

@@ -9,9 +9,9 @@
 #include <random>
 
 #include "core/digest.h"
+#include "core/process/child.h"
+#include "core/process/main_support.h"
 #include "db/sharing.h"
-#include "tuner/measure/child.h"
-#include "tuner/measure/process.h"
 #include "tuner/measure/stopwatch.h"
 
 namespace attune {

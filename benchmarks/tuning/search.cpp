@@ -12,9 +12,9 @@
 #include <cstdio>
 
 #include "core/file.h"
+#include "core/process/main_support.h"
 #include "runtime/selection.h"
 #include "tuner/measure/bench.h"
-#include "tuner/measure/process.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/measure/supervisor.h"
 #include "tuner/search/history.h"

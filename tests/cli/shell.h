@@ -1,11 +1,11 @@
 #pragma once
 
 #include <catch2/catch.hpp>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <string>
 
+#include "core/process/child.h"
 #include "tests/scratch_folder.h"
 
 namespace attune {
@@ -13,10 +13,7 @@ namespace attune {
 // Runs command lines in a scratch folder that holds shapes.csv, with the built programs on PATH.
 class Shell : public ScratchFolder {
  public:
-  struct Result {
-    int status = 0;
-    std::string output, errors;
-  };
+  using Result = ProgramResult;
 
   Shell() {
     write("shapes.csv",
@@ -24,13 +21,7 @@ class Shell : public ScratchFolder {
   }
 
   Result run(const std::string& line) const {
-    const ScratchFolder logs;
-    const std::string script = "cd '" + path().string() +
-                               "' && PATH='" ATTUNE_BINARY_DIR "/bin':$PATH && { " + line + "\n} >'" +
-                               (logs / "out").string() + "' 2>'" + (logs / "err").string() + "'";
-    // NOLINTNEXTLINE(bugprone-command-processor): the lines are the tests' own.
-    const int status = std::system(script.c_str());
-    return {WEXITSTATUS(status), read_file(logs / "out"), read_file(logs / "err")};
+    return run_program({"sh", "-c", "PATH='" ATTUNE_BINARY_DIR "/bin':$PATH\n" + line}, path());
   }
 
   // The line must succeed. Returns its output.

@@ -9,10 +9,10 @@
 #include <map>
 #include <random>
 
+#include "core/process/child.h"
 #include "db/database.h"
 #include "tests/db/sample_rows.h"
 #include "tests/scratch_folder.h"
-#include "tuner/measure/child.h"
 
 namespace attune {
 namespace {

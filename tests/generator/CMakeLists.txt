@@ -1,4 +1,4 @@
 attune_test(generator
-  SOURCES builder_test.cpp child_process_test.cpp compile_cache_test.cpp
+  SOURCES builder_test.cpp compile_cache_test.cpp
   USES attune_generator attune_measure
   NEEDS attune_sim)

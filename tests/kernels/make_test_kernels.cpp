@@ -9,9 +9,9 @@
 
 #include "core/file.h"
 #include "core/pack.h"
+#include "core/process/main_support.h"
 #include "problems_under_test.h"
 #include "tuner/compiler.h"
-#include "tuner/measure/process.h"
 
 namespace attune {
 namespace {

@@ -3,7 +3,7 @@ find_program(ATTUNE_CLANG clang HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH R
 attune_test(simulator
   SOURCES checks_test.cpp command_test.cpp compiled_test.cpp cross_lane_test.cpp hip_test.cpp matrix_test.cpp
           memory_test.cpp opcode_test.cpp rocm_test.cpp support.cpp timing_test.cpp triton_test.cpp
-  USES attune_sim_harness attune_runtime fmt::fmt nlohmann_json::nlohmann_json
+  USES attune_process attune_sim_harness attune_runtime fmt::fmt nlohmann_json::nlohmann_json
   NEEDS attune test-kernel-packs)
 target_compile_definitions(test-simulator PRIVATE ATTUNE_CLANG="${ATTUNE_CLANG}" ATTUNE_CXX="${CMAKE_CXX_COMPILER}")
 

@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 #include <hip/hip_runtime_api.h>
-#include <sys/wait.h>
 
-#include <cstdio>
+#include "core/process/child.h"
 
 namespace attune::sim::harness {
 namespace {
@@ -49,13 +48,8 @@ amdhsa.kernels:
 }  // namespace
 
 Outcome run_command(const std::string& command) {
-  // NOLINTNEXTLINE(bugprone-command-processor)
-  FILE* pipe = popen((command + " 2>&1").c_str(), "r");
-  if (pipe == nullptr) throw std::runtime_error("cannot run " + command);
-  std::string output;
-  for (int character = 0; (character = std::fgetc(pipe)) != EOF;) output += static_cast<char>(character);
-  const int status = pclose(pipe);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
+  const ProgramResult result = run_program({"sh", "-c", command + " 2>&1"});
+  return {result.status, result.output};
 }
 
 std::string compile(const std::string& chip, const std::string& source, const std::string& flags) {

@@ -1,6 +1,6 @@
 attune_component(attune_measure
-  SOURCES bench.cpp child.cpp least_cost.cpp measurer.cpp process.cpp progress.cpp supervisor.cpp
-  USES attune_search attune_verify)
+  SOURCES bench.cpp least_cost.cpp measurer.cpp progress.cpp supervisor.cpp
+  USES attune_process attune_search attune_verify)
 
 add_executable(attune-worker worker_main.cpp)
 attune_compile_options(attune-worker)

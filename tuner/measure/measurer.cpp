@@ -163,7 +163,11 @@ Run probe_device(const std::string& name) {
 }
 
 void run_measurer(const Job& job, History history, const std::string& device, Channel& supervisor) {
-  Measurer(job, std::move(history), device, supervisor).serve();
+  try {
+    Measurer(job, std::move(history), device, supervisor).serve();
+  } catch (const DeviceError& error) {
+    supervisor.send(kDeviceErrorMessage, error);
+  }
 }
 
 }  // namespace attune

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tuner/measure/child.h"
+#include "core/process/child.h"
 #include "tuner/search/history.h"
 
 namespace attune {
@@ -16,6 +16,8 @@ inline constexpr char kTuneMessage = 't';   // "<task> <seconds>"
 // From the measurer: the row to blame if it now dies or falls silent; empty if no kernel would be to blame.
 inline constexpr char kSuspectMessage = 's';
 inline constexpr char kDoneMessage = 'd';
+// From the measurer, as its last message: the device failed, so the suspect kernel is to blame.
+inline constexpr char kDeviceErrorMessage = '!';
 
 // Describes a device as a new Run on it would. It opens the device in a child process.
 Run probe_device(const std::string& name);

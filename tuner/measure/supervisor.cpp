@@ -119,8 +119,7 @@ class Supervisor {
       for (size_t index = 0; index < busy.size(); ++index) {
         Seat& seat = *busy[index];
         if (descriptors[index].revents != 0) {
-          do listen(seat);
-          while (seat.item && seat.child->channel().has_message());
+          listen(seat);
         } else if (const double limit = seat.suspect ? timeout_seconds_ : kHostTimeoutSeconds;
                    seat.silence.seconds() > limit) {
           std::ostringstream cause;
@@ -152,7 +151,7 @@ class Supervisor {
     const auto message = seat.child->channel().receive();
     seat.silence = {};
     if (!message) {
-      const int signal = seat.child->stop();
+      const int signal = seat.child->stop().signal;
       // Something else, such as the kernel's out-of-memory killer, may have ended it.
       if (!is_crash(signal)) seat.suspect.reset();
       lose(seat, Status::kFault,

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "core/file.h"
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 #include "tuner/measure/supervisor.h"
 #include "tuner/search/history.h"
 

@@ -1,4 +1,4 @@
-#include "tuner/measure/process.h"
+#include "core/process/main_support.h"
 
 #include <sched.h>
 

@@ -1,4 +1,4 @@
-// What attune's programs have in common.
+// What the main() of each of attune's programs needs.
 #pragma once
 
 #include <functional>
