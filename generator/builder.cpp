@@ -78,7 +78,7 @@ std::vector<std::pair<std::string, std::string>> kernel_attributes(Arch arch, co
 // AMD kernels declare their shared memory. CUDA allows more than 48 KiB only when the launch asks for it.
 LLVM::GlobalOp declare_shared(Builder& builder, const Entry& entry, Site site) {
   Builder::State& state = builder.state();
-  const bool declared = is_amd(builder.arch());
+  const bool declared = !traits(builder.arch()).dynamic_shared;
   const auto type = LLVM::LLVMArrayType::get(state.ops.getI8Type(), declared ? entry.shared_bytes : 0);
   return state.create<LLVM::GlobalOp>(
       site, type, /*isConstant=*/false, declared ? LLVM::Linkage::Internal : LLVM::Linkage::External,

@@ -6,8 +6,6 @@
 #include <mlir/IR/MLIRContext.h>
 #include <mlir/IR/OwningOpRef.h>
 
-#include <string_view>
-
 #include "generator/builder.h"
 
 namespace attune::ir {
@@ -37,7 +35,5 @@ inline mlir::Value unwrap(Value value) { return mlir::Value::getFromOpaquePointe
 inline Value wrap(Builder& builder, mlir::Value value, Type type) {
   return {builder, value.getAsOpaquePointer(), type};
 }
-
-void require(bool holds, std::string_view rule, Site site);
 
 }  // namespace attune::ir

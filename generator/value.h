@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <source_location>
 #include <span>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -14,6 +15,9 @@ class Builder;
 
 // Every operation records the line that asked for it, for the code object's line table.
 using Site = std::source_location;
+
+// Throws std::logic_error, with the site's file and line, unless the rule holds.
+void require(bool holds, std::string_view rule, Site site);
 
 enum class Scalar {
   kBool,

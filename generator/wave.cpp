@@ -1,5 +1,7 @@
 #include "generator/wave.h"
 
+#include <cstdlib>
+
 namespace attune::ir {
 namespace {
 
@@ -7,17 +9,27 @@ namespace {
 constexpr int kAllLanes = -1;
 constexpr int kLastLane = 31;
 
+// A new Vendor gets a parameter here, and so every caller must name its instruction.
+template <class T>
+T by_vendor(const Builder& b, T amd, T nvidia) {
+  switch (traits(b.arch()).vendor) {
+    case Vendor::kAmd: return amd;
+    case Vendor::kNvidia: return nvidia;
+  }
+  std::abort();
+}
+
 Value special_register(Builder& b, std::string_view amd, std::string_view nvidia, Site site) {
-  return b.op(is_amd(b.arch()) ? amd : nvidia, {kI32}, {}, site)[0];
+  return b.op(by_vendor(b, amd, nvidia), {kI32}, {}, site)[0];
 }
 
 Value approximate(std::string_view amd, std::string_view nvidia, Value x, Site site) {
-  return x.builder().intrinsic(is_amd(x.builder().arch()) ? amd : nvidia, {kF32}, {x}, site)[0];
+  return x.builder().intrinsic(by_vendor(x.builder(), amd, nvidia), {kF32}, {x}, site)[0];
 }
 
 // Whether one instruction swaps across this distance, with no trip through LDS.
 bool has_swap(const Builder& b, int distance) {
-  return b.arch() == Arch::kGfx950 && (distance == 16 || distance == 32);
+  return traits(b.arch()).lane_swaps && (distance == 16 || distance == 32);
 }
 
 Value ptx_shuffle(std::string_view name, Value word, Value lane, Site site) {
@@ -48,13 +60,17 @@ Value workgroup_index(Builder& b, Axis axis, Site site) {
                           : special_register(b, "rocdl.workgroup.id.y", "nvvm.read.ptx.sreg.ctaid.y", site);
 }
 
+Value workgroup_count(Builder& b, Site site) {
+  return b.op("nvvm.read.ptx.sreg.nctaid.x", {kI32}, {}, site)[0];
+}
+
 void barrier(Builder& b, Site site) {
   if (!is_amd(b.arch())) {
     b.op("nvvm.barrier0", {}, {}, site);
     return;
   }
   b.fence_shared(Builder::Fence::kRelease, site);
-  // The fence asks for this wait too, but LLVM drops that one at the head of a loop whose last turn still has
+  // The fence asks for this wait too, but LLVM drops that one at the head of a loop whose last pass still has
   // writes in flight.
   constexpr int kOnlyLgkmcntZero = 0xC07F;
   b.intrinsic("llvm.amdgcn.s.waitcnt", {}, {b.i32(kOnlyLgkmcntZero, site)}, site);
@@ -64,8 +80,25 @@ void barrier(Builder& b, Site site) {
 
 Value pin(Value value, Site site) {
   Builder& b = value.builder();
-  const char* constraints = is_amd(b.arch()) ? "=v,0" : value.type() == kF32 ? "=f,0" : "=r,0";
+  const char* constraints = by_vendor(b, "=v,0", value.type() == kF32 ? "=f,0" : "=r,0");
   return b.assembly("", constraints, {value.type()}, {value}, site)[0];
+}
+
+void keep_order(Builder& b, Site site) {
+  if (is_amd(b.arch())) b.intrinsic("llvm.amdgcn.sched.barrier", {}, {b.i32(0, site)}, site);
+}
+
+// The whole offset goes in the vector register, because sources disagree on whether the scalar one counts
+// toward the bound.
+Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, Site site) {
+  constexpr int kRawBuffer = 0x00020000;  // The last word of a buffer descriptor for untyped bytes.
+  Builder& b = base.builder();
+  const Value zero = b.i32(0, site);
+  const Value buffer = b.op("rocdl.make.buffer.rsrc", {kBuffer},
+                            {base.bits_as(kGlobalPointer, site), b.constant(kI16, {0, site}),
+                             live_bytes.to(kI64, site), b.i32(kRawBuffer, site)},
+                            site)[0];
+  return b.op("rocdl.raw.ptr.buffer.load", {type}, {buffer, offset_bytes, zero, zero}, site)[0];
 }
 
 Value any_lane(Value condition, Site site) {
@@ -140,11 +173,19 @@ std::array<Value, 2> swap_pairs(Value first, Value second, int distance, Site si
 }
 
 void let_next_kernel_start(Builder& b, Site site) {
-  if (!is_amd(b.arch())) b.assembly("griddepcontrol.launch_dependents;", "", {}, {}, site);
+  if (traits(b.arch()).overlapped_launches) b.assembly("griddepcontrol.launch_dependents;", "", {}, {}, site);
 }
 
 void await_previous_kernel(Builder& b, Site site) {
-  if (!is_amd(b.arch())) b.assembly("griddepcontrol.wait;", "~{memory}", {}, {}, site);
+  if (traits(b.arch()).overlapped_launches) b.assembly("griddepcontrol.wait;", "~{memory}", {}, {}, site);
+}
+
+Value upper_halves(Value low, Value high, Site site) {
+  Builder& b = low.builder();
+  const Value first = low.bits_as(kI32, site), second = high.bits_as(kI32, site);
+  return is_amd(b.arch())
+             ? b.intrinsic("llvm.amdgcn.perm", {kI32}, {second, first, b.i32(0x07060302, site)}, site)[0]
+             : b.intrinsic("llvm.nvvm.prmt", {kI32}, {first, second, b.i32(0x7632, site)}, site)[0];
 }
 
 Value magnitude(Value x, Site site) { return x.builder().intrinsic("llvm.fabs", {x.type()}, {x}, site)[0]; }

@@ -14,6 +14,8 @@ Value lane_index(Builder& b, Site site = Site::current());
 // The compiler knows that this one is the same in all lanes.
 Value wave_index(Builder& b, Site site = Site::current());
 Value workgroup_index(Builder& b, Axis axis, Site site = Site::current());
+// Along x. Only on NVIDIA: AMD has it in the implicit arguments, which our kernels leave out.
+Value workgroup_count(Builder& b, Site site = Site::current());
 
 // Waits for the whole workgroup, whose writes to shared memory are then visible.
 void barrier(Builder& b, Site site = Site::current());
@@ -21,6 +23,13 @@ void barrier(Builder& b, Site site = Site::current());
 // The same value, which the compiler must have computed by this point, and cannot trace back. It costs no
 // instruction. Pure arithmetic otherwise drifts toward its uses, across any wait or barrier.
 Value pin(Value value, Site site = Site::current());
+
+// On AMD, the compiler moves no instruction across this point. ptxas takes no such order.
+void keep_order(Builder& b, Site site = Site::current());
+
+// For chips with bounded_loads. Bytes from `live_bytes` on read as zero. Both that and `base` are the same in
+// all lanes.
+Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, Site site = Site::current());
 
 // All lanes of the wave must be active for these, down to swap_pairs.
 Value any_lane(Value condition, Site site = Site::current());
@@ -41,10 +50,13 @@ std::array<Value, 2> sum_lanes(Value value, Site site = Site::current());
 // both lanes' `first`, and the upper one both lanes' `second`, the lower lane's ahead.
 std::array<Value, 2> swap_pairs(Value first, Value second, int distance, Site site = Site::current());
 
-// On Hopper every kernel is launched to overlap the one before it: it starts once that one has ended or has
-// said that it may, and must wait before it touches memory that that one uses. On AMD these do nothing.
+// On a chip with overlapped_launches, a kernel starts once the one before it has ended or has said that it
+// may, and must wait before it touches memory that that one uses. Elsewhere these do nothing.
 void let_next_kernel_start(Builder& b, Site site = Site::current());
 void await_previous_kernel(Builder& b, Site site = Site::current());
+
+// The upper 16 bits of two 32-bit values, as one i32.
+Value upper_halves(Value low, Value high, Site site = Site::current());
 
 Value magnitude(Value x, Site site = Site::current());
 

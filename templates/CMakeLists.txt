@@ -1,14 +1,16 @@
+add_subdirectory(tile)
+
 attune_component(attune_templates
-  SOURCES candidates.cpp legality.cpp schedule.cpp templates.cpp
-          parts/attention.cpp parts/bounds.cpp parts/elements.cpp parts/epilogue.cpp parts/fold.cpp
-          parts/kv_source.cpp parts/mask.cpp parts/scores.cpp parts/segments.cpp parts/sequence.cpp
+  SOURCES templates.cpp
+          attention/attention.cpp attention/bounds.cpp attention/epilogue.cpp attention/fold.cpp
+          attention/key_blocks.cpp attention/kv_source.cpp attention/mask.cpp attention/scores.cpp
+          attention/segments.cpp attention/sequence.cpp attention/softmax.cpp attention/spec.cpp
+          attention/totals.cpp attention/work.cpp
           cache/append.cpp cache/check_indices.cpp
-          forward/combine.cpp forward/decode.cpp forward/merge.cpp forward/prefill.cpp
-          parts/softmax.cpp parts/tile.cpp parts/totals.cpp parts/work.cpp
-          targets/cdna.cpp targets/exchange.cpp targets/footprint.cpp targets/hopper_mma.cpp targets/hopper_pipeline.cpp
-          targets/hopper_ring.cpp targets/hopper_wgmma.cpp targets/mfma_stream.cpp targets/plan.cpp
-          targets/staging.cpp targets/target.cpp
-  USES attune_core attune_generator
+          forward/combine.cpp forward/decode.cpp forward/kernel.cpp forward/merge.cpp forward/prefill.cpp
+          schedule/candidates.cpp schedule/footprint.cpp schedule/legality.cpp schedule/schedule.cpp
+          schedule/scheduler.cpp schedule/splits.cpp
+  USES attune_core attune_generator attune_tile
   HIDES fmt::fmt)
 # Templates run for milliseconds, and are edited often.
 target_compile_options(attune_templates PRIVATE -O0)

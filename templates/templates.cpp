@@ -1,7 +1,7 @@
 #include "templates/templates.h"
 
 #include "core/contract.h"
-#include "templates/targets/target.h"
+#include "templates/forward/kernel.h"
 #include "templates/utility.h"
 
 namespace attune {

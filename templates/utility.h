@@ -1,9 +1,9 @@
-// The small kernels beside attention. core/utility_args.h gives their arguments and the order of their
-// threads.
+// The small kernels beside attention. core/utility_args.h gives their arguments and their threads' order.
 #pragma once
 
+#include "core/problem.h"
 #include "core/utility_args.h"
-#include "templates/parts/elements.h"
+#include "templates/tile/elements.h"
 
 namespace attune {
 

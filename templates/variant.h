@@ -11,19 +11,19 @@
 #include "core/integer.h"
 #include "core/problem.h"
 #include "core/shape.h"
-#include "templates/schedule.h"
+#include "templates/schedule/schedule.h"
 
 namespace attune {
 
 struct Variant {
-  Arch arch = Arch::kGfx942;
+  Arch arch{};
   Problem problem;
   Schedule schedule;
 
   // Whether Hopper multiplies by wgmma, and not by mma.sync.
   bool uses_wgmma() const { return schedule.matrix_rows == 64; }
   // The type of the matrix instructions. On fp8, wgmma keeps only 13 bits of its sums, which misses the
-  // accuracy bounds for large scores. So there all is widened.
+  // accuracy bounds for large scores. So for wgmma the operands are widened to fp16.
   DataType product_dtype() const {
     return is_fp8(problem.dtype) && uses_wgmma() ? DataType::kFp16 : problem.dtype;
   }

@@ -1,8 +1,8 @@
 // Append: stores the last tokens of each sequence in the KV cache.
 #include "generator/wave.h"
-#include "templates/parts/arguments.h"
-#include "templates/parts/bounds.h"
-#include "templates/parts/elements.h"
+#include "templates/attention/arguments.h"
+#include "templates/attention/bounds.h"
+#include "templates/tile/elements.h"
 #include "templates/utility.h"
 
 namespace attune {

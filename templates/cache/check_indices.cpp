@@ -1,10 +1,9 @@
-// Check: finds each sequence's first bad length, offset or page id. It follows no index that it has not
-// checked.
+// Check: finds each sequence's first bad length, offset or page id. It checks each index before using it.
 #include <climits>
 
 #include "generator/wave.h"
-#include "templates/parts/arguments.h"
-#include "templates/parts/bounds.h"
+#include "templates/attention/arguments.h"
+#include "templates/attention/bounds.h"
 #include "templates/utility.h"
 
 namespace attune {
@@ -16,7 +15,7 @@ class Checker {
       : b_(b),
         problem_(problem),
         sequence_(workgroup_index(b, ir::Axis::kX)),
-        finding_({Values(sizeof(BadIndex) / sizeof(int32_t), b.i32(0))}) {}
+        finding_(Values(sizeof(BadIndex) / sizeof(int32_t), b.i32(0))) {}
 
   void check() {
     const Value queries = unpaged_length(kQueryOffsets, {&KernelArgs::seq_lens_q, Subject::kQueryLengths},
@@ -45,13 +44,13 @@ class Checker {
   static constexpr Array kQueryOffsets{&KernelArgs::cu_seqlens_q, Subject::kQueryOffsets};
   static constexpr Array kKeyLengths{&KernelArgs::seq_lens, Subject::kKeyLengths};
 
-  Value sound() const { return equal(finding_.get()[0][0], 0); }
+  Value sound() const { return equal(finding_.get()[0], 0); }
   Value appending() const { return differ(argument(b_, &CheckArgs::appending), 0); }
   Value has(const Array& array) const { return differ(argument(b_, array.field), 0); }
 
   void expect(Subject subject, Value index, Value value, const ir::Operand& least, Value most) {
     b_.when(sound() & ((value < least) | (value > most)), [&] {
-      finding_.set({{b_.i32(static_cast<int>(subject)), index, value, least.as(b_, ir::kI32), most}});
+      finding_.set({b_.i32(static_cast<int>(subject)), index, value, least.as(b_, ir::kI32), most});
     });
   }
 
@@ -124,7 +123,7 @@ class Checker {
     b_.when(entry < INT_MAX, [&] { expect(Subject::kPageIds, entry, load_index(table, entry), 0, last_id); });
   }
 
-  // An append has no such array.
+  // A call that appends has no tree mask, and `read` then does nothing.
   void check_tree_mask(Value queries, Value keys) {
     const Value bytes = min((queries.to(ir::kI64) * keys.to(ir::kI64) + 7) >> 3, INT_MAX).to(ir::kI32);
     b_.when(bytes > 0, [&] {
@@ -138,7 +137,7 @@ class Checker {
     const auto write = [&](uint64_t CheckArgs::* array, Value index, Value value) {
       b_.store(step(argument(b_, array), index, sizeof(int32_t)), value);
     };
-    const Values words = finding_.get()[0];
+    const Values words = finding_.get();
     for (size_t word = 0; word < words.size(); ++word)
       write(&CheckArgs::findings, sequence_ * words.size() + word, words[word]);
     b_.when(has(kQueryOffsets), [&] {
@@ -153,7 +152,7 @@ class Checker {
   Builder& b_;
   const Problem& problem_;
   Value sequence_;
-  TileVar finding_;  // The words of a BadIndex.
+  Vars finding_;  // The words of a BadIndex.
 };
 
 }  // namespace

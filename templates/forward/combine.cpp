@@ -1,12 +1,12 @@
-// Combine: folds the splits' partial results into O and LSE. The order of its threads is described in
-// core/launch_geometry.h.
+// Combine: folds the splits' partial results into O and LSE. core/launch_geometry.h gives its threads' order.
 #include <cmath>
 
 #include "core/contract.h"
 #include "core/launch_geometry.h"
 #include "generator/wave.h"
-#include "templates/parts/arguments.h"
-#include "templates/parts/epilogue.h"
+#include "templates/attention/arguments.h"
+#include "templates/attention/epilogue.h"
+#include "templates/schedule/splits.h"
 #include "templates/templates.h"
 
 namespace attune {
@@ -43,26 +43,26 @@ class Share {
   }
 
  private:
-  TileVar empty() const {
-    return TileVar({flatten({b_.f32(kEmptyReference), b_.f32(0), Values(kCombineChannels, b_.f32(0))})});
+  Vars empty() const {
+    return Vars(flatten({b_.f32(kEmptyReference), b_.f32(0), Values(kCombineChannels, b_.f32(0))}));
   }
 
-  static void add(TileVar& total, std::vector<RowState> parts) {
-    parts.insert(parts.begin(), unflatten(total.get()[0]));
-    total.set({flatten(fold(parts))});
+  static void add(Vars& total, std::vector<RowState> parts) {
+    parts.insert(parts.begin(), unflatten(total.get()));
+    total.set(flatten(fold(parts)));
   }
 
-  static void add_in_order(TileVar& total, const RowState& later) {
-    total.set({flatten(fold_onto(unflatten(total.get()[0]), later))});
+  static void add_in_order(Vars& total, const RowState& later) {
+    total.set(flatten(fold_onto(unflatten(total.get()), later)));
   }
 
-  static RowState of_lane(const TileVar& state, Value distance) {
-    Values theirs = state.get()[0];
+  static RowState of_lane(const Vars& state, Value distance) {
+    Values theirs = state.get();
     for (Value& value : theirs) value = exchange(value, distance);
     return unflatten(theirs);
   }
 
-  // One that is not wanted may never have been written, so `stand_in` is read instead, and given no weight.
+  // A partial result that is not wanted may be unwritten, so `stand_in` is read instead and given no weight.
   RowState load(Value partial, Value wanted, Value stand_in) const {
     RowState state = load_partial(problem_, sequence_, row_, select(wanted, partial, stand_in), channels_);
     state.reference = select(wanted, state.reference, -INFINITY);
@@ -71,7 +71,7 @@ class Share {
 
   RowState fold_as_tree() const {
     constexpr int kLoadsAtOnce = 4;
-    TileVar total = empty();
+    Vars total = empty();
     b_.loop(slice_, select(row_.exists, sequence_.splits, 0), slices_ * kLoadsAtOnce, [&](Value first) {
       std::vector<RowState> parts(kLoadsAtOnce);
       for (int index = 0; index < kLoadsAtOnce; ++index) {
@@ -81,23 +81,23 @@ class Share {
       add(total, parts);
     });
     b_.loop(0, slices_log2_, 1, [&](Value level) { add(total, {of_lane(total, 1 << level)}); });
-    return unflatten(total.get()[0]);
+    return unflatten(total.get());
   }
 
   // Each slice folds one group at a time, and then all take the groups in order.
   RowState fold_in_order() const {
     const Value groups = ceil_div(sequence_.seqlen_kv, kGroupKeys);
-    TileVar total = empty();
+    Vars total = empty();
     b_.loop(0, groups, slices_, [&](Value first_group) {
-      const TileVar group = fold_group((first_group + slice_) * kGroupKeys);
+      const Vars group = fold_group((first_group + slice_) * kGroupKeys);
       b_.loop(0, min(slices_, groups - first_group), 1,
               [&](Value other) { add_in_order(total, of_lane(group, slice_ ^ other)); });
     });
-    return unflatten(total.get()[0]);
+    return unflatten(total.get());
   }
 
   // Only the partial results that hold a key of the row's are sure to have been written.
-  TileVar fold_group(Value first_key) const {
+  Vars fold_group(Value first_key) const {
     constexpr int kLoadsAtOnce = 8;
     const Range<Value> window = {max(row_.visible.begin, first_key),
                                  min(row_.visible.end, first_key + kGroupKeys)};
@@ -106,7 +106,7 @@ class Share {
       const Value any = row_.exists & (keys.begin < keys.end);
       return Range<Value>{partial_of(keys.begin), select(any, partial_of(keys.end - 1) + 1, 0)};
     };
-    TileVar group = empty();
+    Vars group = empty();
     const auto add_all = [&](const Range<Value>& range) {
       b_.loop(range.begin, range.end, kLoadsAtOnce, [&](Value first) {
         std::vector<RowState> parts(kLoadsAtOnce);
@@ -141,8 +141,8 @@ void combine(Builder& b, const Variant& variant) {
                         .workgroups_per_unit = variant.problem.invariant() ? 2 : 4};
   b.kernel(entry, [&] {
     prefetch_arguments(b);
-    const Sequence sequence = Sequence::at(variant, workgroup_index(b, ir::Axis::kY));
-    // Even with nothing to fold: the work after this kernel waits only for it.
+    const Sequence sequence = sequence_at(variant, workgroup_index(b, ir::Axis::kY));
+    // Wait even with nothing to fold: the next kernel waits only for this one, and not for attention.
     await_previous_kernel(b);
     b.when(sequence.splits > 1, [&] { Share(variant.problem, sequence).combine(); });
   });

@@ -1,12 +1,11 @@
-// Decode: the tile is the few rows that share a KV head. Each team of waves takes its own part of every block
-// of keys, and the teams' results are folded at the end.
+// Decode: the tile is the few rows that share a KV head. The waves take slices of every block of keys, and
+// the slices' results are folded at the end.
 #include "core/contract.h"
 #include "core/launch_geometry.h"
 #include "generator/wave.h"
-#include "templates/parts/attention.h"
-#include "templates/parts/wave_states.h"
-#include "templates/targets/exchange.h"
-#include "templates/targets/footprint.h"
+#include "templates/forward/kernel.h"
+#include "templates/forward/wave_states.h"
+#include "templates/schedule/footprint.h"
 #include "templates/templates.h"
 
 namespace attune {
@@ -14,90 +13,97 @@ namespace {
 
 constexpr int kFloatBytes = sizeof(float);
 
-void step_alone(Target& target, Attention& attention, Value block) {
-  const Attention::Step step = attention.weigh(target.finish_scores(), block);
+void step_alone(Target& target, Attention& attention, const Tile& products, const Operand& v, Value block) {
+  const Attention::Step step = attention.weigh(products, block);
   attention.prepare_output(step);
-  target.start_output(attention.output.get(), target.to_operand(step.softmax.weights), 0);
-  attention.output.set(target.finish_output());
+  attention.output.set(
+      target.finish(target.start(attention.output.get(), target.to_operand(step.weights), v)));
 }
 
-// Each row of each tile, side by side.
-Tile joined(std::span<const Tile> tiles, size_t rows) {
-  Tile all(rows);
-  for (const Tile& tile : tiles) {
-    for (size_t row = 0; row < rows; ++row)
-      all[row].insert(all[row].end(), tile[row].begin(), tile[row].end());
+// Each wave sends lists of which the last is its rows' maxima, or their sums. This collects those.
+std::vector<Values> last_lists(std::span<const Registers> each_wave) {
+  std::vector<Values> lists;
+  for (const Registers& sent : each_wave) lists.push_back(sent.back());
+  return lists;
+}
+
+// The lists before the sums are a wave's weights. This puts all side by side, in a tile like the wave's own.
+Tile joined(Tile own, std::span<const Registers> each_wave) {
+  for (int row = 0; row < own.lane_rows(); ++row) {
+    own[row].clear();
+    for (const Registers& sent : each_wave)
+      own[row].insert(own[row].end(), sent[row].begin(), sent[row].end());
   }
-  return all;
+  return own;
 }
 
-Tile last_rows(std::span<const Tile> tiles) {
-  Tile rows;
-  for (const Tile& tile : tiles) rows.push_back(tile.back());
-  return rows;
-}
-
-// Invariant numerics take the keys strictly in order. But only the references and the output's sums depend on
-// the keys before, so the waves can weigh successive keys at once, and then divide the channels.
-void step_together(const Variant& variant, Target& target, Attention& attention, Value block) {
+// Invariant numerics take the keys strictly in order, a softmax step at a time. But only the references and
+// the output depend on the keys before. So each wave weighs its own keys of a block that holds several such
+// steps, they exchange their weights, and each multiplies all the weights by its own channels of V.
+void step_together(const Variant& variant, Target& target, Attention& attention, const Tile& products,
+                   Operand v, Value block) {
   Builder& b = block.builder();
   OnlineSoftmax& softmax = attention.softmax();
-  const int waves = variant.schedule.waves;
-  const int waves_per_step = step_keys(variant.arch, variant.problem) / variant.schedule.keys_per_wave();
-  const auto of_step = [&](const std::vector<Tile>& each_wave, int step) {
+  const int keys = step_keys(variant.arch, variant.problem);
+  const int waves_per_step = keys / variant.schedule.keys_per_wave();
+  const auto of_step = [&](const std::vector<Registers>& each_wave, int step) {
     return std::span(each_wave).subspan(step * waves_per_step, waves_per_step);
   };
   const Footprint needs = footprint(variant);
-  const Tile scores = attention.score(target.finish_scores(), block);
+  const Tile scores = attention.score(products, block);
   target.barrier();
-  const std::vector<Tile> maxima =
-      exchange_among_waves(target, waves, needs.maxima_offset_bytes, {softmax.maxima(scores)});
+  const std::vector<Registers> maxima = target.exchange(needs.maxima_offset_bytes, {softmax.maxima(scores)});
 
-  std::vector<Attention::Step> steps(waves / waves_per_step, {block});
-  steps[0].restarts = attention.restarts_at(block);
-  Tile frame = softmax.frame();
-  for (int step = 0; step < std::ssize(steps); ++step) {
-    steps[step].softmax = softmax.follow(last_rows(of_step(maxima, step)),
-                                         steps[step].restarts.value_or(b.constant(ir::kBool, 0)));
-    const Value reached = target.part.wave >= step * waves_per_step;
-    const Tile now = softmax.frame();
-    for (size_t slot = 0; slot < frame.size(); ++slot) {
-      for (size_t index = 0; index < frame[slot].size(); ++index) {
-        frame[slot][index] = select(reached, now[slot][index], frame[slot][index]);
-      }
+  std::vector<Attention::Step> steps;
+  const Value restarts = attention.restarts_at(block);
+  Registers offsets = softmax.offsets();
+  for (int step = 0; step < variant.schedule.waves / waves_per_step; ++step) {
+    const std::optional<Value> may_restart = step == 0 ? std::optional(restarts) : std::nullopt;
+    steps.push_back(
+        {softmax.follow(last_lists(of_step(maxima, step)), may_restart.value_or(b.constant(ir::kBool, 0))),
+         block, may_restart});
+    // A wave keeps the offsets from the step that its own keys are in.
+    const Value reached = target.wave >= step * waves_per_step;
+    const Registers now = softmax.offsets();
+    for (size_t row = 0; row < offsets.size(); ++row) {
+      for (size_t index = 0; index < offsets[row].size(); ++index)
+        offsets[row][index] = select(reached, now[row][index], offsets[row][index]);
     }
   }
 
-  const Tile weights = softmax.weights_in(frame, scores);
-  Tile own = target.to_operand(weights);
-  own.push_back(softmax.sums_of(weights));
-  const std::vector<Tile> all = exchange_among_waves(target, waves, needs.weights_offset_bytes, own);
+  const Tile weights = softmax.weights_with(offsets, scores), own = target.to_operand(weights);
+  Registers sent = own.registers;
+  sent.push_back(softmax.sums_of(weights));
+  const std::vector<Registers> all = target.exchange(needs.weights_offset_bytes, sent);
   for (int step = 0; step < std::ssize(steps); ++step) {
-    softmax.count(steps[step].softmax, last_rows(of_step(all, step)));
+    softmax.count(steps[step], last_lists(of_step(all, step)));
     attention.prepare_output(steps[step]);
-    target.start_output(attention.output.get(), joined(of_step(all, step), weights.size()), step);
-    attention.output.set(target.finish_output());
+    v.rows = {v.rows.first, keys, /*skip=*/step * keys};
+    v.is_kept = step + 1 < std::ssize(steps);
+    attention.output.set(
+        target.finish(target.start(attention.output.get(), joined(own, of_step(all, step)), v)));
   }
 }
 
-void sweep(const Variant& variant, Target& target, const Work& work, Attention& attention) {
-  target.start(work);
+void sweep(const Variant& variant, Target& target, const Qkv& qkv, const WorkItem& work,
+           Attention& attention) {
+  target.begin_sweep(sweep_of(work));
   work.split.builder().loop(work.blocks.begin, work.blocks.end, 1, [&](Value block) {
     target.begin_step(block);
-    target.start_scores();
-    variant.schedule.shares_weights ? step_together(variant, target, attention, block)
-                                    : step_alone(target, attention, block);
+    const Tile products = target.finish(target.start({}, qkv.q, qkv.k.transposed()));
+    variant.schedule.shares_weights ? step_together(variant, target, attention, products, qkv.v, block)
+                                    : step_alone(target, attention, products, qkv.v, block);
     target.end_step();
   });
 }
 
 void share_states(const WavePart& part, const WaveStates& shared, const std::vector<RowState>& states) {
-  Builder& b = part.team.builder();
+  Builder& b = part.slice.builder();
   const MatrixLayout& layout = part.layout;
   const Value lane = lane_index(b), channel = part.first_channel + layout.first_column(lane);
-  for (int slot = 0; slot < part.slots; ++slot) {
-    const RowState& state = states[slot];
-    const Value row = part.team * shared.team_bytes + layout.row(lane, slot) * shared.row_bytes;
+  for (int lane_row = 0; lane_row < part.lane_rows; ++lane_row) {
+    const RowState& state = states[lane_row];
+    const Value row = part.slice * shared.slice_bytes + layout.row(lane, lane_row) * shared.row_bytes;
     for (size_t element = 0; element < state.output.size(); element += layout.run) {
       b.store_shared(row + (channel + layout.column_offset(element)) * kFloatBytes,
                      concat(std::span(state.output).subspan(element, layout.run)));
@@ -107,11 +113,11 @@ void share_states(const WavePart& part, const WaveStates& shared, const std::vec
   }
 }
 
-RowState fold_teams(const WaveStates& shared, int teams, Value row, const Channels& channels) {
+RowState fold_slices(const WaveStates& shared, int slices, Value row, const Channels& channels) {
   Builder& b = row.builder();
   std::vector<RowState> parts;
-  for (int team = 0; team < teams; ++team) {
-    const Value first = row * shared.row_bytes + team * shared.team_bytes;
+  for (int slice = 0; slice < slices; ++slice) {
+    const Value first = row * shared.row_bytes + slice * shared.slice_bytes;
     const Value stats = b.load_shared(ir::kF32[2], first + shared.stats_offset_bytes);
     const Value output = b.load_shared(ir::kF32[channels.run], first + channels.first * kFloatBytes);
     parts.push_back({stats.element(0), stats.element(1), output.elements()});
@@ -123,26 +129,26 @@ RowState fold_teams(const WaveStates& shared, int teams, Value row, const Channe
 
 void decode(Builder& b, const Variant& variant) {
   const Schedule& schedule = variant.schedule;
-  build_attention(b, variant, [&](Target& target, const Work& work) {
-    Attention attention(variant, work, target.part, footprint(variant).group_place);
-    b.when(work.has_keys, [&] { sweep(variant, target, work, attention); });
+  const auto body = [&](Target& target, const Qkv& qkv, const WorkItem& work, Attention& attention) {
+    b.when(work.blocks.any, [&] { sweep(variant, target, qkv, work, attention); });
     if (!schedule.divides_keys()) return attention.store();
 
-    // The states take the place of the staged blocks.
+    // The states overwrite the blocks in shared memory, so every wave must be done with those.
     const WaveStates shared(variant);
     target.barrier();
-    share_states(target.part, shared, attention.states());
+    share_states(attention.part, shared, attention.states());
     target.barrier();
 
     const int lanes = wave_size(b.arch());
     const int pieces_per_row = variant.problem.head_dim_v / kCombineChannels;
-    const Value thread = target.part.wave * lanes + lane_index(b);
+    const Value thread = target.wave * lanes + lane_index(b);
     b.loop(thread, work.rows * pieces_per_row, schedule.waves * lanes, [&](Value piece) {
       const Value row = piece / pieces_per_row;
       const Channels channels{piece % pieces_per_row * kCombineChannels, kCombineChannels};
-      store_row(work, work.row(row), fold_teams(shared, schedule.teams(), row, channels), channels);
+      store_row(work, work.row(row), fold_slices(shared, schedule.slices(), row, channels), channels);
     });
-  });
+  };
+  build_attention(b, variant, body);
 }
 
 }  // namespace attune

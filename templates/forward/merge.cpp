@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "generator/wave.h"
-#include "templates/parts/arguments.h"
-#include "templates/parts/elements.h"
+#include "templates/attention/arguments.h"
+#include "templates/tile/elements.h"
 #include "templates/utility.h"
 
 namespace attune {
@@ -26,7 +26,7 @@ struct Place {
   }
 };
 
-// An empty one has an LSE of -inf and an output of zeros, whatever was stored.
+// A result over no keys has an LSE of -inf and an output of zeros, whatever was stored.
 struct Result {
   Value lse;
   Values output;

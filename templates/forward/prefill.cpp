@@ -1,7 +1,5 @@
 // Prefill: each wave owns some of the tile's rows, and all of them sweep the same keys.
-#include "templates/parts/attention.h"
-#include "templates/targets/footprint.h"
-#include "templates/targets/target.h"
+#include "templates/forward/kernel.h"
 #include "templates/templates.h"
 
 namespace attune {
@@ -9,42 +7,41 @@ namespace {
 
 // A step multiplies Q by one block's K, and the previous block's weights by its V. Neither product waits for
 // the other, and the softmax between them runs under the second, or under another wave's step.
-void sweep(Target& target, const Work& work, Attention& attention) {
-  Builder& b = work.split.builder();
+void sweep(Target& target, const Qkv& qkv, const WorkItem& work, Attention& attention) {
+  const Value first = work.blocks.begin;
   TileVar& output = attention.output;
-  target.start(work);
+  target.begin_sweep(sweep_of(work));
 
-  target.begin_step(work.blocks.begin);
-  target.start_scores();
+  target.begin_step(first);
+  const Pending first_scores = target.start({}, qkv.q, qkv.k.transposed());
   target.end_step();
-  TileVar weights(
-      target.to_operand(attention.weigh(target.finish_scores(), work.blocks.begin).softmax.weights));
+  TileVar weights(target.to_operand(attention.weigh(target.finish(first_scores), first).weights));
 
-  b.loop(work.blocks.begin + 1, work.blocks.end, 1, [&](Value block) {
+  first.builder().loop(first + 1, work.blocks.end, 1, [&](Value block) {
     target.begin_step(block);
-    target.start_scores();
-    target.start_output(output.get(), weights.get(), 0);
+    const Pending scores = target.start({}, qkv.q, qkv.k.transposed());
+    const Pending new_output = target.start(output.get(), weights.get(), qkv.v);
     target.end_step();
-    const Attention::Step step = attention.weigh(target.finish_scores(), block);
-    output.set(target.finish_output());
-    weights.set(target.to_operand(step.softmax.weights));
+    const Attention::Step step = attention.weigh(target.finish(scores), block);
+    output.set(target.finish(new_output));
+    weights.set(target.to_operand(step.weights));
     attention.prepare_output(step);
   });
 
   target.begin_step(std::nullopt);
-  target.start_output(output.get(), weights.get(), 0);
+  const Pending last_output = target.start(output.get(), weights.get(), qkv.v);
   target.end_step();
-  output.set(target.finish_output());
+  output.set(target.finish(last_output));
 }
 
 }  // namespace
 
 void prefill(Builder& b, const Variant& variant) {
-  build_attention(b, variant, [&](Target& target, const Work& work) {
-    Attention attention(variant, work, target.part, footprint(variant).group_place);
-    b.when(work.has_keys, [&] { sweep(target, work, attention); });
+  const auto body = [&](Target& target, const Qkv& qkv, const WorkItem& work, Attention& attention) {
+    b.when(work.blocks.any, [&] { sweep(target, qkv, work, attention); });
     attention.store();
-  });
+  };
+  build_attention(b, variant, body);
 }
 
 }  // namespace attune

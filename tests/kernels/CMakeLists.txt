@@ -21,3 +21,21 @@ attune_test(kernels
           under_test.cpp utility_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)
+
+# test-tiles takes the same route. Hopper's kernels are built too, so that they are known to compile.
+add_executable(make-tile-kernels make_tile_kernels.cpp)
+attune_compile_options(make-tile-kernels)
+target_link_libraries(make-tile-kernels PRIVATE attune_tile fmt::fmt)
+
+set(tile_files "")
+foreach(arch gfx942 gfx950 sm_90a)
+  set(file ${PROJECT_BINARY_DIR}/test-kernels/${arch}.tiles)
+  add_custom_command(OUTPUT ${file}
+    COMMAND make-tile-kernels ${arch} ${file}
+    DEPENDS make-tile-kernels
+    COMMENT "Compiling the ${arch} tile kernels")
+  list(APPEND tile_files ${file})
+endforeach()
+add_custom_target(tile-kernels DEPENDS ${tile_files})
+
+attune_test(tiles SOURCES tile_test.cpp USES attune_verify NEEDS attune_sim tile-kernels)

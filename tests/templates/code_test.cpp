@@ -46,7 +46,7 @@ TEST_CASE("fp8 is multiplied by each target's fp8 instructions") {
 TEST_CASE("AMD code objects are version 5, name no features, and carry the templates' lines") {
   check_assembly(default_variant(Arch::kGfx950, Template::kDecode),
                  {".amdhsa_code_object_version 5", "\"amdgcn-amd-amdhsa--gfx950\"",
-                  "\"templates/parts\" \"softmax.cpp\"", ".loc"});
+                  "\"templates/attention\" \"softmax.cpp\"", ".loc"});
 }
 
 // Kernels are launched to overlap the one before, which may still be writing their inputs.

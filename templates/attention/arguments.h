@@ -1,0 +1,98 @@
+// A kernel's argument, as it reads it.
+#pragma once
+
+#include <cstddef>
+
+#include "core/kernel_args.h"
+#include "templates/tile/tile.h"
+
+namespace attune::inline kernel_parts {
+
+template <class Field, class Args>
+size_t argument_offset(Field Args::* field) {
+  const Args args;
+  return reinterpret_cast<const char*>(&(args.*field)) - reinterpret_cast<const char*>(&args);
+}
+
+template <class Field, class Args>
+Value argument(Builder& b, Field Args::* field, ir::Site site = ir::Site::current()) {
+  const ir::Type type = std::is_same_v<Field, float> ? ir::kF32 : sizeof(Field) == 8 ? ir::kI64 : ir::kI32;
+  return b.argument(type, argument_offset(field), site);
+}
+
+// LLVM loads a scalar argument where it is first needed, and a wait for one scalar load waits for all. Cache
+// misses would then follow one another. So this loads at once the arguments that lead to a sequence's bounds,
+// and one from each other cache line that every kernel needs.
+inline void prefetch_arguments(Builder& b) {
+  if (!traits(b.arch()).scalar_arguments) return;
+  const auto read = [&](auto... fields) { return Values{argument(b, fields)...}; };
+  using A = KernelArgs;
+  Values all =
+      read(&A::cu_seqlens_q, &A::seq_lens_q, &A::cu_seqlens_k, &A::seq_lens, &A::kv_starts, &A::seqlen_q,
+           &A::seqlen_kv, &A::kv_indptr, &A::kv_last_page_len, &A::max_seqlen_q, &A::splits, &A::batch);
+  for (size_t offset : {offsetof(A, q), offsetof(A, v)}) all.push_back(b.argument(ir::kI64, offset));
+  std::string constraints = "s";
+  for (size_t index = 1; index < all.size(); ++index) constraints += ",s";
+  b.assembly("", constraints, {}, all);
+}
+
+inline Value divide(Value number, DivisorArg KernelArgs::* divisor) {
+  Builder& b = number.builder();
+  const auto read = [&](size_t offset) {
+    return b.argument(ir::kI32, argument_offset(divisor) + offset).to(ir::kI64);
+  };
+  return (number.to(ir::kI64) * read(offsetof(DivisorArg, multiplier)) >> read(offsetof(DivisorArg, shift)))
+      .to(ir::kI32);
+}
+
+struct Tensor {
+  template <class Args>
+  Tensor(Builder& b, TensorArg Args::* tensor, ir::Site site = ir::Site::current()) {
+    const auto read = [&](size_t offset) {
+      return b.argument(ir::kI64, argument_offset(tensor) + offset, site);
+    };
+    address = read(offsetof(TensorArg, address));
+    token_stride_bytes = read(offsetof(TensorArg, token_stride_bytes));
+    head_stride_bytes = read(offsetof(TensorArg, head_stride_bytes));
+    outer_stride_bytes = read(offsetof(TensorArg, outer_stride_bytes));
+  }
+
+  Value row(Value token, Value head) const {
+    return step(step(address, head, head_stride_bytes), token, token_stride_bytes);
+  }
+
+  Value address, token_stride_bytes, head_stride_bytes, outer_stride_bytes;
+};
+
+struct HeadArray {
+  template <class Args>
+  HeadArray(Builder& b, HeadValuesArg Args::* values) {
+    const auto read = [&](size_t offset) { return b.argument(ir::kI64, argument_offset(values) + offset); };
+    address = read(offsetof(HeadValuesArg, address));
+    batch_stride_bytes = read(offsetof(HeadValuesArg, batch_stride_bytes));
+    head_stride_bytes = read(offsetof(HeadValuesArg, head_stride_bytes));
+  }
+
+  Value at(Value sequence, Value head) const {
+    return step(step(address, sequence, batch_stride_bytes), head, head_stride_bytes);
+  }
+
+  Value address, batch_stride_bytes, head_stride_bytes;
+};
+
+// The float of a sequence and a head. An absent array gives 1.
+inline Value load_head_value(HeadValuesArg KernelArgs::* values, Value sequence, Value head,
+                             const ir::Operand& more_bytes = 0) {
+  Builder& b = sequence.builder();
+  const HeadArray array(b, values);
+  Var value(b.f32(1));
+  b.when(differ(array.address, 0),
+         [&] { value.set(b.load_constant(ir::kF32, array.at(sequence, head) + more_bytes)); });
+  return value.get();
+}
+
+inline Value load_index(Value array, Value index, ir::Site site = ir::Site::current()) {
+  return array.builder().load_constant(ir::kI32, step(array, index, {sizeof(int32_t), site}), site);
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,62 @@
+#include "templates/attention/attention.h"
+
+#include "generator/wave.h"
+
+namespace attune::inline kernel_parts {
+
+Attention::Attention(const Variant& variant, const WorkItem& work, const WavePart& part,
+                     TotalPlace group_place)
+    : part(part),
+      output(Tile::zeros(part.wave.builder(), part.layout, variant.schedule.rows_per_wave,
+                         variant.channels_per_wave()),
+             part.layout.sum_width),
+      variant_(variant),
+      work_(work),
+      scores_(work, part.scores, part.first_row),
+      mask_(work, part.scores, part.first_row, scores_.signs()),
+      softmax_(part.layout, variant.product_dtype(), variant.problem.numerics, scores_.magnitudes()) {
+  if (variant.problem.invariant()) segments_.emplace(variant, work, part, group_place);
+}
+
+Tile Attention::score(const Tile& products, Value block) const {
+  const Value first_key = work_.blocks.first_key(block) + part.first_key;
+  return mask_.apply(scores_.apply(products, first_key), first_key);
+}
+
+Value Attention::restarts_at(Value block) const {
+  return segments_ ? segments_->begins_at(block) : block.builder().constant(ir::kBool, 0);
+}
+
+Attention::Step Attention::weigh(const Tile& products, Value block) {
+  const Value restarts = restarts_at(block);
+  return {softmax_.update(score(products, block), restarts), block, restarts};
+}
+
+void Attention::prepare_output(const Step& step) {
+  Builder& b = step.block.builder();
+  // Rare: a row's reference moved, or a new invariant segment begins. Both rescale the output.
+  b.when(b.rarely(step.moved), [&] {
+    Tile corrected = output.get();
+    if (segments_ && step.restarts) {
+      b.when(*step.restarts,
+             [&] { segments_->take(softmax_.finish(step.progress_before, corrected), step.block); });
+    }
+    for (int lane_row = 0; lane_row < part.lane_rows; ++lane_row) {
+      for (Value& element : corrected[lane_row]) element = element * step.corrections[lane_row];
+    }
+    output.set(corrected);
+  });
+}
+
+void Attention::store() {
+  const std::vector<RowState> last = states();
+  if (segments_) return segments_->take_last(last);
+  // The pin hides that these addresses have terms in common with Q's. The compiler would otherwise keep those
+  // terms in registers throughout the sweep.
+  const Value lane = pin(lane_index(part.wave.builder()));
+  for (int lane_row = 0; lane_row < part.lane_rows; ++lane_row) {
+    store_row(work_, part.row(work_, lane, lane_row), last[lane_row], channels_of(variant_, part, lane));
+  }
+}
+
+}  // namespace attune::inline kernel_parts

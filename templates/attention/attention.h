@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "templates/attention/mask.h"
+#include "templates/attention/scores.h"
+#include "templates/attention/segments.h"
+#include "templates/attention/softmax.h"
+
+namespace attune::inline kernel_parts {
+
+// All that a wave does between its two products, and its rows' running output.
+class Attention {
+ public:
+  struct Step : OnlineSoftmax::Step {
+    Value block;
+    std::optional<Value> restarts;  // Whether a new invariant segment begins with it, if one can.
+  };
+
+  Attention(const Variant& variant, const WorkItem& work, const WavePart& part, TotalPlace group_place);
+
+  // From a block's products of Q and K to its masked scores, or on to its weights.
+  Tile score(const Tile& products, Value block) const;
+  Step weigh(const Tile& products, Value block);
+  Value restarts_at(Value block) const;
+  OnlineSoftmax& softmax() { return softmax_; }
+  // Call this once the output holds all earlier blocks, and before it takes this step's weights.
+  void prepare_output(const Step& step);
+
+  // For each lane row, once the sweep is over.
+  std::vector<RowState> states() const { return softmax_.finish(softmax_.progress(), output.get()); }
+  // Writes the results of a wave that has seen all of its work item's keys.
+  void store();
+
+  const WavePart part;
+  TileVar output;
+
+ private:
+  Variant variant_;
+  WorkItem work_;
+  Scores scores_;
+  Mask mask_;
+  OnlineSoftmax softmax_;
+  std::optional<Segments> segments_;  // For invariant numerics.
+};
+
+}  // namespace attune::inline kernel_parts

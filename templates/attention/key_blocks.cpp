@@ -1,0 +1,52 @@
+#include "templates/attention/key_blocks.h"
+
+#include "templates/attention/sequence.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+// With invariant numerics a split takes whole partial results.
+Range<Value> split_blocks(const Problem& problem, const Range<Value>& keys, int keys_per_block, Value split,
+                          Value splits) {
+  const Range<Value> all = {keys.begin / keys_per_block, ceil_div(keys.end, keys_per_block)};
+  if (!problem.invariant()) return share_of(all, split, splits);
+  const Range<Value> own =
+      share_of({partial_of(keys.begin), partial_of(max(keys.end - 1, 0)) + 1}, split, splits);
+  return {max(first_key_of_partial(own.begin) / keys_per_block, all.begin),
+          min(first_key_of_partial(own.end) / keys_per_block, all.end)};
+}
+
+}  // namespace
+
+KeyBlocks::KeyBlocks(const Problem& problem, int keys_per_block, Range<Value> visible, Value split,
+                     Value splits)
+    : keys(visible), problem_(problem), keys_per_block_(keys_per_block) {
+  if (has_left_bound(problem)) {
+    const Value only_sinks = keys.begin >= keys.end;
+    keys = {select(only_sinks, 0, keys.begin),
+            select(only_sinks, min(keys.end, problem.sink_tokens), keys.end)};
+  }
+  const Range<Value> own = split_blocks(problem, keys, keys_per_block, split, max(splits, 1));
+  begin = own.begin;
+  end = own.end;
+  keys.end = min(keys.end, end * keys_per_block);
+  if (problem.sink_tokens > 0) {
+    first_window_block_ = keys.begin / keys_per_block;
+    const Value sink_blocks = min(first_window_block_, ceil_div(problem.sink_tokens, keys_per_block));
+    skipped_blocks_ = first_window_block_ - sink_blocks;
+    begin = begin - select(equal(split, 0), sink_blocks, 0);
+  }
+  any = begin < end;
+}
+
+Value KeyBlocks::first_key(Value block) const {
+  if (problem_.sink_tokens > 0) block = select(block < first_window_block_, block - skipped_blocks_, block);
+  return block * keys_per_block_;
+}
+
+Value KeyBlocks::needs_mask(Value first, int count, const Range<Value>& seen_by_all) const {
+  const Value past_end = first + count > seen_by_all.end;
+  return has_left_bound(problem_) ? past_end | (first < seen_by_all.begin) : past_end;
+}
+
+}  // namespace attune::inline kernel_parts

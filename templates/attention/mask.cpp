@@ -1,0 +1,109 @@
+#include "templates/attention/mask.h"
+
+#include <cmath>
+
+#include "generator/wave.h"
+#include "templates/attention/arguments.h"
+#include "templates/attention/bounds.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+constexpr int kWordBits = 32;
+
+}  // namespace
+
+Mask::Mask(const WorkItem& work, const Coordinates& coordinates, Value first_row, const Values& signs)
+    : work_(work), where_(coordinates), signs_(signs) {
+  Builder& b = work.split.builder();
+  Value has_sign = differ(signs[0], 1);
+  for (int query = 0; query < where_.lane_queries(); ++query) {
+    rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
+    has_sign = has_sign | differ(signs[query], 1);
+  }
+  if (is_fp8(work.problem.dtype)) has_sign = any_lane(has_sign);  // Only then can the rows' scales differ.
+  seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin,
+                  select(has_sign, 0, work.row(first_row).visible.end)};
+  if (work.problem.tree_mask) {
+    const Value offset_bytes = load_index(argument(b, &KernelArgs::tree_mask_offsets), work.sequence.index);
+    tree_ = step(argument(b, &KernelArgs::tree_mask), offset_bytes, 1);
+  }
+}
+
+Tile Mask::apply(const Tile& scores, Value first_key) const {
+  Builder& b = first_key.builder();
+  const Problem& problem = work_.problem;
+  const std::vector<Values> kept = kept_bits(first_key);
+  Value touched = work_.blocks.needs_mask(first_key, where_.keys, seen_by_all_);
+  if (!kept[0].empty()) {
+    Value all = b.i32(-1);
+    for (const Values& words : kept) {
+      for (Value word : words) all = all & word;
+    }
+    touched = touched | any_lane(differ(all, -1));
+  }
+
+  TileVar result(scores);
+  b.when(b.rarely(touched), [&] {
+    const Value lane_key = where_.first_key(lane_index(b)), first = first_key + lane_key;
+    Tile masked = scores;
+    for (int query = 0; query < where_.lane_queries(); ++query) {
+      const Value begin = rows_[query].visible.begin - first, end = rows_[query].visible.end - first;
+      for (int key = 0; key < where_.lane_keys(); ++key) {
+        const int offset = where_.key_offset(key);
+        Value seen = end > offset;
+        if (has_left_bound(problem)) {
+          seen = seen & (problem.sink_tokens > 0 ? (begin <= offset) | (first < problem.sink_tokens - offset)
+                                                 : begin <= offset);
+        }
+        if (!kept[query].empty()) {
+          seen = seen &
+                 differ(kept[query][offset / kWordBits] >> lane_key & int64_t{1} << offset % kWordBits, 0);
+        }
+        Value& score = where_.at(masked, query, key);
+        score = select(seen, score * signs_[query], -INFINITY);
+      }
+    }
+    result.set(masked);
+  });
+  return result.get();
+}
+
+std::vector<Values> Mask::kept_bits(Value first_key) const {
+  Builder& b = first_key.builder();
+  const Sequence& sequence = work_.sequence;
+  const int words = ceil_div(where_.keys, kWordBits);
+  Values by_key;
+  while (work_.problem.key_mask && std::ssize(by_key) < words) {
+    const Value key = min(first_key + by_key.size() * kWordBits + lane_index(b), sequence.seqlen_kv - 1);
+    const Value byte = b.load(ir::kI8, step(key_mask_of(sequence.index), sequence.first_column + key, 1));
+    for (Value word : ballot(differ(byte, 0))) by_key.push_back(word);
+  }
+  std::vector<Values> kept(rows_.size(), by_key);
+  if (!work_.problem.tree_mask) return kept;
+  for (size_t query = 0; query < kept.size(); ++query) {
+    kept[query].resize(words, b.i32(-1));
+    for (int word = 0; word < words; ++word) {
+      kept[query][word] = kept[query][word] & tree_word(query, first_key + word * kWordBits);
+    }
+  }
+  return kept;
+}
+
+// 32 of a query's bits. They begin at any bit of a byte, and no byte past the query's last may be read.
+Value Mask::tree_word(int query, Value first_key) const {
+  Builder& b = first_key.builder();
+  const Sequence& sequence = work_.sequence;
+  const Value row_bit =
+      step(sequence.first_column.to(ir::kI64), rows_[query].position, sequence.columns.to(ir::kI64));
+  const Value row = tree_ + row_bit / 8, lead = row_bit.to(ir::kI32) % 8;
+  const Value first_bit = lead + first_key, last_byte = (lead + sequence.seqlen_kv - 1) / 8;
+  Value bits = b.constant(ir::kI64, 0);
+  for (int byte = 0; byte <= kWordBits / 8; ++byte) {
+    bits = bits | b.load(ir::kI8, step(row, min(first_bit / 8 + byte, last_byte), 1)).to(ir::kI64)
+                      << 8 * byte;
+  }
+  return (bits >> (first_bit % 8).to(ir::kI64)).to(ir::kI32);
+}
+
+}  // namespace attune::inline kernel_parts

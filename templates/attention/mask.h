@@ -1,0 +1,30 @@
+#pragma once
+
+#include "templates/attention/coordinates.h"
+#include "templates/attention/work.h"
+
+namespace attune::inline kernel_parts {
+
+// Sets a score to -inf, whatever it was, if its query does not see its key. It multiplies the others by their
+// query's sign from Scores.
+class Mask {
+ public:
+  // `first_row`, in the work item's tile, and `first_key`, in the sequence, are the wave's.
+  Mask(const WorkItem& work, const Coordinates& coordinates, Value first_row, const Values& signs);
+  Tile apply(const Tile& scores, Value first_key) const;
+
+ private:
+  // For each of the lane's queries, a bit for each of the wave's keys that the key mask and the tree mask
+  // keep, 32 to a word. With neither mask there are no words.
+  std::vector<Values> kept_bits(Value first_key) const;
+  Value tree_word(int query, Value first_key) const;
+
+  WorkItem work_;
+  Coordinates where_;
+  Values signs_;
+  Range<Value> seen_by_all_;  // Of the wave's queries. It is empty if one has a sign other than 1.
+  std::vector<Row> rows_;
+  Value tree_;  // The address of the sequence's bits.
+};
+
+}  // namespace attune::inline kernel_parts

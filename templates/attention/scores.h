@@ -1,0 +1,38 @@
+#pragma once
+
+#include "templates/attention/coordinates.h"
+#include "templates/attention/work.h"
+
+namespace attune::inline kernel_parts {
+
+// Whether making the scores takes a good part of a step's vector work.
+bool has_costly_scores(const Problem& problem);
+
+// Turns a wave's products of Q and K into scores: scaled, capped, and with ALiBi and the bias added.
+//
+// If there is only scaling to do, it is left to the softmax, whose exponent has a multiplication to spare.
+// That works only for a positive factor, so Mask multiplies the products by the scale's sign.
+class Scores {
+ public:
+  // `first_row`, in the work item's tile, and `first_key`, in the sequence, are the wave's.
+  Scores(const WorkItem& work, const Coordinates& coordinates, Value first_row);
+  Tile apply(const Tile& products, Value first_key) const;
+
+  // For each of the lane's queries, the factor that `apply` leaves out, as a magnitude and a sign of 1, -1 or
+  // 0. The magnitude is never 0, whose product with -inf would be NaN.
+  const Values& magnitudes() const { return magnitudes_; }
+  const Values& signs() const { return signs_; }
+
+ private:
+  bool changes() const;
+  Tile capped(const Tile& products) const;
+  void add_alibi(Tile& scores, Value first_key) const;
+  void add_bias(Tile& scores, Value first_key) const;
+
+  WorkItem work_;
+  Coordinates where_;
+  std::vector<Row> rows_;
+  Values scales_, magnitudes_, signs_, slopes_;
+};
+
+}  // namespace attune::inline kernel_parts

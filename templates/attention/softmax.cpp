@@ -1,0 +1,200 @@
+#include "templates/attention/softmax.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "core/contract.h"
+#include "generator/wave.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+// Weights stay below 2^kLimitLog2, which even fp8 holds.
+constexpr double kLimitLog2 = 7.75;
+// fp8 has few small numbers, so all its weights are multiplied by 2 to this power until `finish`.
+constexpr double kFp8LiftLog2 = 5;
+// A weight's exponent is normally one fma: score * scale - reference * scale. If the second term is larger
+// than this, its rounding would show in the weights, or even overflow them. Such a "huge" row instead
+// subtracts its reference from each score before scaling.
+constexpr double kHugeLog2 = 1024;
+
+// Two chains halve the latency, and AMD still merges each pair of maxima into one instruction.
+Value reduce(std::span<const Value> values, Value (*combine)(const ir::Operand&, const ir::Operand&)) {
+  std::array chains = {values[0], values[1]};
+  for (size_t index = 2; index < values.size(); ++index) {
+    chains[index % 2] = combine(chains[index % 2], values[index]);
+  }
+  return combine(chains[0], chains[1]);
+}
+
+// Adds the sums of the two halves, recursively. At most `run` values are summed by `reduce` instead.
+Value sum_in_pairs(std::span<const Value> values, size_t run) {
+  if (values.size() == 1) return values[0];
+  if (values.size() <= run) return reduce(values, ir::operator+);
+  const size_t half = values.size() / 2;
+  const Value first = sum_in_pairs(values.first(half), run);
+  return first + sum_in_pairs(values.subspan(half), run);
+}
+
+Values column(const std::vector<Values>& lists, int index) {
+  Values values;
+  for (const Values& list : lists) values.push_back(list[index]);
+  return values;
+}
+
+}  // namespace
+
+OnlineSoftmax::OnlineSoftmax(const MatrixLayout& layout, DataType dtype, Numerics numerics,
+                             const Values& scales)
+    : layout_(layout),
+      weights_per_sum_(numerics == Numerics::kInvariant ? kKeysPerSum / layout.lanes_per_row : SIZE_MAX),
+      lift_log2_(is_fp8(dtype) ? kFp8LiftLog2 : 0),
+      scales_(scales),
+      any_huge_(scales[0].builder().constant(ir::kBool, 1)) {
+  for (Value scale : scales) {
+    scales_log2_.push_back(min(scale * std::numbers::log2e, std::numeric_limits<float>::max()));
+    references_.emplace_back(scale.builder().f32(kEmptyReference));
+    shifts_.emplace_back(scale.builder().f32(0));
+    sums_.emplace_back(scale.builder().f32(0));
+  }
+}
+
+Value OnlineSoftmax::across_row(Value value, Combine combine) const {
+  for (int lanes = 1; lanes < layout_.lanes_per_row; lanes *= 2) {
+    value = combine_lanes(value, lanes * layout_.lane_stride, combine);
+  }
+  return value;
+}
+
+Value OnlineSoftmax::exponent(int row, Value score) const {
+  return fma(score, scales_log2_[row], shifts_[row].get());
+}
+
+Value OnlineSoftmax::outgrows(int row, Value score) const { return exponent(row, score) > kLimitLog2; }
+
+Value OnlineSoftmax::is_huge(int row, Value reference) const {
+  return (magnitude(reference * scales_log2_[row]) > kHugeLog2) | equal(reference, kEmptyReference);
+}
+
+Value OnlineSoftmax::subtracted(int row) const {
+  return select(is_huge(row, references_[row].get()), references_[row].get(), 0);
+}
+
+// Moves the reference to `largest` if that outgrows it; a huge row's moves for any larger score. Returns the
+// factor by which the row's earlier weights must be multiplied.
+Value OnlineSoftmax::move_reference(int row, Value largest, Value restarts) {
+  const Value before = select(restarts, kEmptyReference, references_[row].get());
+  const Value moves = select(is_huge(row, before), largest > before, outgrows(row, largest));
+  const Value reference = select(moves, largest, before);
+  const Value correction = select(restarts, 0, exp2((before - reference) * scales_log2_[row]));
+  references_[row].set(reference);
+  shifts_[row].set(
+      select(is_huge(row, reference), lift_log2_, fma(negate(reference), scales_log2_[row], lift_log2_)));
+
+  return correction;
+}
+
+OnlineSoftmax::Step OnlineSoftmax::update(const Tile& scores, Value restarts) {
+  Builder& b = restarts.builder();
+  const int lane_rows = scores.lane_rows();
+  Values largest;
+  Value outgrown = b.constant(ir::kBool, 0);
+  for (int row = 0; row < lane_rows; ++row) {
+    largest.push_back(reduce(scores[row], ir::max));
+    outgrown = outgrown | outgrows(row, largest[row]);
+  }
+  const Registers before = progress();
+  const Value moved = restarts | any_huge_.get() | any_lane(outgrown);
+  TileVar shifted(scores);
+  Vars corrections(Values(lane_rows, b.f32(1)));
+  b.when(b.rarely(moved), [&] {
+    Values factors(lane_rows);
+    Value huge = b.constant(ir::kBool, 0);
+    for (int row = 0; row < lane_rows; ++row) {
+      factors[row] = move_reference(row, across_row(largest[row], ir::max), restarts);
+      sums_[row].set(sums_[row].get() * factors[row]);
+      huge = huge | is_huge(row, references_[row].get());
+    }
+    corrections.set(factors);
+    any_huge_.set(any_lane(huge));
+    b.when(b.rarely(any_huge_.get()), [&] {
+      Tile changed = scores;
+      for (int row = 0; row < lane_rows; ++row) {
+        const Value reference = subtracted(row);
+        for (Value& score : changed[row]) score = score - reference;
+      }
+      shifted.set(changed);
+    });
+  });
+
+  Step step{shifted.get(), moved, corrections.get(), before};
+  for (int row = 0; row < lane_rows; ++row) {
+    for (Value& weight : step.weights[row]) weight = exp2(exponent(row, weight));
+    // The sum needs every weight, so pinning it stops the exponentials from sinking past the next wait.
+    sums_[row].set(pin(sums_[row].get() + sum_in_pairs(step.weights[row], weights_per_sum_)));
+  }
+  return step;
+}
+
+Values OnlineSoftmax::maxima(const Tile& scores) const {
+  Values all;
+  for (const Values& row : scores.registers) all.push_back(across_row(reduce(row, ir::max), ir::max));
+  return all;
+}
+
+OnlineSoftmax::Step OnlineSoftmax::follow(const std::vector<Values>& maxima, Value restarts) {
+  Step step{.moved = restarts, .progress_before = progress()};
+  for (int row = 0; row < std::ssize(sums_); ++row) {
+    Value largest = maxima[0][row];
+    for (size_t part = 1; part < maxima.size(); ++part) largest = max(largest, maxima[part][row]);
+    step.corrections.push_back(move_reference(row, largest, restarts));
+    step.moved = step.moved | any_lane(differ(step.corrections[row], 1));
+  }
+  return step;
+}
+
+Registers OnlineSoftmax::offsets() const {
+  Registers all(shifts_.size());
+  for (int row = 0; row < std::ssize(all); ++row) all[row] = {subtracted(row), shifts_[row].get()};
+  return all;
+}
+
+Tile OnlineSoftmax::weights_with(const Registers& offsets, const Tile& scores) const {
+  Tile weights = scores;
+  for (int row = 0; row < weights.lane_rows(); ++row) {
+    for (Value& weight : weights[row])
+      weight = exp2(fma(weight - offsets[row][0], scales_log2_[row], offsets[row][1]));
+  }
+  return weights;
+}
+
+Values OnlineSoftmax::sums_of(const Tile& weights) const {
+  Values sums;
+  for (const Values& row : weights.registers) sums.push_back(sum_in_pairs(row, weights_per_sum_));
+  return sums;
+}
+
+void OnlineSoftmax::count(const Step& step, const std::vector<Values>& sums) {
+  for (size_t row = 0; row < sums_.size(); ++row)
+    sums_[row].set(sums_[row].get() * step.corrections[row] + sum_in_pairs(column(sums, row), 1));
+}
+
+Registers OnlineSoftmax::progress() const {
+  Registers all;
+  for (size_t row = 0; row < sums_.size(); ++row) all.push_back({references_[row].get(), sums_[row].get()});
+  return all;
+}
+
+std::vector<RowState> OnlineSoftmax::finish(const Registers& progress, const Tile& output) const {
+  const double unlift = std::exp2(-lift_log2_);
+  std::vector<RowState> states(output.lane_rows());
+  for (int row = 0; row < output.lane_rows(); ++row) {
+    const Value sum = across_row(progress[row][1], ir::operator+);
+    const Value reference = select(equal(sum, 0), kEmptyReference, progress[row][0] * scales_[row]);
+    states[row] = {reference, sum * unlift, output[row]};
+    for (Value& element : states[row].output) element = element * unlift;
+  }
+  return states;
+}
+
+}  // namespace attune::inline kernel_parts

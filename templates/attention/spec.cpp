@@ -1,0 +1,50 @@
+#include "templates/attention/spec.h"
+
+#include "templates/attention/scores.h"
+
+namespace attune::inline kernel_parts {
+
+static_assert(kChunkElements == kChunkChannels);
+
+TargetSpec target_spec(const Variant& variant) {
+  const auto& [arch, problem, schedule] = variant;
+  const bool is_prefill = schedule.kind == Template::kPrefill;
+  const int channels = variant.padded_head_dim();
+  const bool has_room_for_q =
+      is_prefill ? channels <= 128 && schedule.waves <= 8 && variant.channels_per_wave() <= 128
+                 : channels <= 256;
+  const bool waves_own_keys = schedule.key_parts() == schedule.waves;
+  // A key mask moves key 0 to any place in a page.
+  const bool has_aligned_pages = problem.page_size != kAnyPageSize && !problem.key_mask;
+  return {.arch = arch,
+          .type = variant.product_dtype(),
+          .waves = schedule.waves,
+          .rows = schedule.rows_per_workgroup(),
+          .rows_per_wave = schedule.rows_per_wave,
+          .matrix_rows = schedule.matrix_rows,
+          .block_rows = schedule.keys_per_block,
+          .stages = schedule.stages,
+          .stagger = schedule.stagger,
+          .streams = {{problem.kv_dtype(), problem.head_dim, channels, /*waves_own_rows=*/waves_own_keys},
+                      {.type = problem.kv_dtype(),
+                       .columns = problem.head_dim_v,
+                       .padded_columns = variant.padded_head_dim_v(),
+                       .waves_own_rows = waves_own_keys && schedule.channel_parts == 1,
+                       .sums_over_rows = true,
+                       // Prefill takes a block's V a step after its K, so that softmax holds up neither.
+                       .lag = is_prefill ? 1 : 0,
+                       .interleaved = problem.layout == KvLayout::kVectorized}},
+          .held = {{problem.dtype, problem.head_dim, channels, has_room_for_q}},
+          .page_rows = !problem.paged()    ? 0
+                       : has_aligned_pages ? problem.page_size
+                                           : 1,
+          .hides_rows = problem.key_mask,
+          .one_stream_at_a_time = true,
+          .streams_within_first = problem.v_in_k,
+          // Double-buffer Q, except in invariant mode, which keeps its running total in that shared memory.
+          .prefetches_held = schedule.persistent && !problem.invariant(),
+          .heavy_vector_work = problem.head_dim + problem.head_dim_v < 256 || is_fp8(problem.dtype) ||
+                               problem.invariant() || has_costly_scores(problem)};
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,37 @@
+// What a workgroup computes at a time: a tile of rows of one sequence and KV head, against one split of its
+// keys. A Scheduler hands these out.
+#pragma once
+
+#include "templates/attention/key_blocks.h"
+#include "templates/attention/sequence.h"
+
+namespace attune::inline kernel_parts {
+
+// One query token of one query head. A tile's rows past the end of the sequence repeat the last one, so they
+// can be loaded and computed like any other.
+struct Row {
+  Value exists;
+  Value position;  // In the sequence.
+  Value head;
+  Range<Value> visible;  // See visible_keys.
+};
+
+struct RowTile {
+  // `index` counts within the tile.
+  Row row(Value index) const;
+
+  Problem problem;
+  Sequence sequence;
+  Value head_kv;
+  Value first_row;
+  Value rows;  // That exist.
+};
+
+struct WorkItem : RowTile {
+  WorkItem(const Schedule& schedule, const RowTile& tile, Value split);
+
+  Value split;
+  KeyBlocks blocks;
+};
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,105 @@
+// The schedules that the tuner tries. Each list is in order of preference, and legality picks from it what
+// suits a head size.
+#include <span>
+
+#include "core/error.h"
+#include "templates/schedule/footprint.h"
+
+namespace attune {
+namespace {
+
+constexpr Template kPrefill = Template::kPrefill, kDecode = Template::kDecode;
+
+// Only this many legal schedules are tried. A list's later ones serve Problems that rule out the earlier.
+constexpr size_t kMostPrefill = 6, kMostDecode = 5;
+
+// Template, waves, rows for each wave, keys in a block, stages, matrix rows, stagger, persistent, channel
+// parts, shares weights.
+constexpr std::array kCdna = std::to_array<Schedule>({
+    {kPrefill, 8, 32, 64, 2, 32, true},
+    {kPrefill, 8, 32, 128, 2, 32, true},
+    {kPrefill, 8, 32, 32, 2, 32, true},
+    {kPrefill, 4, 32, 32, 2, 32},
+    {kPrefill, 4, 32, 64, 1, 32},
+    {kPrefill, 4, 16, 32, 2, 16},
+    {kPrefill, 4, 32, 64, 2, 32},
+    {kPrefill, 4, 32, 128, 2, 32},
+    {kPrefill, 4, 32, 32, 1, 32},
+    {kPrefill, 4, 16, 32, 1, 16},
+    {kPrefill, 4, 16, 32, 1, 16, false, false, 2},
+    {kDecode, 4, 16, 128, 1, 16},
+    {kDecode, 2, 16, 64, 1, 16},
+    {kDecode, 2, 32, 64, 1, 16},
+    {kDecode, 4, 16, 128, 2, 16},
+    {kDecode, 4, 16, 32, 1, 16, false, false, 4},
+    {kDecode, 4, 32, 128, 1, 32, false, false, 4, true},
+    {kDecode, 2, 32, 128, 1, 32, false, false, 2, true},
+    {kDecode, 4, 32, 256, 1, 32, false, false, 4, true},
+    {kDecode, 2, 32, 64, 1, 32, false, false, 2, true},
+    {kDecode, 4, 32, 64, 1, 32, false, false, 4},
+    {kDecode, 2, 32, 64, 1, 32, false, false, 2},
+    {kDecode, 4, 32, 32, 1, 32, false, false, 4},
+    {kDecode, 2, 32, 32, 1, 32, false, false, 2},
+});
+
+constexpr std::array kHopper = std::to_array<Schedule>({
+    {kPrefill, 12, 16, 128, 3, 64, true, true},
+    {kPrefill, 12, 16, 80, 3, 64, true, true},
+    {kPrefill, 8, 16, 128, 2, 64, false, true},
+    {kPrefill, 12, 16, 64, 3, 64, true, true},
+    {kPrefill, 8, 16, 64, 2, 64, false, true},
+    {kPrefill, 4, 16, 64, 2, 64, false, false},
+    {kPrefill, 8, 16, 128, 2, 64, false, false},
+    {kPrefill, 12, 16, 64, 3, 16, false, true},
+    {kPrefill, 8, 16, 80, 2, 64, false, true},
+    {kPrefill, 8, 16, 64, 2, 64, false, true, 2},
+    {kPrefill, 8, 16, 32, 2, 64, false, true, 2},
+    {kPrefill, 4, 16, 32, 2, 64},
+    {kPrefill, 8, 16, 32, 1, 64, false, false, 2},
+    {kDecode, 4, 16, 64, 3, 16},
+    {kDecode, 4, 16, 128, 2, 16},
+    {kDecode, 4, 16, 256, 1, 16},
+    {kDecode, 4, 16, 64, 2, 16},
+    {kDecode, 4, 16, 128, 1, 16},
+    {kDecode, 4, 16, 128, 1, 16, false, false, 4, true},
+    {kDecode, 4, 16, 256, 1, 16, false, false, 4, true},
+    {kDecode, 2, 16, 128, 3, 16, false, false, 2, true},
+    {kDecode, 4, 16, 128, 2, 16, false, false, 4, true},
+    {kDecode, 4, 16, 64, 3, 16, false, false, 4},
+    {kDecode, 4, 16, 64, 2, 16, false, false, 4},
+    {kDecode, 4, 16, 32, 2, 16, false, false, 2},
+    {kDecode, 4, 16, 32, 2, 16, false, false, 4},
+});
+
+}  // namespace
+
+std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Template kind) {
+  validate(problem);
+  if (const auto reason = why_unsupported(arch, problem)) throw InputError(*reason);
+  std::vector<Schedule> legal;
+  for (const Schedule& schedule : by_family<std::span<const Schedule>>(arch, kCdna, kHopper)) {
+    if (schedule.kind == kind && !why_illegal({arch, problem, schedule})) legal.push_back(schedule);
+  }
+  // Those that are likely to spill are dropped. If all are, the one that lacks the fewest registers stays.
+  const auto shortfall = [&](const Schedule& schedule) {
+    return footprint({arch, problem, schedule}).shortfall();
+  };
+  if (!legal.empty()) {
+    const Schedule least = std::ranges::min(legal, {}, shortfall);
+    std::erase_if(legal,
+                  [&](const Schedule& schedule) { return shortfall(schedule) > 0 && schedule != least; });
+  }
+  legal.resize(std::min(legal.size(), kind == kPrefill ? kMostPrefill : kMostDecode));
+  return legal;
+}
+
+std::vector<Template> templates_for(const Shape& shape) {
+  // Decode reads K and V once for each tile of at most 32 rows; prefill's smallest tile has 64.
+  const int64_t rows = int64_t{shape.seqlen_q} * shape.group_size();
+  if (!shape.is_decode()) return {kPrefill};
+  if (rows <= 16) return {kDecode};
+  if (rows <= 32) return {kDecode, kPrefill};
+  return {kPrefill, kDecode};
+}
+
+}  // namespace attune

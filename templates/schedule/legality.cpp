@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/contract.h"
+#include "templates/attention/spec.h"
+#include "templates/schedule/footprint.h"
+
+namespace attune {
+namespace {
+
+using Reason = std::optional<std::string>;
+
+Reason unless_one_of(std::string_view name, int value, std::initializer_list<int> allowed) {
+  if (std::find(allowed.begin(), allowed.end(), value) != allowed.end()) return std::nullopt;
+  return fmt::format("{} must be {}{}, not {}", name, allowed.size() > 1 ? "one of " : "",
+                     fmt::join(allowed.begin(), allowed.end(), ", "), value);
+}
+
+Reason why_not_on_cdna(const Variant& variant) {
+  const Schedule& schedule = variant.schedule;
+  if (Reason reason = unless_one_of("waves", schedule.waves, {1, 2, 4, 8})) return reason;
+  if (Reason reason = unless_one_of("matrix_rows", schedule.matrix_rows, {16, 32})) return reason;
+  if (Reason reason = unless_one_of("rows_per_wave", schedule.rows_per_wave, {16, 32, 64})) return reason;
+  if (Reason reason = unless_one_of("keys_per_block", schedule.keys_per_block, {32, 64, 128, 256}))
+    return reason;
+  if (Reason reason = unless_one_of("stages", schedule.stages, {1, 2})) return reason;
+  if (schedule.shares_weights && schedule.stages != 1) return "shares_weights needs 1 stage on AMD";
+  if (schedule.channel_parts > schedule.waves) return "channel_parts must divide waves";
+  if (schedule.rows_per_wave < schedule.matrix_rows) return "rows_per_wave must be at least matrix_rows";
+  if (schedule.keys_per_wave() < 32) return "each wave needs at least 32 keys of a block";
+  if (schedule.stagger && (schedule.waves != 8 || schedule.stages != 2))
+    return "stagger needs 8 waves and 2 stages";
+  return std::nullopt;
+}
+
+Reason why_not_on_hopper(const Variant& variant) {
+  const Schedule& schedule = variant.schedule;
+  if (schedule.stages < 1 || schedule.stages > 8)
+    return fmt::format("stages must be from 1 to 8, not {}", schedule.stages);
+  if (schedule.kind == Template::kDecode) {
+    if (Reason reason = unless_one_of("waves", schedule.waves, {2, 4, 8})) return reason;
+    if (Reason reason = unless_one_of("matrix_rows", schedule.matrix_rows, {16})) return reason;
+    if (Reason reason = unless_one_of("rows_per_wave", schedule.rows_per_wave, {16, 32})) return reason;
+    if (Reason reason = unless_one_of("keys_per_block", schedule.keys_per_block, {32, 64, 128, 256}))
+      return reason;
+    if (schedule.channel_parts > schedule.waves) return "channel_parts must divide waves";
+    const int least_keys = is_fp8(variant.problem.dtype) ? 32 : 16;
+    if (schedule.keys_per_wave() < least_keys)
+      return fmt::format("each wave needs at least {} keys of a block", least_keys);
+    return std::nullopt;
+  }
+  if (Reason reason = unless_one_of("waves", schedule.waves, {4, 8, 12})) return reason;
+  if (Reason reason = unless_one_of("matrix_rows", schedule.matrix_rows, {16, 64})) return reason;
+  if (Reason reason = unless_one_of("rows_per_wave", schedule.rows_per_wave, {16})) return reason;
+  if (schedule.keys_per_block < 32 || schedule.keys_per_block > 256 || schedule.keys_per_block % 16 != 0) {
+    return fmt::format("keys_per_block must be a multiple of 16 from 32 to 256, not {}",
+                       schedule.keys_per_block);
+  }
+  if (schedule.waves % (kWarpgroupWaves * schedule.channel_parts) != 0)
+    return "channel_parts must divide the warpgroups";
+  if (schedule.channel_parts > 1 && variant.channels_per_wave() < 64)
+    return "each channel part needs at least 64 channels";
+  const int most_channels = schedule.waves > 8 ? 128 : 256;
+  if (variant.channels_per_wave() > most_channels)
+    return fmt::format("each of these waves can hold at most {} channels", most_channels);
+  const Plan plan = make_plan(target_spec(variant));
+  if (plan.through_registers && !std::has_single_bit<unsigned>(schedule.keys_per_block)) {
+    return "keys_per_block must be a power of two for fp8, vectorized pages or a key mask";
+  }
+  if (plan.overlaid && schedule.stages < 2) return "V within K needs 2 stages";
+  if (!variant.uses_wgmma() && !is_fp8(variant.problem.dtype))
+    return "only fp8 prefill has a use for matrix_rows=16";
+  if (schedule.stagger && !variant.uses_wgmma()) return "stagger needs matrix_rows=64";
+  if (schedule.stagger && schedule.waves < 8) return "stagger needs at least 8 waves";
+  return std::nullopt;
+}
+
+// The part of the invariant contract that a Schedule could change: the keys that one softmax step takes, and
+// on CDNA the matrix instruction. Hopper's two instructions give the same bits.
+Reason why_not_invariant(const Variant& variant) {
+  const auto& [arch, problem, schedule] = variant;
+  const int keys = step_keys(arch, problem);
+  const int matrix_rows = std::max(problem.head_dim, problem.head_dim_v) > 256 ? 16 : 32;
+  if (schedule.divides_keys())
+    return "with invariant numerics waves cannot divide the keys; raise channel_parts";
+  const int least = schedule.shares_weights ? std::max(keys, kKeysPerSum * schedule.waves) : keys;
+  const int most = keys * schedule.key_parts();
+  if (schedule.keys_per_block < least || schedule.keys_per_block > most) {
+    return least == most
+               ? fmt::format("the invariant contract has keys_per_block={}", least)
+               : fmt::format("the invariant contract has keys_per_block from {} to {}", least, most);
+  }
+  if (by_family(arch, /*cdna=*/true, /*hopper=*/false) && schedule.matrix_rows != matrix_rows)
+    return fmt::format("the invariant contract has matrix_rows={}", matrix_rows);
+  return std::nullopt;
+}
+
+}  // namespace
+
+Reason why_illegal(const Variant& variant) {
+  if (Reason reason = why_unsupported(variant.arch, variant.problem)) return reason;
+  if (Reason reason = unless_one_of("channel_parts", variant.schedule.channel_parts, {1, 2, 4}))
+    return reason;
+  if (variant.schedule.shares_weights &&
+      (variant.schedule.kind != Template::kDecode ||
+       variant.schedule.channel_parts != variant.schedule.waves || !variant.problem.invariant())) {
+    return "shares_weights needs invariant decode, with as many channel_parts as waves";
+  }
+  if (variant.schedule.stagger && variant.schedule.kind != Template::kPrefill)
+    return "only prefill can stagger";
+  if (variant.schedule.persistent &&
+      by_family(variant.arch, /*cdna=*/true, /*hopper=*/variant.schedule.kind != Template::kPrefill)) {
+    return "only prefill on sm_90a can be persistent";
+  }
+  if (Reason reason = by_family(variant.arch, why_not_on_cdna, why_not_on_hopper)(variant)) return reason;
+  if (Reason reason = variant.problem.invariant() ? why_not_invariant(variant) : std::nullopt) return reason;
+  const Footprint needs = footprint(variant);
+  if (needs.shared_bytes > max_shared_bytes(variant.arch)) {
+    return fmt::format("it needs {} bytes of shared memory, and {} has {}", needs.shared_bytes,
+                       to_string(variant.arch), max_shared_bytes(variant.arch));
+  }
+  return std::nullopt;
+}
+
+}  // namespace attune

@@ -1,0 +1,27 @@
+#include "templates/schedule/schedule.h"
+
+namespace attune {
+namespace {
+
+constexpr std::array kFields = {
+    field<Schedule, &Schedule::kind>("template"),
+    field<Schedule, &Schedule::waves>("waves"),
+    field<Schedule, &Schedule::rows_per_wave>("rows_per_wave"),
+    field<Schedule, &Schedule::keys_per_block>("keys_per_block"),
+    field<Schedule, &Schedule::stages>("stages"),
+    field<Schedule, &Schedule::matrix_rows>("matrix_rows"),
+    field<Schedule, &Schedule::stagger>("stagger"),
+    field<Schedule, &Schedule::persistent>("persistent", Written::kUnlessDefault),
+    field<Schedule, &Schedule::channel_parts>("channel_parts", Written::kUnlessDefault),
+    field<Schedule, &Schedule::shares_weights>("shares_weights", Written::kUnlessDefault),
+};
+
+}  // namespace
+
+std::string to_string(const Schedule& schedule) { return format_fields<Schedule>(kFields, schedule); }
+
+Schedule parse_schedule(std::string_view text, const Schedule& base) {
+  return parse_fields<Schedule>(kFields, text, base);
+}
+
+}  // namespace attune

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <string>
+#include <string_view>
+
+#include "core/fields.h"
+
+namespace attune {
+
+enum class Template {
+  kPrefill,  // Waves divide the rows, and all read the same keys.
+  kDecode,   // Waves divide the keys, and all hold the same few rows.
+};
+
+constexpr std::array<std::string_view, 2> enum_names(Template) { return {"prefill", "decode"}; }
+
+// How a Problem is computed. Stored names lack the keys that came after them, so a new key's default must
+// give the kernels that there were without it.
+struct Schedule {
+  Template kind = Template::kPrefill;
+  int waves = 4;  // Those that compute. Hopper adds four that only copy.
+  int rows_per_wave = 32;
+  int keys_per_block = 64;  // Keys that the workgroup stages at a time.
+  int stages = 2;           // Blocks that LDS holds.
+  int matrix_rows = 32;     // Query rows in one matrix instruction.
+  bool stagger = false;     // Groups of waves alternate, so that one's softmax runs under another's products.
+  bool persistent = false;  // A workgroup does many tiles, and fetches each while it finishes the one before.
+
+  // This many waves compute the same weights, and divide V's channels. It is for heads whose output one wave
+  // cannot hold, and for invariant decode, whose keys may not be divided.
+  int channel_parts = 1;
+
+  // Those waves do not repeat each other's work: each weighs a part of the keys, and they exchange weights.
+  bool shares_weights = false;
+
+  // The parts into which the waves divide prefill's rows, or decode's keys.
+  int slices() const { return waves / channel_parts; }
+  bool divides_keys() const { return kind == Template::kDecode && slices() > 1; }
+  int rows_per_workgroup() const {
+    return kind == Template::kPrefill ? slices() * rows_per_wave : rows_per_wave;
+  }
+  int key_parts() const { return kind == Template::kPrefill ? 1 : shares_weights ? waves : slices(); }
+  int keys_per_wave() const { return keys_per_block / key_parts(); }
+  // Decode's time follows each sequence's length alone, so it gives the long ones more of a launch's splits.
+  bool balances_splits() const { return kind == Template::kDecode; }
+  auto operator<=>(const Schedule&) const = default;
+};
+
+// "template=prefill,waves=4,rows_per_wave=32,keys_per_block=64,stages=2,matrix_rows=32,..."
+std::string to_string(const Schedule& schedule);
+// Keys that `text` leaves out keep their values from `base`.
+Schedule parse_schedule(std::string_view text, const Schedule& base = {});
+
+}  // namespace attune

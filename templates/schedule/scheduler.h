@@ -1,0 +1,49 @@
+// Hands out a launch's work. core/launch_geometry.h describes the order of the grid.
+#pragma once
+
+#include <functional>
+
+#include "templates/attention/work.h"
+
+namespace attune::inline kernel_parts {
+
+// A workgroup gets the one item at its place in the grid, or if the Schedule is persistent a series of them.
+class Scheduler {
+ public:
+  using Body = std::function<void(const WorkItem&)>;
+
+  Scheduler(Builder& b, const Variant& variant) : b_(b), variant_(variant) {}
+
+  // Runs `body` for each of this workgroup's items that has rows. All lanes must be active. Every call gives
+  // the same items in the same order, so waves that copy and waves that compute can each make their own.
+  void for_each(const Body& body) const;
+
+ private:
+  void for_each_in_pairs(Value workgroup, const Body& body) const;
+  void visit(Value grid_x, Value grid_y, const Body& body) const;
+
+  Builder& b_;
+  Variant variant_;
+};
+
+template <class Int>
+struct Dealt {
+  Int pair;
+  Int half;  // 0 for the heavy tile and 1 for the light one. More means that nothing is left.
+};
+
+// What a persistent workgroup does in a round. Causal tiles are paired from both ends of a sequence, so that
+// all pairs weigh the same. A workgroup takes a pair's heavy tile in one round and its light one in the next,
+// except that the last pairs are spread over any workgroups that would be idle.
+template <class Int>
+Dealt<Int> deal(const Int& round, const Int& workgroup, const Int& workgroups, const Int& pairs) {
+  using std::min;
+  const Int first = round / 2 * workgroups;
+  const Int count = min(workgroups, pairs - first);
+  // Each two rounds go along the workgroups and back, and likewise along the `count` pairs and back.
+  const Int place = workgroup + round % 2 * (2 * (workgroups - workgroup) - 1);
+  const Int half = place / count;
+  return {first + place + half * (2 * (count - place) - 1), half};
+}
+
+}  // namespace attune::inline kernel_parts

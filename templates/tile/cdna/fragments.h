@@ -1,0 +1,19 @@
+// A fragment is what a lane brings of an operand to one MFMA: kChunkElements of the depth, for one row of the
+// left factor or one column of the right. Both factors must agree on which elements of the depth those are.
+#pragma once
+
+#include <functional>
+
+#include "templates/tile/target.h"
+
+namespace attune::inline kernel_parts {
+
+// Reads the fragments that begin at these offsets in a factor's outer dimension and its depth.
+using FragmentReader = std::function<Value(int outer, int depth)>;
+
+// For a stream's block at `tile_offset` in LDS. `order` says how the lanes divide the depth: its run is a
+// whole chunk for a matrix from memory, and half of one for a sum that became an operand.
+FragmentReader fragment_reader(const TargetSpec& spec, const Plan& plan, const Factor& factor,
+                               const MatrixLayout& order, Value tile_offset, Value lane);
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,128 @@
+#include "templates/tile/cdna/mfma_stream.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/integer.h"
+#include "generator/wave.h"
+#include "templates/tile/elements.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+// How long before its MFMA a fragment is read: LDS's latency, with the other SIMDs' reads queued ahead.
+constexpr int kReadAheadCycles = 128;
+// The instruction with the doubled rate for fp8 takes this many fragments at once.
+constexpr int kFp8Fragments = 4;
+
+}  // namespace
+
+void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right) {
+  const int width = sum.layout.sum_width;
+  Registers vectors(sum.lane_rows());
+  for (int row = 0; row < sum.lane_rows(); ++row) {
+    for (size_t first = 0; first < sum[row].size(); first += width)
+      vectors[row].push_back(concat(std::span(sum[row]).subspan(first, width)));
+  }
+  const bool joins = has_double_rate() && left[0].size() % kFp8Fragments == 0;
+  products_.push_back({vectors, left.registers, std::move(right), joins ? kFp8Fragments : 1});
+}
+
+int MfmaStream::queued() const { return std::ranges::count(products_, false, &Product::emitted); }
+
+void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_reads) {
+  struct Item {
+    Product* product;
+    int column;
+    int position;
+    Value fragment;
+  };
+  std::vector<Item> items;
+  for (Product& product : products_) {
+    if (product.emitted || products-- <= 0) continue;
+    product.emitted = true;
+    // Later products go first. That of a lagging stream then frees its left operand's registers before the
+    // new block's sum needs them.
+    auto next = items.begin();
+    for (int position = 0; position < std::ssize(product.fragments[0]); position += product.together) {
+      for (int column = 0; column < std::ssize(product.sums[0]); ++column)
+        next = items.insert(next, {&product, column, position}) + 1;
+    }
+  }
+
+  const int count = items.size();
+  const int fragment_cycles =
+      spec_.rows_per_wave * (items[0].product->together > 1 ? 2 : instructions_per_fragment());
+  // Even a lone MFMA's read must come before it.
+  const int ahead =
+      std::min({ceil_div(kReadAheadCycles, fragment_cycles) + 1, fragments_ahead_, std::max(count - 1, 1)});
+
+  for (int index = -ahead; index < count; ++index) {
+    keep_order(b_);
+    if (index >= 0) {
+      const auto& [product, column, position, fragment] = items[index];
+      for (size_t row = 0; row < product->sums.size(); ++row) {
+        Value& sum = product->sums[row][column];
+        sum = mfma(fragment, concat(std::span(product->fragments[row]).subspan(position, product->together)),
+                   sum);
+      }
+    }
+    if (index + ahead >= count) continue;
+    keep_order(b_);
+    Item& next = items[index + ahead];
+    Values read(next.product->together);
+    for (int part = 0; part < std::ssize(read); ++part)
+      read[part] = next.product->read(next.column * size_, (next.position + part) * depth());
+    next.fragment = concat(read);
+    if (index >= 0) filler.place(ceil_div(filler.size(), count - ahead - index));
+    if (index + ahead == count - 1 && after_reads) after_reads();
+  }
+  keep_order(b_);
+}
+
+void MfmaStream::drain() const {
+  constexpr int kMostInOneNop = 16;
+  const int wait_states = size_ / (has_double_rate() ? 2 : 4) + 4;
+  for (int left = wait_states; left > 0; left -= kMostInOneNop) {
+    b_.intrinsic("llvm.amdgcn.s.nop", {}, {b_.constant(ir::kI16, std::min(left, kMostInOneNop) - 1)});
+  }
+  keep_order(b_);
+}
+
+Registers MfmaStream::take() {
+  Registers sums = products_.front().sums;
+  products_.pop_front();
+  for (Values& row : sums) row = concat(row).elements();
+  return sums;
+}
+
+int MfmaStream::instructions_per_fragment() const {
+  return is_fp8(spec_.type) ? 1 : kChunkBytes / traits(spec_.arch).mma_operand_bytes;
+}
+
+Value MfmaStream::mfma(Value left, Value right, Value sum) const {
+  const DataType dtype = spec_.type;
+  const Value none = b_.i32(0);  // No broadcast between blocks or lanes, no scales, and e4m3.
+  if (left.type().count > chunk_type(dtype).count) {
+    return b_.intrinsic(
+        fmt::format("llvm.amdgcn.mfma.scale.f32.{0}x{0}x{1}.f8f6f4", size_, depth() * kFp8Fragments),
+        {sum.type()}, {left, right, sum, none, none, none, none, none, none})[0];
+  }
+  const bool bf16 = dtype == DataType::kBf16;
+  const int parts = instructions_per_fragment(), words = left.type().count / parts;
+  const char* suffix = is_fp8(dtype) ? ".fp8.fp8"
+                       : parts == 1  ? (bf16 ? ".bf16" : ".f16")
+                                     : (bf16 ? "bf16.1k" : "f16");
+  const std::string name = fmt::format("rocdl.mfma.f32.{0}x{0}x{1}{2}", size_, depth() / parts, suffix);
+  const ir::Type type =
+      is_fp8(dtype) ? ir::kI64 : (bf16 && parts == 2 ? ir::kI16 : element_type(dtype))[2 * words];
+
+  for (int part = 0; part < parts; ++part) {
+    const auto operand = [&](Value fragment) { return slice(fragment, part * words, words).bits_as(type); };
+    sum = b_.op(name, {sum.type()}, {operand(left), operand(right), sum, none, none, none})[0];
+  }
+  return sum;
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,51 @@
+#include "core/integer.h"
+#include "templates/tile/cdna/cdna.h"
+
+namespace attune::inline kernel_parts {
+
+Plan cdna_plan(const TargetSpec& spec) {
+  const int element = element_bytes(spec.type);
+  Plan plan{.layout = sum_layout(spec.arch, spec.matrix_rows),
+            .through_registers = true,
+            .copy = plan_copy(spec, spec.waves, /*most_lanes_per_row=*/16),
+            .pairs_runs = true,
+            // Waves that never wait for each other may be at different streams.
+            .overlaid = spec.stages == 1 && spec.one_stream_at_a_time &&
+                        (spec.waves_share_blocks() || spec.waves == 1)};
+  plan.idle_between_products = plan.overlaid;
+  for (const StreamSpec& stream : spec.streams) {
+    if (plan.transposes(stream)) {
+      plan.blocks.push_back(swizzled(spec, stream.padded_columns, spec.block_rows, kChunkElements * element));
+      plan.blocks.back().shuffles_rows = true;
+    } else {
+      // A plain read takes a chunk from each row, and a transposing one an MFMA's columns from a few rows.
+      const int piece = stream.sums_over_rows ? spec.matrix_rows : kChunkElements;
+      plan.blocks.push_back(swizzled(spec, spec.block_rows, stream.padded_columns, piece * element));
+    }
+  }
+  return plan;
+}
+
+Occupancy cdna_occupancy(const TargetSpec& spec, const Plan& plan, const Demand& demand) {
+  constexpr int kSimdsPerUnit = 4;
+  // Beside the tiles: addresses, each row's state, and operands on their way from LDS. With the first figure
+  // the compiler can keep every address in a register, and the second is the least that it can do with.
+  constexpr int kOtherRegisters = 56, kLeastOtherRegisters = 20;
+  const int registers =
+      demand.registers + demand.cold_registers + staging_registers(spec, plan.copy) + kOtherRegisters;
+  const int waves_per_simd = std::clamp(kRegisterFile / registers, 1, 4);
+  const int workgroups = std::max(std::min(waves_per_simd * kSimdsPerUnit / spec.waves,
+                                           max_shared_bytes(spec.arch) / demand.shared_bytes),
+                                  1);
+  const int budget = kRegisterFile / ceil_div(workgroups * spec.waves, kSimdsPerUnit) / 8 * 8;
+  // Staggering needs two waves on a SIMD, and gains more than it costs to recompute addresses.
+  const bool squeezed = registers > budget && spec.stagger;
+  return {.threads = spec.waves * wave_size(spec.arch),
+          .shared_bytes = demand.shared_bytes,
+          .registers = squeezed ? registers - kOtherRegisters + kLeastOtherRegisters : registers,
+          .workgroups_per_unit = workgroups,
+          .register_budget = budget,
+          .fragments_ahead = registers - demand.cold_registers > budget ? 2 : 4};
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,219 @@
+// Every wave both copies and computes. An MFMA is given the factors swapped, and so computes the transposed
+// product: that is what puts a sum's rows across the lanes, as a left operand needs them.
+#include <fmt/format.h>
+
+#include <optional>
+#include <utility>
+
+#include "generator/wave.h"
+#include "templates/tile/cdna/cdna.h"
+#include "templates/tile/cdna/mfma_stream.h"
+#include "templates/tile/elements.h"
+#include "templates/tile/staging.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+// Staggering puts an early and a late wave on each SIMD, half a step apart, so that one multiplies while the
+// other does vector work. Of the two, the one with the higher priority issues first:
+enum Priority {
+  kEarlyVectorWork,
+  kLateVectorWork,  // The late wave has its products still to do before the barrier.
+  kMultiplying,     // Vector work would leave gaps between the MFMAs.
+  kFinishing,       // The late wave's last MFMAs must not queue behind the early wave's whole next step.
+};
+
+class Cdna final : public Target {
+ public:
+  Cdna(Builder& b, const TargetSpec& spec, const Occupancy& occupancy)
+      : Target(spec, wave_index(b)), stage_(b.i32(0)), stream_(b, this->spec, occupancy.fragments_ahead) {}
+
+  void run(const Roles& roles) override {
+    lane_ = lane_index(b);
+    if (roles.prologue) roles.prologue();
+    roles.compute();
+  }
+
+  void barrier() override { ir::barrier(b); }
+
+  void begin_sweep(const Sweep& sweep) override {
+    held_.clear();
+    for (size_t index = 0; index < spec.held.size(); ++index)
+      held_.push_back(load_held(spec.held[index], sweep.held[index]));
+    staging_.emplace(spec, plan, sweep, wave, /*blank_lagging=*/double_buffered());
+    if (!double_buffered()) return;
+    const Values pages = staging_->look_up(sweep.blocks.begin + 2);
+    fill_stage(stage_.get(), sweep.blocks.begin + 1);
+    staging_->move_on(pages);
+    if (spec.stagger) b.when(is_late(), [&] { barrier(); });
+  }
+
+  // With two stages, between two barriers every wave reads one and fills the other. Early waves meet the
+  // barrier before their products, and late waves after. With one stage, `acquire` writes each block.
+  void begin_step(std::optional<Value> block) override {
+    next_ = block ? std::optional(*block + spec.stages) : std::nullopt;
+    // Loads return in order, so waiting for ids that were asked for first leaves the blocks in flight.
+    if (next_ && plan.copy.gathered) pages_ = staging_->look_up(*next_ + 1);
+    if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
+    set_priority(kMultiplying);
+    // With no lag the products are emitted one by one, and there is no stream of MFMAs to hide this in.
+    if (double_buffered() && spec.lag() == 0) fill_stage(other_stage(), *next_);
+  }
+
+  // Without staggering, no other wave hides the vector work that follows a step. So the step's last product
+  // is held back until it is awaited, and that work then goes into the gaps between its MFMAs.
+  void end_step() override {
+    const bool holds_back = !spec.stagger && next_ && stream_.queued() > (double_buffered() ? 1 : 0);
+    const int products = stream_.queued() - holds_back;
+    if (next_ && double_buffered() && spec.lag() > 0) {
+      const Value mark = b.i32(0);
+      fill_stage(other_stage(), *next_);
+      stream_.run(products, b.take_back(mark), [&] {
+        if_late(fmt::format("s_setprio {}\ns_waitcnt lgkmcnt(0)\ns_barrier", int{kFinishing}));
+      });
+      if (!spec.stagger) stream_.drain();
+    } else if (products > 0) {
+      emit(products);
+    }
+    if (!holds_back) leave_stage();
+    vector_work_mark_ = b.i32(0);
+  }
+
+  Tile to_operand(const Tile& tile) const override {
+    Tile operand = rounded(tile);
+    const size_t fragment_words = chunk_type(spec.type).count;
+    for (Values& row : operand.registers) {
+      const Values words = std::exchange(row, {});
+      for (size_t index = 0; index < words.size(); index += fragment_words)
+        row.push_back(pin(concat(std::span(words).subspan(index, fragment_words))));
+    }
+    return operand;
+  }
+
+ private:
+  // A wave that reads only the rows that it wrote waits for no other, and LDS keeps its accesses in order.
+  void acquire(int stream) override {
+    if (double_buffered()) return;
+    if (plan.overlaid && stream_.queued() > 0) emit(stream_.queued());
+    const auto meet = [&](bool others) { others ? barrier() : void(b.assembly("", "~{memory}", {}, {})); };
+    meet(spec.waves_share_blocks());
+    staging_->write(stream, block_offset(stream, stage_.get()));
+    if (next_) staging_->load(stream, *next_, spec.streams[stream].lag);
+    meet(!spec.streams[stream].waves_own_rows);
+  }
+
+  void multiply(Pending& product) override {
+    const Factor& right = product.right;
+    const Tile left = in_registers(product.left);
+    stream_.add(product.sum ? *product.sum : Tile::zeros(b, plan.layout, left.rows(), right.outer().count),
+                left, reader(right, left.layout));
+    if (spec.lag() == 0 || (!double_buffered() && spec.streams[right.index].lag == 0)) emit(1);
+  }
+
+  Tile await(const Pending& /*product*/, int later) override {
+    if (stream_.queued() > later) {
+      emit(1, b.take_back(vector_work_mark_));
+      leave_stage();
+    }
+    const Tile sum{plan.layout, ir::kF32, stream_.take()};
+    vector_work_mark_ = b.i32(0);
+    return sum;
+  }
+
+  FragmentReader reader(const Factor& factor, const MatrixLayout& order) const {
+    return fragment_reader(spec, plan, factor, order, block_offset(factor.index, stage_.get()), lane_);
+  }
+
+  Tile in_registers(const Factor& left) const {
+    if (left.place != Operand::Place::kStream)
+      return left.place == Operand::Place::kHeld ? held_[left.index] : left.tile;
+    Tile tile{left.sums_over_rows ? plan.layout : plan.layout.with_run(kChunkElements),
+              element_type(spec.type)};
+    const FragmentReader read = reader(left, tile.layout);
+    for (int row = 0; row < left.outer().count; row += spec.matrix_rows) {
+      Values& fragments = tile.registers.emplace_back();
+      for (int depth = 0; depth < left.depth().count; depth += stream_.depth())
+        fragments.push_back(read(row, depth));
+    }
+    return tile;
+  }
+
+  Tile load_held(const HeldSpec& held, const std::function<Value(Value)>& address_of) const {
+    const int element = element_bytes(spec.type);
+    const ir::Type fragment = chunk_type(spec.type);
+    Tile tile{plan.layout.with_run(kChunkElements), element_type(spec.type)};
+    for (int row = 0; row < spec.rows_per_wave / spec.matrix_rows; ++row) {
+      const Value address = address_of(first_row + tile.layout.row(lane_, row));
+      Values& fragments = tile.registers.emplace_back();
+      for (int first = 0; first < held.padded_columns; first += stream_.depth()) {
+        const Value byte = tile.layout.lane_in_row(lane_) * (kChunkElements * element) + first * element;
+        if (first + stream_.depth() <= held.columns) {
+          fragments.push_back(b.load(fragment, step(address, byte, 1)));
+        } else {
+          const Value exists = byte < held.columns * element;
+          fragments.push_back(select(exists, b.load(fragment, step(address, select(exists, byte, 0), 1)), 0));
+        }
+      }
+    }
+    return tile;
+  }
+
+  bool double_buffered() const { return spec.stages == 2; }
+  Value other_stage() const { return (spec.stages - 1) * plan.stage_bytes() - stage_.get(); }
+  Value is_late() const { return spec.stagger ? wave >= spec.waves / 2 : b.constant(ir::kBool, 0); }
+
+  Value block_offset(int stream, Value stage) const {
+    int before = 0;
+    for (int other = 0; other < stream && !plan.overlaid; ++other) before += plan.blocks[other].bytes();
+    return stage + before;
+  }
+
+  void set_priority(Priority priority) const {
+    if (spec.stagger) b.intrinsic("llvm.amdgcn.s.setprio", {}, {b.constant(ir::kI16, int{priority})});
+  }
+
+  // A branch that LLVM does not see, so that the staggered loop needs no MfmaStream::drain.
+  void if_late(const std::string& instructions) const {
+    if (!spec.stagger) return;
+    b.assembly(fmt::format("s_cmp_lt_u32 $0, {}\ns_cbranch_scc1 1f\n{}\n1:", spec.waves / 2, instructions),
+               "s,~{scc},~{memory}", {}, {wave});
+  }
+
+  void emit(int products, ir::Deferred filler = {}) {
+    stream_.run(products, std::move(filler));
+    stream_.drain();
+  }
+
+  void fill_stage(Value stage, Value next) {
+    for (int stream = 0; stream < std::ssize(spec.streams); ++stream) {
+      staging_->write(stream, block_offset(stream, stage));
+      staging_->load(stream, next, spec.streams[stream].lag);
+    }
+  }
+
+  void leave_stage() {
+    set_priority(kEarlyVectorWork);
+    // With light vector work the two waves are seldom in it at once, and ranking them is not worth a branch.
+    if (spec.heavy_vector_work) if_late(fmt::format("s_setprio {}", int{kLateVectorWork}));
+    if (!next_) return;
+    staging_->move_on(plan.copy.gathered ? pages_ : staging_->look_up(*next_ + 1));
+    stage_.set(other_stage());
+  }
+
+  Value lane_;
+  Var stage_;  // The offset of the stage that the next products read.
+  MfmaStream stream_;
+  std::optional<Staging> staging_;
+  std::optional<Value> next_;  // The block that this step loads, of the streams with no lag.
+  Values pages_;               // Of the block after that.
+  Value vector_work_mark_;     // What was built after this may go between a held-back product's MFMAs.
+  std::vector<Tile> held_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_cdna(Builder& b, const TargetSpec& spec, const Occupancy& occupancy) {
+  return std::make_unique<Cdna>(b, spec, occupancy);
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,285 @@
+#include "templates/tile/hopper/pipeline.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "core/integer.h"
+#include "generator/wave.h"
+#include "templates/tile/elements.h"
+#include "templates/tile/staging.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+constexpr int kLanes = 32;
+constexpr int kComputeBarrier = 1;
+// How cp.async takes a row.
+constexpr CopyPlan kRowCopy{.lanes = kLanes, .lanes_per_row = 8};
+
+// A copying thread has too few registers to look up all its rows. So the lanes that copy the same rows look
+// up one each, and then each gives the others its address.
+CopyPlan look_up_plan(const CopyPlan& copy) {
+  const int rows = round_up(copy.rows, kLanes);
+  return {.lanes = kLanes, .lanes_per_row = 1, .rows = rows, .span = rows, .gathered = true};
+}
+
+// `lane` counts within each `lanes` neighbours.
+Value address_from_lane(Value address, int lane, int lanes) {
+  Builder& b = address.builder();
+  const Value segments = b.i32((kLanes - lanes) << 8 | (kLanes - 1));
+  Values words = address.bits_as(ir::kI32[2]).elements();
+  for (Value& word : words)
+    word =
+        b.intrinsic("llvm.nvvm.shfl.sync.idx.i32", {ir::kI32}, {b.i32(-1), word, b.i32(lane), segments})[0];
+  return concat(words).bits_as(ir::kI64);
+}
+
+}  // namespace
+
+HopperPipeline::HopperPipeline(Builder& b, const TargetSpec& spec, const Occupancy& occupancy)
+    : Target(spec, wave_index(b) - kWarpgroupWaves), occupancy_(occupancy) {
+  int offset = 0, barriers = occupancy.shared_bytes;
+  for (const SharedLayout& tile : plan.held) {
+    barriers -= 2 * Ring::kBarrierBytesPerStage;
+    offset = held_.emplace_back(b, plan.held_stages, offset, tile.bytes(), barriers).end_offset();
+  }
+  barriers = occupancy.shared_bytes - barrier_bytes(spec);
+  for (const SharedLayout& tile : plan.blocks) {
+    streams.emplace_back(b, spec.stages, offset, tile.bytes(), barriers);
+    if (plan.overlaid) continue;
+    offset = streams.back().end_offset();
+    barriers += spec.stages * Ring::kBarrierBytesPerStage;
+  }
+}
+
+void HopperPipeline::run(const Roles& roles) {
+  b.when(equal(thread_index(b), 0), [&] {
+    for (const auto rings :
+         {std::span(held_), std::span(streams).first(plan.overlaid ? 1 : streams.size())}) {
+      for (const Ring& ring : rings) ring.initialize(kWarpgroupWaves * kLanes, spec.waves * kLanes);
+    }
+  });
+  ir::barrier(b);
+  await_previous_kernel(b);
+  if (roles.prologue) roles.prologue();
+
+  const auto set_registers = [&](const char* direction, int count) {
+    if (occupancy_.copy_registers == 0) return;
+    b.assembly(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", direction, count), "", {}, {});
+  };
+  const auto copy = [&] {
+    set_registers("dec", occupancy_.copy_registers);
+    roles.for_each_sweep(
+        [&](const Sweep& sweep) { plan.through_registers ? stage_sweep(sweep) : copy_sweep(sweep); });
+    b.assembly("cp.async.wait_all;", "~{memory}", {}, {});
+  };
+  const auto compute = [&] {
+    set_registers("inc", occupancy_.register_budget);
+    begin_computing();
+    roles.compute();
+  };
+  b.when(wave < 0, copy, compute);
+}
+
+void HopperPipeline::barrier() {
+  b.assembly(fmt::format("bar.sync {}, {};", kComputeBarrier, spec.waves * kLanes), "~{memory}", {}, {});
+}
+
+void HopperPipeline::copy_held(const Sweep& sweep) {
+  for (size_t index = 0; index < held_.size(); ++index) {
+    const bool widens = spec.held[index].type != spec.type;
+    Ring& ring = held_[index];
+    ring.wait_until_empty();
+    const Value own_row = copying_wave() * kRowCopy.rows_at_once() + lane_index(b) / kRowCopy.lanes_per_row;
+    b.loop(own_row, spec.rows, kWarpgroupWaves * kRowCopy.rows_at_once(), [&](Value row) {
+      const Value address = sweep.held[index](row);
+      if (widens) return widen_row(index, row, address);
+      copy_row(plan.held[index], ring.offset(), row, address, spec.held[index].columns,
+               /*pads_with_zeros=*/true);
+    });
+    widens ? publish_stores(ring) : ring.publish();
+  }
+}
+
+void HopperPipeline::widen_row(int index, Value row, Value address) const {
+  const SharedLayout& tile = plan.held[index];
+  const int columns = spec.held[index].columns;
+  const Value lane = lane_index(b);
+  for (int first = 0; first * element_bytes() < tile.row_bytes; first += kRowCopy.columns_at_once()) {
+    const Value column = kRowCopy.first_column(lane) + first;
+    const Value chunk =
+        b.load(chunk_type(spec.held[index].type), step(address, kRowCopy.column(lane, first, columns), 1));
+    b.store_shared(held_[index].offset() + tile.offset(row, column * element_bytes()),
+                   widen_fp8(select(column < columns, chunk, 0), spec.type));
+  }
+}
+
+void HopperPipeline::publish_stores(Ring& ring) const {
+  // wgmma does not otherwise see ordinary stores.
+  if (spec.matrix_rows == kWgmmaRows) b.assembly("fence.proxy.async.shared::cta;", "~{memory}", {}, {});
+  ring.publish_stores();
+}
+
+// Blocks are copied in the order in which their stages come free, so a stream that lags is copied late too.
+void HopperPipeline::copy_sweep(const Sweep& sweep) {
+  const CopyPlan& copy = plan.copy;
+  const BlockList& blocks = sweep.blocks;
+  const Value lane = lane_index(b);
+  const Value own_row = copy.first_row(lane) + lane % copy.lanes_per_row * copy.rows_at_once();
+  // The lookup's plan adds the lane's index to this.
+  const RowAddresses addresses(sweep, look_up_plan(copy), copying_wave() * copy.rows + own_row - lane);
+  const int most_lag = plan.overlaid ? 0 : spec.lag();
+  // Page ids are read a block early, to hide their latency.
+  const Values first_pages = addresses.look_up(blocks.begin);
+  Vars pages_before(first_pages), pages_now(first_pages);
+  copy_held(sweep);
+  b.loop(blocks.begin, blocks.end + most_lag, 1, [&](Value block) {
+    const std::array pages_by_lag = {pages_now.get(), pages_before.get()};
+    pages_now.set(addresses.look_up(block + 1));
+    pages_before.set(pages_by_lag[0]);
+    for (int stream = 0; stream < (plan.overlaid ? 1 : std::ssize(streams)); ++stream) {
+      const int lag = spec.streams[stream].lag, row_bytes = spec.streams[stream].columns * element_bytes();
+      // The loop is longer than the list by the most lag, so each stream can be outside it at only one end.
+      b.when(stream == 0 || lag < most_lag ? block < blocks.end : block - lag >= blocks.begin,
+             [&] { copy_block(stream, addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag])); });
+    }
+  });
+}
+
+void HopperPipeline::stage_sweep(const Sweep& sweep) {
+  copy_held(sweep);
+  Staging staging(spec, plan, sweep, copying_wave(), /*blank_lagging=*/false);
+  b.loop(sweep.blocks.begin + 1, sweep.blocks.end + 1, 1, [&](Value next) {
+    const Values pages = staging.look_up(next + 1);
+    for (size_t stream = 0; stream < streams.size(); ++stream) {
+      streams[stream].wait_until_empty();
+      staging.write(stream, streams[stream].offset());
+      publish_stores(streams[stream]);
+      staging.load(stream, next);
+    }
+    staging.move_on(pages);
+  });
+}
+
+void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looked_up) {
+  const CopyPlan& copy = plan.copy;
+  const SharedLayout& tile = plan.blocks[stream];
+  Ring& ring = streams[stream];
+  ring.wait_until_empty();
+  for (int index = 0; index < copy.rows_per_lane(); ++index) {
+    const int offset = copy.row_offset(index);
+    const Value source =
+        address_from_lane(looked_up[offset / kLanes].base, index % copy.lanes_per_row, copy.lanes_per_row);
+    // The swizzle repeats every 8 rows.
+    const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
+    copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source,
+             spec.streams[stream].columns,
+             /*pads_with_zeros=*/false);
+  }
+  ring.publish();
+}
+
+void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
+                              int columns, bool pads_with_zeros) const {
+  const int element = element_bytes(), chunk_bytes = kChunkElements * element;
+  const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
+  const Value first = tile_offset + tile.offset(row, own * element);
+  for (int column = 0; column * element < tile.row_bytes; column += kRowCopy.columns_at_once()) {
+    const int byte = column * element, panel = byte / tile.panel_bytes * tile.panel_stride_bytes();
+    const bool whole = column + kRowCopy.columns_at_once() <= columns;
+    const Value from = whole ? step(address, own, element)
+                             : step(address, kRowCopy.column(lane, column, columns), element) - byte;
+    Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
+    const bool clears = pads_with_zeros && !whole;
+    if (clears) operands.push_back(select(own + column < columns, b.i32(chunk_bytes), 0));
+    b.assembly(
+        fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
+                    chunk_bytes == kChunkBytes ? "cg" : "ca", panel, byte, chunk_bytes, clears ? ", $2" : ""),
+        clears ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
+  }
+}
+
+void HopperPipeline::begin_sweep(const Sweep& /*sweep*/) {
+  held_tiles_.assign(held_.size(), {plan.layout.with_run(4 / element_bytes()), element_type(spec.type)});
+  for (size_t index = 0; index < held_.size(); ++index) {
+    held_[index].wait_until_full();
+    if (!spec.held[index].in_registers) continue;
+    const Factor factor{held(index), /*sums_over_rows=*/false};
+    const Stored matrix = stored(factor);
+    const Value origin = fragment_origin(matrix);
+    Registers& rows = held_tiles_[index].registers = Registers(spec.rows_per_wave / 8);
+    for (int row = 0; row < spec.rows_per_wave; row += 16) {
+      for (int slab = 0; slab < slabs(factor); ++slab) {
+        const Values words = load_fragment(matrix, origin, row, slab);
+        for (int word = 0; word < 4; ++word) rows[row / 8 + word % 2].push_back(words[word]);
+      }
+    }
+    held_[index].release();
+  }
+}
+
+// In the extra last step only the streams that lag have products left.
+void HopperPipeline::begin_step(std::optional<Value> block) {
+  for (size_t index = 0; index < held_.size(); ++index) {
+    if (!block && !spec.held[index].in_registers) held_[index].release();
+  }
+}
+
+void HopperPipeline::free_blocks(const Pending& product) {
+  for (int stream : freed_by(product))
+    plan.overlaid&& stream + 1 < std::ssize(streams) ? streams[stream].advance() : streams[stream].release();
+}
+
+// Pinned, or the rounding would sink past the next branch, and hold twice the registers across it.
+Tile HopperPipeline::to_operand(const Tile& tile) const {
+  Tile operand = rounded(tile);
+  for (Values& row : operand.registers) {
+    for (Value& word : row) word = pin(word);
+  }
+  return operand;
+}
+
+const Tile* HopperPipeline::in_registers(const Factor& left) const {
+  if (left.place == Operand::Place::kRegisters) return &left.tile;
+  return left.place == Operand::Place::kHeld && spec.held[left.index].in_registers ? &held_tiles_[left.index]
+                                                                                   : nullptr;
+}
+
+Values HopperPipeline::fragment_of(const Tile& tile, int row, int slab) {
+  const Values &upper = tile[row / 8], &lower = tile[row / 8 + 1];
+  return {upper[2 * slab], lower[2 * slab], upper[2 * slab + 1], lower[2 * slab + 1]};
+}
+
+HopperPipeline::Stored HopperPipeline::stored(const Factor& factor) const {
+  const int index = factor.index;
+  if (factor.place == Operand::Place::kHeld)
+    return {plan.held[index], held_[index], false, factor.rows, factor.columns};
+  if (plan.transposes(spec.streams[index]))
+    return {plan.blocks[index], streams[index], false, factor.columns, factor.rows};
+  return {plan.blocks[index], streams[index], factor.sums_over_rows, factor.rows, factor.columns};
+}
+
+std::pair<int, int> HopperPipeline::slab_start(const Stored& matrix, int outer, int slab) const {
+  const int depth = slab * kSlabBytes / element_bytes();
+  return {matrix.rows.skip + (matrix.depth_is_rows ? depth : outer),
+          (matrix.columns.skip + (matrix.depth_is_rows ? outer : depth)) * element_bytes()};
+}
+
+Value HopperPipeline::fragment_origin(const Stored& matrix) const {
+  const Value tile_offset = matrix.ring.offset(), first_byte = matrix.columns.first * element_bytes();
+  const Value lane = lane_index(b), row = matrix.rows.first + lane % 16;
+  return tile_offset + matrix.layout.offset(row, lane / 16 * kChunkBytes + first_byte);
+}
+
+// ldmatrix gives the four quarters of 16 stored rows of 32 bytes, the left two first.
+Values HopperPipeline::load_fragment(const Stored& matrix, Value origin, int outer, int slab) const {
+  const auto [row, byte] = slab_start(matrix, outer, slab);
+  Values words = b.intrinsic(
+      fmt::format("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{}.b16", matrix.depth_is_rows ? ".trans" : ""),
+      Builder::Types(4, ir::kI32), {b.shared_pointer(matrix.layout.advance(origin, row, byte))});
+  if (matrix.depth_is_rows) std::swap(words[1], words[2]);
+  return words;
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,70 @@
+#include "templates/tile/plan.h"
+
+#include <bit>
+#include <numeric>
+
+#include "core/integer.h"
+#include "templates/tile/cdna/cdna.h"
+#include "templates/tile/hopper/hopper.h"
+
+namespace attune::inline kernel_parts {
+
+int Plan::held_bytes() const {
+  int bytes = 0;
+  for (const SharedLayout& tile : held) bytes += tile.bytes();
+  return bytes;
+}
+
+int Plan::stage_bytes() const {
+  int bytes = 0;
+  for (const SharedLayout& tile : blocks)
+    bytes = overlaid ? std::max(bytes, tile.bytes()) : bytes + tile.bytes();
+  return bytes;
+}
+
+Plan make_plan(const TargetSpec& spec) { return by_family(spec.arch, cdna_plan, hopper_plan)(spec); }
+
+Occupancy occupancy(const TargetSpec& spec, const Plan& plan, const Demand& demand) {
+  return by_family(spec.arch, cdna_occupancy, hopper_occupancy)(spec, plan, demand);
+}
+
+SharedLayout swizzled(const TargetSpec& spec, int rows, int columns, int piece_bytes) {
+  const int row_bytes = columns * element_bytes(spec.type), bank_bytes = traits(spec.arch).bank_bytes;
+  return {rows, row_bytes, std::gcd(row_bytes, bank_bytes), piece_bytes, bank_bytes};
+}
+
+// Transposing reads are for 16-bit types only, and an interleaved stream arrives transposed already.
+bool must_transpose(const TargetSpec& spec) {
+  return !traits(spec.arch).transposing_reads || is_fp8(spec.type) ||
+         std::ranges::any_of(spec.streams, &StreamSpec::interleaved);
+}
+
+CopyPlan plan_copy(const TargetSpec& spec, int copying_waves, int most_lanes_per_row) {
+  constexpr int kMostSpan = 32;  // So that offsets within a span fit in 32 bits.
+  CopyPlan copy{.lanes = wave_size(spec.arch),
+                .rows = spec.block_rows / copying_waves,
+                .transposing = must_transpose(spec)};
+  // The more lanes share a row, the more neighbouring rows each lane has to transpose together.
+  const int chunks = std::bit_ceil<unsigned>(spec.streams.back().padded_columns / kChunkElements);
+  copy.lanes_per_row = std::max(std::min(chunks, most_lanes_per_row), copy.lanes / copy.rows);
+  copy.span = std::gcd(std::gcd(copy.rows, kMostSpan), spec.page_rows);
+  const int least_span = std::min(copy.rows_at_once() * (copy.transposing ? 2 : 1), copy.rows);
+  const bool interleaved = std::ranges::any_of(spec.streams, &StreamSpec::interleaved);
+  copy.gathered = interleaved || (spec.page_rows > 0 && copy.span < least_span);
+  if (copy.gathered) copy.span = copy.rows;
+  if (interleaved && spec.page_rows > 1) copy.rows_together = std::min(copy.rows_per_lane(), 4);
+  return copy;
+}
+
+// For the blocks on their way through a thread, and their addresses.
+int staging_registers(const TargetSpec& spec, const CopyPlan& copy) {
+  int row = copy.gathered ? 4 / copy.rows_together : traits(spec.arch).bounded_loads ? 2 : 0;
+  for (const StreamSpec& stream : spec.streams) {
+    const int chunk = 2 * element_bytes(stream.type);
+    row += ceil_div(stream.padded_columns, copy.columns_at_once()) *
+           (stream.interleaved ? std::max(chunk, kChunkElements / copy.rows_together) : chunk);
+  }
+  return copy.rows_per_lane() * (row + (spec.hides_rows ? 1 : 0));
+}
+
+}  // namespace attune::inline kernel_parts

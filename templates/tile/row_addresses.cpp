@@ -1,0 +1,74 @@
+#include "templates/tile/row_addresses.h"
+
+#include "generator/wave.h"
+
+namespace attune::inline kernel_parts {
+
+Values RowAddresses::leaders(Value block) const {
+  Value first = blocks_.first_row(block) + first_row_;
+  if (plan_.gathered) first = first + plan_.first_row(lane_index(block.builder()));
+  Values rows;
+  for (int index = 0; index < plan_.rows_per_lane(); index += rows_per_leader())
+    rows.push_back(first + plan_.row_offset(index));
+  return rows;
+}
+
+Value RowAddresses::row_after_leader(int index) const {
+  Builder& b = first_row_.builder();
+  return plan_.gathered ? b.i32(index) : plan_.first_row(lane_index(b)) + plan_.row_offset(index);
+}
+
+// The leader, or one that stands in for it.
+Value RowAddresses::readable(Value leader) const {
+  if (source_.past_gap) leader = source_.past_gap(leader);
+  return min(leader, source_.end - 1) & -(plan_.gathered ? plan_.rows_together : plan_.span);
+}
+
+Value RowAddresses::live_rows(Value leader) const {
+  const Value rows = min(source_.end - leader, plan_.span);
+  return source_.past_gap ? select(equal(readable(leader), leader), rows, 0) : rows;
+}
+
+Values RowAddresses::look_up(Value block) const {
+  if (!source_.page_of) return {};
+  Values pages;
+  for (Value leader : leaders(block)) pages.push_back(source_.page_of(readable(leader)));
+  return pages;
+}
+
+std::vector<RowAddress> RowAddresses::rows(int stream, int row_bytes, Value block,
+                                           const Values& pages) const {
+  const auto [stride_bytes, address] = source_.tensor(stream);
+  std::vector<RowAddress> rows;
+  const Values all = leaders(block);
+  for (size_t number = 0; number < all.size(); ++number) {
+    const Value leader = bounded() ? all[number] : readable(all[number]);
+    const Value base = address(leader, pages.empty() ? Value() : pages[number]);
+    for (int index = 0; index < rows_per_leader(); ++index) {
+      const Value row = row_after_leader(index);
+      if (bounded()) {
+        const Value live = live_rows(leader);
+        rows.push_back(
+            {base, row * stride_bytes, select(live > 0, (live - 1) * stride_bytes + row_bytes, 0)});
+      } else {
+        rows.push_back({base, (plan_.gathered ? row : min(row, source_.end - 1 - leader)) * stride_bytes});
+      }
+    }
+  }
+  return rows;
+}
+
+Values RowAddresses::liveness(Value block) const {
+  if (!source_.is_kept && plan_.rows_together == 1) return {};
+  Values live;
+  for (Value leader : leaders(block)) {
+    for (int index = 0; index < rows_per_leader(); ++index) {
+      live.push_back(source_.is_kept
+                         ? source_.is_kept(min(readable(leader) + row_after_leader(index), source_.end - 1))
+                         : (leader + index < source_.end).to(ir::kI32));
+    }
+  }
+  return live;
+}
+
+}  // namespace attune::inline kernel_parts

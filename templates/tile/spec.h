@@ -1,0 +1,74 @@
+// What a kernel asks of its target, as plain numbers.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
+#include "core/arch.h"
+#include "core/data_type.h"
+
+namespace attune::inline kernel_parts {
+
+// Picks for the chip's target. A new Family gets a parameter here, so that every caller must choose for it.
+template <class T>
+constexpr T by_family(Arch arch, T cdna, T hopper) {
+  switch (traits(arch).family) {
+    case Family::kCdna: return cdna;
+    case Family::kHopper: return hopper;
+  }
+  std::abort();
+}
+
+// A matrix whose rows stay for a whole sweep, as the left operand of products. Left in shared memory, they
+// are freed by the extra step that a lag adds. With no lag, a kernel can then make only one sweep.
+struct HeldSpec {
+  DataType type;              // In global memory: the products' type, or on Hopper fp8 that is widened to it.
+  int columns;                // In global memory; a multiple of kChunkElements.
+  int padded_columns;         // In the products; a multiple of 32. The padding is zeros.
+  bool in_registers = false;  // Whether they have room. Otherwise a target may leave it in shared memory.
+};
+
+// A matrix whose rows pass through shared memory, a block at a time.
+struct StreamSpec {
+  DataType type;  // In global memory. fp8 is widened on the way if the products are 16-bit.
+  int columns;
+  int padded_columns;           // The padding repeats the last chunk, so it is finite if the row is.
+  bool waves_own_rows = false;  // Wave i reads only the i-th equal share of a block's rows.
+  // Whether any product sums over its rows. If Plan::transposes it for that, no product can sum over its
+  // columns, and a matrix that is summed both ways needs two streams.
+  bool sums_over_rows = false;
+  int lag = 0;               // With 1, a step reads the block of the step before. The first stream has 0.
+  bool interleaved = false;  // In global memory, 16 bytes hold one column of neighbouring rows.
+};
+
+struct TargetSpec {
+  Arch arch;
+  DataType type;  // Of the products' operands.
+  int waves;      // Those that compute.
+  int rows;       // Of the workgroup's products. Wave i has share i % (rows / rows_per_wave) of them.
+  int rows_per_wave;
+  int matrix_rows;  // Of one matrix instruction.
+  int block_rows;
+  int stages;            // Blocks of each stream that shared memory holds.
+  bool stagger = false;  // Groups of waves alternate at the matrix unit. It needs a stream with a lag.
+
+  std::vector<StreamSpec> streams;
+  std::vector<HeldSpec> held;
+
+  int page_rows = 0;  // A page of the streams begins only at a multiple of this row. 0 if there are no pages.
+  bool hides_rows = false;  // Whether the source has an `is_kept`.
+
+  // Promises that save barriers or shared memory.
+  bool one_stream_at_a_time = false;  // The products on one stream's block all come before the next stream's.
+  bool streams_within_first = false;  // Each later stream is the first columns of the first stream.
+
+  // Hints, which change only speed.
+  bool prefetches_held = false;    // Fetch the next sweep's held rows during this one, if there is room.
+  bool heavy_vector_work = false;  // The arithmetic between the products takes about as long as they do.
+
+  int lag() const { return std::ranges::max(streams, {}, &StreamSpec::lag).lag; }
+  bool waves_share_blocks() const { return !std::ranges::all_of(streams, &StreamSpec::waves_own_rows); }
+};
+
+}  // namespace attune::inline kernel_parts

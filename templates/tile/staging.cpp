@@ -1,0 +1,140 @@
+#include "templates/tile/staging.h"
+
+#include "generator/wave.h"
+#include "templates/tile/elements.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+ir::Type bits_type(DataType dtype) { return is_fp8(dtype) ? ir::kI8 : ir::kI16; }
+
+}  // namespace
+
+Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, Value wave, bool blank_lagging)
+    : b_(wave.builder()),
+      spec_(spec),
+      plan_(plan),
+      source_(sweep.source),
+      first_row_(wave * plan.copy.rows),
+      addresses_(sweep, plan.copy, first_row_) {
+  const Value first = sweep.blocks.begin;
+  pages_.emplace_back(look_up(first));
+  pages_.emplace_back(look_up(first + 1));
+  for (size_t stream = 0; stream < spec.streams.size(); ++stream) {
+    loaded_.emplace_back(fetch(stream, first, pages_[0].get()));
+    liveness_.emplace_back(spec.streams[stream].sums_over_rows ? addresses_.liveness(first) : Values{});
+    if (!blank_lagging || spec.streams[stream].lag == 0) continue;
+    // The loads above gave only the shape, and are left unused.
+    const Values shape = loaded_[stream].get();
+    loaded_[stream].set(Values(shape.size(), b_.constant(shape[0].type(), 0)));
+  }
+}
+
+void Staging::load(int stream, Value next, int lag) {
+  if (spec_.streams[stream].sums_over_rows) liveness_[stream].set(addresses_.liveness(next - lag));
+  loaded_[stream].set(fetch(stream, next - lag, pages_[1 - lag].get()));
+}
+
+void Staging::move_on(const Values& pages) {
+  pages_[0].set(pages_[1].get());
+  pages_[1].set(pages);
+}
+
+// Row after row of chunks. An interleaved stream has instead, for each column, a piece of rows_together rows.
+Values Staging::fetch(int index, Value block, const Values& pages) const {
+  const StreamSpec& stream = spec_.streams[index];
+  const CopyPlan& copy = plan_.copy;
+  const int element = element_bytes(stream.type);
+  const ir::Type type =
+      stream.interleaved ? bits_type(stream.type)[copy.rows_together] : chunk_type(stream.type);
+  const std::vector<RowAddress> rows = addresses_.rows(index, stream.columns * element, block, pages);
+  Values loaded;
+  for (size_t number = 0; number < rows.size(); number += stream.interleaved ? copy.rows_together : 1) {
+    const RowAddress& row = rows[number];
+    for (int first = 0; first < stream.padded_columns; first += copy.columns_at_once()) {
+      for (int piece = 0; piece < (stream.interleaved ? kChunkElements : 1); ++piece) {
+        const Value column = copy.column(lane_index(b_), first, stream.columns) + piece;
+        const Value offset =
+            row.offset_bytes +
+            (source_.column_offset_bytes ? source_.column_offset_bytes(index, column) : column * element);
+        loaded.push_back(addresses_.bounded() ? load_bounded(type, row.base, offset, row.live_bytes)
+                                              : b_.load(type, step(row.base, offset, 1)));
+      }
+    }
+  }
+  // AMD waits for a load by counting those after it. If the loads before a loop and those in it had
+  // different orders, each wait in the loop would have to allow for the worse one.
+  keep_order(b_);
+  return loaded;
+}
+
+Registers Staging::chunks(int index) const {
+  const StreamSpec& stream = spec_.streams[index];
+  const Values loaded = loaded_[index].get();
+  const size_t together = stream.interleaved ? plan_.copy.rows_together : 1;
+  Registers all(plan_.copy.rows_per_lane());
+  const size_t per_row = loaded.size() * together / all.size();
+  for (size_t row = 0; row < all.size(); ++row) {
+    const auto first = loaded.begin() + row / together * per_row;
+    Values own(first, first + per_row);
+    if (!stream.interleaved) {
+      all[row] = own;
+      continue;
+    }
+    for (Value& piece : own) piece = piece.element(row % together);
+    for (size_t column = 0; column < own.size(); column += kChunkElements)
+      all[row].push_back(
+          concat(std::span(own).subspan(column, kChunkElements)).bits_as(chunk_type(stream.type)));
+  }
+  const Values live = liveness_[index].get();
+  for (size_t row = 0; row < all.size(); ++row) {
+    for (Value& chunk : all[row]) {
+      if (!live.empty()) chunk = select(differ(live[row], 0), chunk, 0);
+      if (stream.type != spec_.type) chunk = widen_fp8(chunk, spec_.type);
+    }
+  }
+  return all;
+}
+
+void Staging::write(int stream, Value tile_offset) const {
+  const CopyPlan& copy = plan_.copy;
+  const SharedLayout& tile = plan_.blocks[stream];
+  const Registers all = chunks(stream);
+  if (plan_.transposes(spec_.streams[stream])) return write_transposed(tile, tile_offset, all);
+  const int element = element_bytes(spec_.type);
+  const Value lane = lane_index(b_);
+  for (size_t row = 0; row < all.size(); ++row) {
+    for (size_t chunk = 0; chunk < all[row].size(); ++chunk) {
+      const int column = chunk * copy.columns_at_once();
+      const Value own = copy.column(lane, 0, spec_.streams[stream].padded_columns - column);
+      const Value first = tile_offset + tile.offset(first_row_ + copy.first_row(lane), own * element);
+      b_.store_shared(tile.advance(first, copy.row_offset(row), column * element), all[row][chunk]);
+    }
+  }
+}
+
+// Each lane transposes its own chunks: for each column, one write takes up to a run of neighbouring rows.
+void Staging::write_transposed(const SharedLayout& tile, Value tile_offset, const Registers& chunks) const {
+  const CopyPlan& copy = plan_.copy;
+  const int element = element_bytes(spec_.type);
+  const ir::Type elements = bits_type(spec_.type)[kChunkElements];
+  const int together = std::min(copy.rows_per_span(), plan_.layout.run);
+  const Value lane = lane_index(b_);
+  const Value lane_bytes = plan_.column_of(first_row_ + copy.first_row(lane)) * element;
+  for (size_t row = 0; row < chunks.size(); row += together) {
+    const int row_bytes = plan_.column_of(copy.row_offset(row)) * element;
+    for (int column = 0; column < kChunkElements; ++column) {
+      for (size_t chunk = 0; chunk < chunks[row].size(); ++chunk) {
+        const int first_column = chunk * copy.columns_at_once();
+        const Value own = copy.column(lane, 0, tile.rows - first_column);
+        const Value first = tile_offset + tile.offset(own, lane_bytes);
+        Values run(together);
+        for (int index = 0; index < together; ++index)
+          run[index] = chunks[row + index][chunk].bits_as(elements).element(column);
+        b_.store_shared(tile.advance(first, first_column + column, row_bytes), concat(run));
+      }
+    }
+  }
+}
+
+}  // namespace attune::inline kernel_parts

@@ -1,0 +1,134 @@
+#include "templates/tile/target.h"
+
+#include "generator/wave.h"
+#include "templates/tile/cdna/cdna.h"
+#include "templates/tile/elements.h"
+#include "templates/tile/hopper/hopper.h"
+
+namespace attune::inline kernel_parts {
+namespace {
+
+Value share_of_rows(const TargetSpec& spec, Value wave) {
+  const int shares = spec.rows / spec.rows_per_wave;
+  return shares == spec.waves && shares > 1 ? wave : wave % shares;
+}
+
+}  // namespace
+
+std::unique_ptr<Target> make_target(Builder& b, const TargetSpec& spec, const Occupancy& occupancy) {
+  const auto make_hopper = spec.matrix_rows == kWgmmaRows ? make_hopper_wgmma : make_hopper_mma;
+  return by_family(spec.arch, make_cdna, make_hopper)(b, spec, occupancy);
+}
+
+Operand Operand::transposed() const {
+  Operand result = *this;
+  result.is_transposed = !is_transposed;
+  return result;
+}
+
+Target::Target(const TargetSpec& spec, Value wave)
+    : spec(spec),
+      plan(make_plan(spec)),
+      wave(wave),
+      row_share(share_of_rows(spec, wave)),
+      first_row(row_share * spec.rows_per_wave),
+      b(wave.builder()),
+      acquired_(spec.streams.size()) {}
+
+Operand Target::held(int index) const {
+  return {Operand::Place::kHeld,
+          index,
+          {first_row, spec.rows_per_wave},
+          {b.i32(0), spec.held[index].padded_columns}};
+}
+
+Operand Target::block(int stream, std::optional<Extent> rows, std::optional<Extent> columns) const {
+  return {Operand::Place::kStream, stream, rows.value_or(Extent{b.i32(0), spec.block_rows}),
+          columns.value_or(Extent{b.i32(0), spec.streams[stream].padded_columns})};
+}
+
+Tile Target::rounded(const Tile& tile) const {
+  Tile words{tile.layout, element_type(spec.type)};
+  for (const Values& row : tile.registers) words.registers.push_back(round_operand(row, spec.type));
+  return words;
+}
+
+Pending Target::start(const std::optional<Tile>& sum, const Operand& left, const Operand& right,
+                      ir::Site site) {
+  Pending product{started_++, sum, {left, left.is_transposed}, {right, !right.is_transposed}};
+  const int rows = product.left.outer().count, columns = product.right.outer().count;
+  require(right.place == Operand::Place::kStream, "the right factor must be a stream's block", site);
+  require(left.place == Operand::Place::kStream || !left.is_transposed, "only a block can be transposed",
+          site);
+  require(left.place != Operand::Place::kRegisters || left.tile.type == element_type(spec.type),
+          "a tile must pass through to_operand", site);
+  require(rows == spec.rows_per_wave && product.left.depth().count == product.right.depth().count &&
+              (!sum || (sum->type == ir::kF32 && sum->rows() == rows && sum->columns() == columns)),
+          "the shapes of the factors and the sum do not fit", site);
+  // Only a transposed block has its rows in the order in which an fp8 tile has its columns.
+  require(!is_fp8(spec.type) || (left.place == Operand::Place::kRegisters) == product.right.sums_over_rows,
+          "in fp8 a tile, and only a tile, multiplies a block that is summed over its rows", site);
+  for (const Factor* factor : {&product.left, &product.right}) {
+    if (factor->place != Operand::Place::kStream) continue;
+    const StreamSpec& stream = spec.streams[factor->index];
+    require(factor->sums_over_rows ? stream.sums_over_rows : !plan.transposes(stream),
+            "the stream is not stored for a product that sums this way", site);
+    if (!acquired_[factor->index]) acquire(factor->index);
+    acquired_[factor->index] = true;
+  }
+  for (int stream : freed_by(product)) acquired_[stream] = false;
+  multiply(product);
+  return product;
+}
+
+Tile Target::finish(const Pending& product, ir::Site site) {
+  require(product.number == finished_++, "products finish in the order of starting", site);
+  return await(product, started_ - finished_);
+}
+
+std::vector<int> Target::freed_by(const Pending& product) {
+  std::vector<int> streams;
+  for (const Factor* factor : {&product.left, &product.right}) {
+    if (factor->place == Operand::Place::kStream && !factor->is_kept) streams.push_back(factor->index);
+  }
+  return streams;
+}
+
+std::vector<Registers> Target::exchange(int offset_bytes, const Registers& own) {
+  constexpr int kChunkWords = kChunkBytes / 4;
+  Values words;
+  for (const Values& row : own) {
+    for (Value value : row) {
+      for (Value word : value.bits_as(ir::kI32[value.type().count]).elements()) words.push_back(word);
+    }
+  }
+  // Neighbouring threads' chunks are neighbours.
+  const int lanes = wave_size(spec.arch), count = words.size();
+  const auto place = [&](const ir::Operand& owner, int word) {
+    return (lane_index(b) + owner.as(b, ir::kI32) * lanes) * kChunkBytes +
+           (offset_bytes + word * 4 * spec.waves * lanes);
+  };
+  for (int word = 0; word < count; word += kChunkWords)
+    b.store_shared(place(wave, word),
+                   concat(std::span(words).subspan(word, std::min(kChunkWords, count - word))));
+  barrier();
+
+  std::vector<Registers> all(spec.waves, own);
+  for (int owner = 0; owner < spec.waves; ++owner) {
+    words.clear();
+    for (int word = 0; word < count; word += kChunkWords) {
+      const Value chunk = b.load_shared(ir::kI32[std::min(kChunkWords, count - word)], place(owner, word));
+      for (Value each : chunk.elements()) words.push_back(each);
+    }
+    std::span<const Value> left = words;
+    for (Values& row : all[owner]) {
+      for (Value& value : row) {
+        value = concat(left.first(value.type().count)).bits_as(value.type());
+        left = left.subspan(value.type().count);
+      }
+    }
+  }
+  return all;
+}
+
+}  // namespace attune::inline kernel_parts

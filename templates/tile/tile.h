@@ -1,0 +1,72 @@
+// Tiles in registers.
+#pragma once
+
+#include <vector>
+
+#include "generator/builder.h"
+#include "templates/tile/layout.h"
+
+namespace attune::inline kernel_parts {
+
+using ir::Builder;
+using ir::concat;
+using ir::require;
+using ir::Value;
+using ir::Values;
+using ir::Var;
+
+// The address `index` strides past `base`, in 64 bits. The index is an i32 that is not negative.
+inline Value step(Value base, Value index, const ir::Operand& stride_bytes) {
+  return ir::Operand(base, stride_bytes.site) + stride_bytes * index.to(ir::kI64, stride_bytes.site);
+}
+
+// A list of values for each of a lane's rows.
+using Registers = std::vector<Values>;
+
+// A matrix that a wave holds. In an f32 tile, tile[lane_row][element] is one element. A narrower type is
+// packed, as the target's matrix instructions take it.
+struct Tile {
+  MatrixLayout layout;
+  ir::Type type;  // Of an element. The chip's fp8 is kI8.
+  Registers registers;
+
+  static Tile zeros(Builder& b, const MatrixLayout& layout, int rows, int columns);
+
+  Values& operator[](size_t lane_row) { return registers[lane_row]; }
+  const Values& operator[](size_t lane_row) const { return registers[lane_row]; }
+  int lane_rows() const { return registers.size(); }
+  int rows() const { return lane_rows() * layout.rows_at_once; }
+  int columns() const {
+    return registers[0].size() * registers[0][0].type().bits() / type.bits() * layout.lanes_per_row;
+  }
+};
+
+// Values that change together in a branch or a loop. Each `width` of them are kept as one vector.
+class Vars {
+ public:
+  explicit Vars(const Values& initial, int width = 1, ir::Site site = ir::Site::current());
+
+  Values get(ir::Site site = ir::Site::current()) const;
+  void set(const Values& values, ir::Site site = ir::Site::current());
+
+ private:
+  int width_;
+  std::vector<Var> parts_;
+};
+
+// The same for a Tile. A sum that products add to needs its layout's sum_width, or its elements would be
+// copied into consecutive registers for every instruction.
+class TileVar {
+ public:
+  explicit TileVar(const Tile& initial, int width = 1, ir::Site site = ir::Site::current());
+
+  Tile get(ir::Site site = ir::Site::current()) const;
+  void set(const Tile& tile, ir::Site site = ir::Site::current());
+
+ private:
+  MatrixLayout layout_;
+  ir::Type type_;
+  std::vector<Vars> rows_;
+};
+
+}  // namespace attune::inline kernel_parts

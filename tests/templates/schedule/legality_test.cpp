@@ -1,0 +1,77 @@
+#include <catch2/catch.hpp>
+
+#include "templates/variant.h"
+#include "tuner/compiler.h"
+
+namespace attune {
+namespace {
+
+using Catch::Contains;
+
+std::string reason(Arch arch, std::string_view schedule, const Problem& problem = {}) {
+  const Schedule base = candidate_schedules(arch, {}, parse_schedule(schedule).kind).front();
+  return why_illegal({arch, problem, parse_schedule(schedule, base)}).value_or("legal");
+}
+
+TEST_CASE("both templates have a default for every supported problem") {
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    const std::string fp8 = to_string(fp8_dialect(arch));
+    for (const std::string& types : {std::string("dtype=fp16"), "dtype=" + fp8, "cache=" + fp8,
+                                     std::string("numerics=invariant"), "numerics=invariant,cache=" + fp8}) {
+      for (const char* storage :
+           {"", ",kv=paged", ",kv=paged,page_size=3", ",kv=paged,page_size=7808,v_in_k=1",
+            ",kv=paged,layout=vectorized,key_mask=1,bias=fp32"}) {
+        for (int head_dim : {16, 80, 128, 144, 256, 272, 512, 576}) {
+          for (int head_dim_v : {16, std::min(head_dim, 512)}) {
+            const Problem problem = parse_problem(types + storage + ",head_dim=" + std::to_string(head_dim) +
+                                                  ",head_dim_v=" + std::to_string(head_dim_v));
+            INFO(to_string(arch) << " " << to_string(problem));
+            CHECK_FALSE(candidate_schedules(arch, problem, Template::kPrefill).empty());
+            CHECK_FALSE(candidate_schedules(arch, problem, Template::kDecode).empty());
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("an illegal variant is refused with its reason") {
+  CHECK(reason(Arch::kGfx942, "stages=2") == "legal");
+  CHECK_THAT(reason(Arch::kGfx942, "waves=3"), Contains("waves must be one of 1, 2, 4, 8, not 3"));
+  CHECK_THAT(reason(Arch::kGfx942, "keys_per_block=128"),
+             Contains("131072 bytes of shared memory, and gfx942 has 65536"));
+  CHECK_THAT(reason(Arch::kGfx950, "keys_per_block=32", {.numerics = Numerics::kInvariant}),
+             Contains("contract has keys_per_block=64"));
+  CHECK_THAT(reason(Arch::kGfx942, "stages=2", {.cache = CacheType::kE4m3fn}),
+             Contains("fp8 on gfx942 is e4m3fnuz"));
+  CHECK_THAT(reason(Arch::kGfx950, "template=decode,keys_per_block=32,waves=4"),
+             Contains("at least 32 keys"));
+  CHECK_THAT(reason(Arch::kSm90a, "template=decode,stagger=1"), Contains("only prefill"));
+  CHECK_THAT(reason(Arch::kSm90a, "stages=2", {.head_dim = 100, .head_dim_v = 100}), Contains("head size"));
+  CHECK_THROWS_AS(compile({Arch::kGfx942, {}, {.waves = 0}}), InputError);
+  CHECK_THROWS_AS(candidate_schedules(Arch::kGfx942, {.head_dim = 584}, Template::kDecode), InputError);
+}
+
+// Its last step is a single MFMA.
+TEST_CASE("the narrowest fp8 product can be built") {
+  const Problem problem{.dtype = DataType::kE4m3fn, .head_dim = 64, .head_dim_v = 32};
+  const Variant variant{Arch::kGfx950, problem,
+                        candidate_schedules(Arch::kGfx950, problem, Template::kPrefill).front()};
+  CHECK_THAT(emit(variant, Stage::kMlir), Contains("f8f6f4"));
+}
+
+TEST_CASE("absurd numbers are illegal, and never reach a division") {
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    for (const char* kind : {"template=prefill,", "template=decode,"}) {
+      for (const char* key :
+           {"waves", "rows_per_wave", "keys_per_block", "stages", "matrix_rows", "channel_parts"}) {
+        for (const char* value : {"=0", "=-16", "=2147483632"}) {
+          CHECK_THAT(reason(arch, std::string(kind) + key + value), Contains(key));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace attune
