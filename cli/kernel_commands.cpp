@@ -23,7 +23,9 @@ void declare(const Command& command, CommonFlags& flags) {
   command.option("--sink-tokens", "N", flags.sink_tokens,
                  "First keys that stay visible behind a window or a chunk (0)");
   command.option("--chunk", "N", flags.chunk, "A query sees only its own chunk of this many keys");
-  command.option("--softcap", "X", flags.softcap, "Scores become X * tanh(score / X); 0 is none");
+  for (const CallField& field : scalar_features()) {
+    command.option(flag_of(field), "X", flags.scalars[field.name], std::string(field.help) + "; 0 is none");
+  }
   command.option("--numerics", "fast|invariant", flags.numerics, "(fast)");
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <map>
+#include <memory>
 #include <string>
 
 #include "core/arch.h"
@@ -8,31 +11,69 @@
 
 namespace attune {
 
-// Every code object holds, beside its attention entry, this one, which folds the splits' partial results.
+// An AMD code object, a cubin, or PTX text. Copies share the bytes.
+class Code {
+ public:
+  Code() : Code(std::string()) {}
+  explicit Code(std::string bytes)
+      : digest_(attune::digest(bytes)), bytes_(std::make_shared<const std::string>(std::move(bytes))) {}
+
+  const std::string& bytes() const { return *bytes_; }
+  const std::string& digest() const { return digest_; }
+  bool operator==(const Code& other) const { return digest_ == other.digest_; }
+
+ private:
+  std::string digest_;
+  std::shared_ptr<const std::string> bytes_;
+};
+
+// What a launch does. Combine folds the splits' partial results; core/utility_args.h describes the last
+// three.
+enum class Role { kAttention, kCombine, kAppend, kMerge, kCheck };
+
+constexpr std::array<std::string_view, 5> enum_names(Role) {
+  return {"attention", "combine", "append", "merge", "check"};
+}
+
+inline constexpr std::array kRoles = {Role::kAttention, Role::kCombine, Role::kAppend, Role::kMerge,
+                                      Role::kCheck};
+
 inline constexpr const char* kCombineEntry = "attune_combine";
 inline constexpr int kCombineThreads = 256;
 
-// A compiled variant, with all that it takes to launch it.
+// One function that a GPU can launch.
+struct EntryPoint {
+  std::string name;
+  int threads = 0;
+  int dynamic_shared_bytes = 0;  // To request at launch. AMD kernels declare their LDS, and have 0 here.
+  Code code;                     // Its own, except in format 1 files, where a Kernel's five share one.
+
+  bool operator==(const EntryPoint&) const = default;
+};
+
+// A compiled variant: its attention, and the other entry points that a plan for its Problem may launch.
 struct Kernel {
   Arch arch = Arch::kGfx942;
   Problem problem;
-  std::string schedule;  // The Schedule's name. Only the templates interpret it.
-  std::string entry;
-  int threads = 0;
-  int rows_per_workgroup = 0;    // A row is one query token of one query head.
-  int keys_per_block = 0;        // Splits begin at multiples of this.
-  int dynamic_shared_bytes = 0;  // To request at launch. AMD kernels declare their LDS, and have 0 here.
-  // If not 0, the kernel is persistent: this many workgroups for each compute unit share out the grid.
+  std::string schedule;        // The Schedule's name. Only the templates interpret it.
+  int rows_per_workgroup = 0;  // A row is one query token of one query head.
+  int keys_per_block = 0;      // Splits begin at multiples of this.
+  // If not 0, attention is persistent: this many workgroups for each compute unit share out the grid.
   int resident_workgroups = 0;
   // Whether a ragged batch's splits are shared out by length, and not equally among its sequences.
   bool balances_splits = false;
   std::string contract;  // Its contract_name, as of the attune that compiled it.
-  std::string code;      // An AMD code object, a cubin, or PTX text.
+  std::map<Role, EntryPoint> entries;
 
+  const EntryPoint& attention() const { return entries.at(Role::kAttention); }
   bool operator==(const Kernel&) const = default;
 };
 
-// What a Measurement records of the code that it ran.
-inline std::string code_digest(const Kernel& kernel) { return digest(kernel.code); }
+// Identifies the code that a Measurement checks and times: attention and combine. So a change to any other
+// entry point leaves the row current.
+inline std::string code_digest(const Kernel& kernel) {
+  const Code &attention = kernel.attention().code, &combine = kernel.entries.at(Role::kCombine).code;
+  return attention == combine ? attention.digest() : digest(attention.digest() + combine.digest());
+}
 
 }  // namespace attune

@@ -58,8 +58,9 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
     slices = splits_own_groups_ ? 1 : groups;
   }
   row_tiles_ = row_tiles(kernel, bounds);
-  attention_grid_ = {checked_workgroups(int64_t{row_tiles_} * splits_ * bounds.heads_kv, kernel.threads),
-                     static_cast<uint32_t>(bounds.batch)};
+  attention_grid_ = {
+      checked_workgroups(int64_t{row_tiles_} * splits_ * bounds.heads_kv, kernel.attention().threads),
+      static_cast<uint32_t>(bounds.batch)};
   // A persistent kernel counts through the whole grid, and some way past it, in 32 bits.
   if (kernel.resident_workgroups > 0 && int64_t{attention_grid_.x} * attention_grid_.y > INT32_MAX / 2) {
     throw InputError("the launch has over 2^30 tiles; use a smaller batch or fewer query tokens");
@@ -134,7 +135,7 @@ int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) 
   constexpr int kLeastKeysPerSplit = 256;
 
   // A compute unit has four SIMDs, and small workgroups leave some of them idle.
-  const int per_unit = std::max(4 * wave_size(kernel.arch) / std::max(kernel.threads, 1), 1);
+  const int per_unit = std::max(4 * wave_size(kernel.arch) / std::max(kernel.attention().threads, 1), 1);
   const int64_t to_fill_chip =
       int64_t{compute_units} * per_unit / std::max<int64_t>(workgroups_per_split(kernel, shape), 1);
   const int keys = kernel.problem.keys_in_reach(shape.seqlen_kv);

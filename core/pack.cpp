@@ -8,7 +8,7 @@
 namespace attune {
 namespace {
 
-constexpr ContainerFormat kFormat{"ATTUNEPK", 1, "pack"};
+constexpr ContainerFormat kFormat{"ATTUNEPK", 2, "pack"};
 
 }  // namespace
 
@@ -20,8 +20,7 @@ int Pack::add(const Kernel& kernel) {
 
 std::string serialize(const Pack& pack) {
   ContainerWriter writer(kFormat);
-  writer.number(pack.kernels.size());
-  for (const Kernel& kernel : pack.kernels) writer.kernel(kernel);
+  writer.kernels(pack.kernels);
   writer.number(pack.defaults.size());
   for (int kernel : pack.defaults) writer.number(kernel);
   writer.number(pack.tuned.size());
@@ -31,14 +30,14 @@ std::string serialize(const Pack& pack) {
     writer.text(to_string(tuned.shape));
     writer.number(tuned.splits);
     writer.number(tuned.measured);
+    writer.number(tuned.carried_over);
   }
   return writer.finish();
 }
 
 Pack parse_pack(std::string_view bytes) {
   ContainerReader reader(kFormat, bytes);
-  Pack pack;
-  for (int left = reader.number(); left > 0; --left) pack.kernels.push_back(reader.kernel());
+  Pack pack{.kernels = reader.kernels()};
   const int last_kernel = static_cast<int>(pack.kernels.size()) - 1;
   for (int left = reader.number(); left > 0; --left) pack.defaults.push_back(reader.number(0, last_kernel));
   for (int left = reader.number(); left > 0; --left) {
@@ -46,7 +45,8 @@ Pack parse_pack(std::string_view bytes) {
                           .compute_units = reader.number(1),
                           .shape = parse_shape(reader.text()),
                           .splits = reader.number(1, kMaxSplits),
-                          .measured = reader.number(0, 1) == 1});
+                          .measured = reader.number(0, 1) == 1,
+                          .carried_over = reader.version() > 1 && reader.number(0, 1) == 1});
   }
   reader.finish();
   return pack;

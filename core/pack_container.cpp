@@ -27,19 +27,35 @@ void ContainerWriter::text(std::string_view value) {
   bytes_ += value;
 }
 
-void ContainerWriter::kernel(const Kernel& kernel) {
-  text(to_string(kernel.arch));
-  text(to_string(kernel.problem));
-  text(kernel.schedule);
-  text(kernel.entry);
-  number(kernel.threads);
-  number(kernel.rows_per_workgroup);
-  number(kernel.keys_per_block);
-  number(kernel.dynamic_shared_bytes);
-  number(kernel.resident_workgroups);
-  number(kernel.balances_splits);
-  text(kernel.contract);
-  text(kernel.code);
+void ContainerWriter::kernels(std::span<const Kernel> kernels) {
+  std::map<std::string, size_t> indices;
+  std::vector<Code> codes;
+  for (const Kernel& kernel : kernels) {
+    for (const auto& [role, entry] : kernel.entries) {
+      if (indices.emplace(entry.code.digest(), codes.size()).second) codes.push_back(entry.code);
+    }
+  }
+  number(codes.size());
+  for (const Code& code : codes) text(code.bytes());
+  number(kernels.size());
+  for (const Kernel& kernel : kernels) {
+    text(to_string(kernel.arch));
+    text(to_string(kernel.problem));
+    text(kernel.schedule);
+    number(kernel.rows_per_workgroup);
+    number(kernel.keys_per_block);
+    number(kernel.resident_workgroups);
+    number(kernel.balances_splits);
+    text(kernel.contract);
+    number(kernel.entries.size());
+    for (const auto& [role, entry] : kernel.entries) {
+      text(to_string(role));
+      text(entry.name);
+      number(entry.threads);
+      number(entry.dynamic_shared_bytes);
+      number(indices.at(entry.code.digest()));
+    }
+  }
 }
 
 std::string ContainerWriter::finish() const { return bytes_ + digest(bytes_); }
@@ -48,10 +64,10 @@ ContainerReader::ContainerReader(const ContainerFormat& format, std::string_view
     : noun_(format.noun), rest_(bytes) {
   if (!bytes.starts_with(format.magic)) throw InputError("not an attune " + std::string(noun_));
   take(format.magic.size());
-  if (const int version = number(); version != format.version) {
-    throw InputError("the " + std::string(noun_) + " has format " + std::to_string(version) + ", from " +
-                     (version > format.version ? "a newer" : "an older") + " attune; this one reads format " +
-                     std::to_string(format.version));
+  version_ = number(1);
+  if (version_ > format.version) {
+    throw InputError("the " + std::string(noun_) + " has format " + std::to_string(version_) +
+                     ", from a newer attune; this one reads up to format " + std::to_string(format.version));
   }
   if (rest_.size() < kDigestBytes || !bytes.ends_with(digest(bytes.substr(0, bytes.size() - kDigestBytes)))) {
     fail("it is cut short, or its checksum is wrong");
@@ -69,21 +85,58 @@ int ContainerReader::number(int least, int most) {
 
 std::string_view ContainerReader::text() { return take(number()); }
 
-Kernel ContainerReader::kernel() {
-  Kernel kernel;
-  kernel.arch = parse_value<Arch>(text(), "a kernel's architecture");
-  kernel.problem = parse_problem(text());
-  kernel.schedule = text();
-  kernel.entry = text();
-  kernel.threads = number(1, kMaxThreads);
+std::vector<Kernel> ContainerReader::kernels() {
+  std::vector<Code> codes;
+  for (int left = version_ > 1 ? number() : 0; left > 0; --left) codes.emplace_back(std::string(text()));
+  std::vector<Kernel> kernels;
+  for (int left = number(); left > 0; --left)
+    kernels.push_back(version_ > 1 ? kernel(codes) : format_1_kernel());
+  return kernels;
+}
+
+Kernel ContainerReader::kernel_names() {
+  Kernel kernel{.arch = parse_value<Arch>(text(), "a kernel's architecture"),
+                .problem = parse_problem(text()),
+                .schedule = std::string(text())};
+  if (std::max(kernel.problem.head_dim, kernel.problem.head_dim_v) > kMaxTile) fail("a head size is absurd");
+  return kernel;
+}
+
+Kernel ContainerReader::kernel(std::span<const Code> codes) {
+  Kernel kernel = kernel_names();
   kernel.rows_per_workgroup = number(1, kMaxTile);
   kernel.keys_per_block = number(1, kMaxTile);
-  kernel.dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch));
   kernel.resident_workgroups = number(0, kMaxThreads);
   kernel.balances_splits = number(0, 1) != 0;
   kernel.contract = text();
-  kernel.code = text();
-  if (std::max(kernel.problem.head_dim, kernel.problem.head_dim_v) > kMaxTile) fail("a head size is absurd");
+  for (int left = number(); left > 0; --left) {
+    const auto role = parse_value<Role>(text(), "an entry point's role");
+    kernel.entries[role] = {.name = std::string(text()),
+                            .threads = number(1, kMaxThreads),
+                            .dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch)),
+                            .code = codes[number(0, static_cast<int>(codes.size()) - 1)]};
+  }
+  if (kernel.entries.size() != kRoles.size()) fail("a kernel lacks an entry point");
+  return kernel;
+}
+
+// One code object holds all five entry points, and the file describes only attention's.
+Kernel ContainerReader::format_1_kernel() {
+  Kernel kernel = kernel_names();
+  const std::string name(text());
+  const int threads = number(1, kMaxThreads);
+  kernel.rows_per_workgroup = number(1, kMaxTile);
+  kernel.keys_per_block = number(1, kMaxTile);
+  const int dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch));
+  kernel.resident_workgroups = number(0, kMaxThreads);
+  kernel.balances_splits = number(0, 1) != 0;
+  kernel.contract = text();
+  const Code code{std::string(text())};
+  kernel.entries = {{Role::kAttention, {name, threads, dynamic_shared_bytes, code}},
+                    {Role::kCombine, {"attune_combine", 256, 0, code}},
+                    {Role::kAppend, {"attune_append", 256, 0, code}},
+                    {Role::kMerge, {"attune_merge", 256, 0, code}},
+                    {Role::kCheck, {"attune_check", wave_size(kernel.arch), 0, code}}};
   return kernel;
 }
 

@@ -7,8 +7,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/kernel.h"
 
@@ -16,7 +18,7 @@ namespace attune {
 
 struct ContainerFormat {
   std::string_view magic;
-  int version;
+  int version;            // What is written. Every earlier one is read too.
   std::string_view noun;  // For messages.
 };
 
@@ -26,7 +28,8 @@ class ContainerWriter {
 
   void number(size_t value);
   void text(std::string_view value);
-  void kernel(const Kernel& kernel);
+  // Each distinct Code once, and then the Kernels, whose entry points give its index.
+  void kernels(std::span<const Kernel> kernels);
   std::string finish() const;
 
  private:
@@ -39,18 +42,23 @@ class ContainerReader {
  public:
   ContainerReader(const ContainerFormat& format, std::string_view bytes);
 
+  int version() const { return version_; }
   int number(int least = 0, int most = INT32_MAX);
   std::string_view text();
-  Kernel kernel();
+  std::vector<Kernel> kernels();
   // Throws if anything is left.
   void finish() const;
 
  private:
+  Kernel kernel(std::span<const Code> codes);
+  Kernel format_1_kernel();
+  Kernel kernel_names();
   std::string_view take(size_t size);
   [[noreturn]] void fail(const std::string& cause) const;
 
   std::string_view noun_;
   std::string_view rest_;
+  int version_ = 0;
 };
 
 }  // namespace attune

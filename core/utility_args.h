@@ -1,4 +1,4 @@
-// The small kernels that every code object holds beside attention, and their arguments. As in KernelArgs, a
+// The arguments of the utility kernels: merge, append and the index check. As in KernelArgs, a
 // field never moves or changes its meaning.
 #pragma once
 

@@ -11,48 +11,17 @@ namespace {
 
 constexpr int64_t kMaxVectorizedStrideBytes = (int64_t{1} << 21) - 1;
 
-enum class Need { kRefused, kOptional, kRequired };
-
-Need required_if(bool condition) { return condition ? Need::kRequired : Need::kRefused; }
-Need optional_if(bool condition) { return condition ? Need::kOptional : Need::kRefused; }
-Need required_unless(bool empty) { return empty ? Need::kOptional : Need::kRequired; }
-
-// `strides` are all the array's strides, or-ed together. `alignment` is a power of two.
-uint64_t array_arg(const char* name, const void* data, Need need, int alignment, int64_t strides = 0) {
-  const auto address = reinterpret_cast<uint64_t>(data);
-  require(address != 0 || need != Need::kRequired, name, "is null");
-  require((address | strides) == 0 || need != Need::kRefused, name, "has no meaning for this plan and call");
-  require(strides >= 0, name, "has a negative stride");
-  if (((address | strides) & (alignment - 1)) != 0) {
-    const char* cause =
-        address % alignment != 0 ? "is not aligned to " : "has a stride that is no multiple of ";
-    refuse(name, (cause + std::to_string(alignment) + " bytes").c_str());
-  }
-  return address;
-}
-
-uint64_t words_arg(const char* name, const void* data, Need need, int64_t strides = 0) {
-  require(data != nullptr || strides == 0 || need == Need::kRequired, name, "is null, but has a stride");
-  return array_arg(name, data, need, 4, strides);
-}
-
-TensorArg tensor_arg(const char* name, const attune_tensor& tensor, Need need, int alignment, bool packed) {
-  require(!packed || tensor.outer_stride_bytes == 0, name, "is packed, so its outer stride must be 0");
+// For append's and merge's own tensors, which are all 16-bit.
+TensorArg tensor_arg(const char* name, const attune_tensor& tensor, Presence presence) {
   const int64_t strides = tensor.outer_stride_bytes | tensor.token_stride_bytes | tensor.head_stride_bytes;
-  return {array_arg(name, tensor.data, need, alignment, strides), tensor.token_stride_bytes,
+  return {array_arg(name, tensor.data, presence, kTensorAlignmentBytes, strides), tensor.token_stride_bytes,
           tensor.head_stride_bytes, tensor.outer_stride_bytes};
 }
 
-HeadValuesArg head_values_arg(const char* name, const attune_head_values& values, Need need) {
-  return {words_arg(name, values.data, need, values.batch_stride_bytes | values.head_stride_bytes),
-          values.batch_stride_bytes, values.head_stride_bytes};
+HeadValuesArg lse_arg(const char* name, const attune_lse& lse, Presence presence) {
+  return {array_arg(name, lse.data, presence, sizeof(float), lse.batch_stride_bytes | lse.head_stride_bytes),
+          lse.batch_stride_bytes, lse.head_stride_bytes};
 }
-
-HeadValuesArg lse_arg(const char* name, const attune_lse& lse, Need need) {
-  return head_values_arg(name, {lse.data, lse.batch_stride_bytes, lse.head_stride_bytes}, need);
-}
-
-int chunk_bytes(DataType dtype) { return kChunkChannels * element_bytes(dtype); }
 
 // A size that was forgotten would make the call do nothing, silently.
 void require_size(const char* name, int64_t size, const void* data) {
@@ -60,7 +29,11 @@ void require_size(const char* name, int64_t size, const void* data) {
   require(size > 0 || data == nullptr, name, "is 0, but its array is not null");
 }
 
-void bind_pages(const attune_kv& kv, KernelArgs& bound) {
+void require_packed(const char* name, int64_t outer_stride_bytes) {
+  require(outer_stride_bytes == 0, name, "is packed, so its outer stride must be 0");
+}
+
+void check_pages(const Problem& problem, const attune_kv& kv, int batch) {
   const bool listed = kv.kv_indptr != nullptr;
   const bool has_lengths = listed || kv.sequences.seq_lens != nullptr;
   require(has_lengths || kv.sequences.tokens > 0, "paged KV",
@@ -70,89 +43,65 @@ void bind_pages(const attune_kv& kv, KernelArgs& bound) {
   require(!listed || kv.page_ids_stride_bytes == 0, "kv.page_ids_stride_bytes", "must be 0 with kv_indptr");
   require_size("kv.pages", kv.pages, kv.k.data);
   require_size("kv.page_ids_size", kv.page_ids_size, kv.page_ids);
-  require(listed || kv.page_ids_size > 0 || kv.pages == 0 || bound.batch == 0, "kv.page_ids",
+  require(listed || kv.page_ids_size > 0 || kv.pages == 0 || batch == 0, "kv.page_ids",
           "is empty, but a block table needs at least one column");
-  require(kv.sequences.tokens <= kv.page_ids_size * bound.page_size, "kv.sequences.tokens",
+  require(kv.sequences.tokens <= kv.page_ids_size * problem.page_size, "kv.sequences.tokens",
           "is more than a row of the block table holds");
-  bound.block_table = array_arg("kv.page_ids", kv.page_ids, required_unless(kv.page_ids_size == 0), 4,
-                                kv.page_ids_stride_bytes);
-  bound.block_table_stride_bytes = kv.page_ids_stride_bytes;
-  bound.kv_indptr = words_arg("kv.kv_indptr", kv.kv_indptr, Need::kOptional);
-  bound.kv_last_page_len = words_arg("kv.kv_last_page_len", kv.kv_last_page_len,
-                                     optional_if(listed && kv.sequences.seq_lens == nullptr));
 }
 
-void require_unpaged(const attune_kv& kv) {
-  require((kv.pages | kv.page_ids_size | kv.page_ids_stride_bytes) == 0 && kv.page_ids == nullptr &&
-              kv.kv_indptr == nullptr && kv.kv_last_page_len == nullptr,
+void check_unpaged(const attune_kv& kv) {
+  require((kv.pages | kv.page_ids_size | kv.page_ids_stride_bytes) == 0 && kv.page_ids == nullptr,
           "a page table", "has no meaning for packed KV");
   require_size("kv.sequences.tokens", kv.sequences.tokens, kv.k.data);
+  if (kv.sequences.cu_seqlens == nullptr) return;
+  require_packed("kv.k", kv.k.outer_stride_bytes);
+  require_packed("kv.v", kv.v.outer_stride_bytes);
 }
 
-void bind_kv_tensors(const Problem& problem, const attune_kv& kv, KernelArgs& bound) {
-  const bool vectorized = problem.layout == KvLayout::kVectorized;
-  const bool packed = kv.sequences.cu_seqlens != nullptr;
-  const int alignment = vectorized ? kTensorAlignmentBytes : chunk_bytes(problem.kv_dtype());
-  const Need need =
-      required_unless(bound.batch == 0 || (problem.paged() ? kv.pages : kv.sequences.tokens) == 0);
-  bound.k = tensor_arg("kv.k", kv.k, need, alignment, packed);
-  bound.v = tensor_arg("kv.v", kv.v, problem.v_in_k ? Need::kOptional : need, alignment, packed);
-  if (problem.v_in_k) {
-    const auto fields = [](const TensorArg& tensor) {
-      return std::tie(tensor.address, tensor.token_stride_bytes, tensor.head_stride_bytes,
-                      tensor.outer_stride_bytes);
-    };
-    require(fields(bound.v) == fields(bound.k) || fields(bound.v) == fields(TensorArg{}), "kv.v",
-            "must be all zero or equal to kv.k, since the plan has ATTUNE_OPTION_V_IN_K");
-    bound.v = bound.k;
-  }
-  require(std::max(bound.k.token_stride_bytes, bound.v.token_stride_bytes) <= kMaxKvTokenStrideBytes,
-          "the token stride of k or v", "is over 32 MiB");
-  const auto inner_stride = [&](const char* name, int64_t bytes) {
-    require(vectorized || bytes == 0, name, "has a meaning only for ATTUNE_KV_VECTORIZED");
-    require(!vectorized || (bytes > 0 && bytes <= kMaxVectorizedStrideBytes && bytes % alignment == 0), name,
-            "must be a positive multiple of 16 below 2 MiB");
-    return static_cast<int32_t>(bytes);
+void check_kv_tensors(const Problem& problem, const attune_kv& kv) {
+  const auto fields = [](const attune_tensor& tensor) {
+    return std::tie(tensor.data, tensor.outer_stride_bytes, tensor.token_stride_bytes,
+                    tensor.head_stride_bytes);
   };
-  bound.k_group_stride_bytes = inner_stride("kv.k_group_stride_bytes", kv.k_group_stride_bytes);
-  bound.v_channel_stride_bytes = inner_stride("kv.v_channel_stride_bytes", kv.v_channel_stride_bytes);
+  require(!problem.v_in_k || fields(kv.v) == fields(kv.k) || fields(kv.v) == fields({}), "kv.v",
+          "must be all zero or equal to kv.k, since the plan has ATTUNE_OPTION_V_IN_K");
+  // One cache has one scale, and V's is easily forgotten where there is no V.
+  require(!problem.v_in_k || (kv.k_descale.data == nullptr) == (kv.v_descale.data == nullptr),
+          "k_descale and v_descale", "go together where V is part of K");
+  require(std::max(kv.k.token_stride_bytes, kv.v.token_stride_bytes) <= kMaxKvTokenStrideBytes,
+          "the token stride of k or v", "is over 32 MiB");
+  const auto inner_stride = [vectorized = problem.layout == KvLayout::kVectorized](const char* name,
+                                                                                   int64_t bytes) {
+    require(vectorized || bytes == 0, name, "has a meaning only for ATTUNE_KV_VECTORIZED");
+    require(!vectorized ||
+                (bytes > 0 && bytes <= kMaxVectorizedStrideBytes && bytes % kTensorAlignmentBytes == 0),
+            name, "must be a positive multiple of 16 below 2 MiB");
+  };
+  inner_stride("kv.k_group_stride_bytes", kv.k_group_stride_bytes);
+  inner_stride("kv.v_channel_stride_bytes", kv.v_channel_stride_bytes);
 }
 
-void bind_kv(const Description& plan, const attune_kv& kv, KernelArgs& bound) {
+// Follows the table, and sets the arguments that are no copy of one field.
+void complete_sequences(const Description& plan, const Call& call, KernelArgs& args) {
   const Problem& problem = plan.problem;
-  bound.cu_seqlens_k =
-      words_arg("kv.sequences.cu_seqlens", kv.sequences.cu_seqlens, optional_if(!problem.paged()));
-  bound.seq_lens = words_arg("kv.sequences.seq_lens", kv.sequences.seq_lens, Need::kOptional);
+  const attune_kv& kv = call.kv;
   require(kv.kv_starts == nullptr || plan.kv_starts, "kv.kv_starts", "needs ATTUNE_OPTION_KV_STARTS");
-  bound.kv_starts = words_arg("kv.kv_starts", kv.kv_starts, Need::kOptional);
-  bound.page_size = problem.page_size;
-  bind_kv_tensors(problem, kv, bound);
+  check_kv_tensors(problem, kv);
   if (problem.paged()) {
-    bind_pages(kv, bound);
+    check_pages(problem, kv, call.batch);
   } else {
-    require_unpaged(kv);
+    check_unpaged(kv);
   }
-  if ((bound.cu_seqlens_k | bound.seq_lens | bound.kv_indptr) == 0) {
+  if (problem.v_in_k) args.v = args.k;
+  args.page_size = problem.page_size;
+  if ((args.cu_seqlens_k | args.seq_lens | args.kv_indptr) == 0) {
     // Left padding, which is on the device, may account for any excess.
     require(kv.sequences.tokens <= (kv.kv_starts != nullptr ? INT32_MAX : plan.bounds.seqlen_kv),
             "kv.sequences.tokens", "is over the plan's max_seqlen_kv");
-    bound.seqlen_kv = static_cast<int32_t>(kv.sequences.tokens);
+    args.seqlen_kv = static_cast<int32_t>(kv.sequences.tokens);
   }
-  const Need descale = optional_if(is_fp8(problem.kv_dtype()));
-  bound.k_descale = head_values_arg("kv.k_descale", kv.k_descale, descale);
-  bound.v_descale = head_values_arg("kv.v_descale", kv.v_descale, descale);
-  // One cache has one scale, and V's is easily forgotten where there is no V.
-  require(!problem.v_in_k || (bound.k_descale.address == 0) == (bound.v_descale.address == 0),
-          "k_descale and v_descale", "go together where V is part of K");
-}
-
-// The tokens that stand at the end of each sequence: queries, or new keys.
-void bind_sequences(const char* name, const attune_sequences& sequences, const void* data,
-                    KernelArgs& bound) {
-  require_size(name, sequences.tokens, data);
-  bound.cu_seqlens_q = words_arg("cu_seqlens", sequences.cu_seqlens, Need::kOptional);
-  bound.seq_lens_q = words_arg("seq_lens", sequences.seq_lens, Need::kOptional);
-  if (sequences.cu_seqlens == nullptr) bound.seqlen_q = static_cast<int32_t>(sequences.tokens);
+  // Kernels count a dense batch's tokens by max_seqlen_q, and max_tokens_q has room only for the real ones.
+  if (args.cu_seqlens_q == 0) args.max_seqlen_q = args.seqlen_q = static_cast<int32_t>(call.queries.tokens);
 }
 
 // An input may repeat a row, but in an output a stride of 0 is one that was forgotten.
@@ -167,8 +116,7 @@ void require_own_rows(const char* name, const attune_tensor& output, int64_t bat
 
 void require_own_rows(const attune_tensor& o, const attune_lse& lse, int batch, int64_t tokens, int heads) {
   require_own_rows("o", o, batch, tokens, heads);
-  require_own_rows("lse", {lse.data, lse.batch_stride_bytes, sizeof(float), lse.head_stride_bytes}, batch,
-                   tokens, heads);
+  require_own_rows("lse", as_tensor(lse), batch, tokens, heads);
 }
 
 void require_own_slots(const Description& plan, const attune_kv& kv, int batch) {
@@ -183,45 +131,20 @@ void require_own_slots(const Description& plan, const attune_kv& kv, int batch) 
     require_own_rows("kv.page_ids", {kv.page_ids, kv.page_ids_stride_bytes}, batch, 1, 1);
 }
 
-void bind_queries(const Description& plan, const attune_launch_args& args, KernelArgs& bound) {
-  const bool packed = args.queries.cu_seqlens != nullptr;
-  bind_sequences("queries.tokens", args.queries, args.q.data, bound);
-  require(bound.seqlen_q <= plan.bounds.seqlen_q, "queries.tokens", "is over the plan's max_seqlen_q");
-  require(args.queries.tokens * (packed ? 1 : args.batch) <= plan.max_tokens_q, "the batch",
+void check_queries(const Description& plan, const Call& call) {
+  const bool packed = call.queries.cu_seqlens != nullptr;
+  require_size("queries.tokens", call.queries.tokens, call.q.data);
+  require(packed || call.queries.tokens <= plan.bounds.seqlen_q, "queries.tokens",
+          "is over the plan's max_seqlen_q");
+  require(call.queries.tokens * (packed ? 1 : call.batch) <= plan.max_tokens_q, "the batch",
           "has more query tokens than the plan's max_tokens_q");
-  const Need need = required_unless(args.queries.tokens == 0 || args.batch == 0);
-  bound.q = tensor_arg("q", args.q, need, chunk_bytes(plan.problem.dtype), packed);
-  bound.o = tensor_arg("o", args.o, need, kTensorAlignmentBytes, packed);
-  require(!packed || args.lse.batch_stride_bytes == 0, "lse", "is packed, so its batch stride must be 0");
-  bound.lse = lse_arg("lse", args.lse, Need::kOptional).address;
-  require_own_rows(args.o, args.lse, packed ? 1 : args.batch, args.queries.tokens, plan.bounds.heads_q);
-  bound.lse_head_stride_bytes = args.lse.head_stride_bytes;
-  bound.lse_batch_stride_bytes = args.lse.batch_stride_bytes;
-}
-
-void bind_features(const Problem& problem, const attune_launch_args& args, KernelArgs& bound) {
-  // Arrays with an axis of keys or of queries may be empty.
-  const bool empty = args.kv.k.data == nullptr || args.q.data == nullptr;
-  const auto by_key = [&](bool feature) { return feature ? required_unless(empty) : Need::kRefused; };
-  bound.key_mask =
-      array_arg("key_mask", args.key_mask, by_key(problem.key_mask), 1, args.key_mask_stride_bytes);
-  bound.key_mask_stride_bytes = args.key_mask_stride_bytes;
-  bound.tree_mask = array_arg("tree_mask", args.tree_mask, by_key(problem.tree_mask), 1);
-  require(args.tree_mask != nullptr || args.tree_mask_bytes == 0, "tree_mask", "is null, but has a size");
-  require_size("tree_mask_bytes", args.tree_mask_bytes, args.tree_mask);
-  bound.tree_mask_offsets =
-      words_arg("tree_mask_offsets", args.tree_mask_offsets, required_if(problem.tree_mask));
-  require(problem.softcap || args.softcap == 0, "softcap", "needs ATTUNE_SCORE_SOFTCAP");
-  require(!problem.softcap || (std::isnormal(args.softcap) && args.softcap > 0), "softcap",
-          "must be positive and finite");
-  bound.softcap = args.softcap;
-  bound.alibi_slopes = head_values_arg("alibi_slopes", args.alibi_slopes, required_if(problem.alibi));
-  bound.bias = tensor_arg("bias", args.bias, by_key(problem.bias != BiasType::kNone),
-                          problem.bias == BiasType::kFp32 ? 4 : 2, args.queries.cu_seqlens != nullptr);
-  bound.sinks = words_arg("sinks", args.sinks, required_if(problem.sinks));
-  bound.q_descale = head_values_arg("q_descale", args.q_descale, optional_if(is_fp8(problem.dtype)));
-  words_arg("q_descale", args.q_descale.data, Need::kOptional, args.q_descale_group_stride_bytes);
-  bound.q_descale_group_stride_bytes = args.q_descale_group_stride_bytes;
+  if (packed) {
+    require_packed("q", call.q.outer_stride_bytes);
+    require_packed("o", call.o.outer_stride_bytes);
+    require_packed("bias", call.bias.outer_stride_bytes);
+    require(call.lse.batch_stride_bytes == 0, "lse", "is packed, so its batch stride must be 0");
+  }
+  require_own_rows(call.o, call.lse, packed ? 1 : call.batch, call.queries.tokens, plan.bounds.heads_q);
 }
 
 }  // namespace
@@ -230,53 +153,60 @@ void require_batch(const Description& plan, int32_t batch) {
   require(batch >= 0 && batch <= plan.bounds.batch, "batch", "must be from 0 to the plan's max_batch");
 }
 
-KernelArgs attention_args(const Description& plan, const attune_launch_args& args) {
-  require_batch(plan, args.batch);
-  require(std::isfinite(args.scale), "scale", "is not finite");
-  KernelArgs bound{.scale = args.scale, .batch = args.batch};
-  bind_queries(plan, args, bound);
-  bind_kv(plan, args.kv, bound);
-  bind_features(plan.problem, args, bound);
-  return bound;
+KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs args) {
+  require_batch(plan, call.batch);
+  require(std::isfinite(call.scale), "scale", "is not finite");
+  check_queries(plan, call);
+  bind_fields(plan, call, args);
+  complete_sequences(plan, call, args);
+  require(call.tree_mask != nullptr || call.tree_mask_bytes == 0, "tree_mask", "is null, but has a size");
+  require_size("tree_mask_bytes", call.tree_mask_bytes, call.tree_mask);
+  return args;
 }
 
-AppendArgs append_args(const Description& plan, const attune_append_args& args) {
-  require_batch(plan, args.batch);
-  require(args.reserved == 0, "reserved", "must be 0");
-  AppendArgs bound;
-  bound.batch = args.batch;
-  bind_sequences("new_tokens.tokens", args.new_tokens, args.new_k.data, bound);
-  bind_kv(plan, args.kv, bound);
-  require_own_slots(plan, args.kv, args.batch);
-  const bool packed = args.new_tokens.cu_seqlens != nullptr;
-  const int64_t tokens = args.new_tokens.tokens * (packed ? std::min(args.batch, 1) : args.batch);
+Call as_call(const attune_append_args& append) {
+  return {
+      .batch = append.batch, .queries = append.new_tokens, .kv = append.kv, .workspace = append.workspace};
+}
+
+AppendArgs append_args(const Description& plan, const attune_append_args& call) {
+  require_batch(plan, call.batch);
+  require(call.reserved == 0, "reserved", "must be 0");
+  require_size("new_tokens.tokens", call.new_tokens.tokens, call.new_k.data);
+  AppendArgs args;
+  const Call shared = as_call(call);
+  bind_sequence_fields(plan, shared, args);
+  complete_sequences(plan, shared, args);
+  require_own_slots(plan, call.kv, call.batch);
+  const bool packed = call.new_tokens.cu_seqlens != nullptr;
+  const int64_t tokens = call.new_tokens.tokens * (packed ? std::min(call.batch, 1) : call.batch);
   require(tokens <= INT32_MAX, "the batch", "has over 2^31 new tokens");
-  const Need need = required_unless(tokens == 0);
-  bound.new_k = tensor_arg("new_k", args.new_k, need, kTensorAlignmentBytes, packed);
-  bound.new_v = tensor_arg("new_v", args.new_v, plan.problem.v_in_k ? Need::kRefused : need,
-                           kTensorAlignmentBytes, packed);
-  bound.tokens = static_cast<int32_t>(tokens);
-  bound.heads_kv = plan.bounds.heads_kv;
-  bound.max_seqlen_q = bound.seqlen_q;
-  return bound;
+  if (packed) {
+    require_packed("new_k", call.new_k.outer_stride_bytes);
+    require_packed("new_v", call.new_v.outer_stride_bytes);
+  }
+  const Presence presence = required_unless(tokens == 0);
+  args.new_k = tensor_arg("new_k", call.new_k, presence);
+  args.new_v = tensor_arg("new_v", call.new_v, plan.problem.v_in_k ? Presence::kRefused : presence);
+  args.tokens = static_cast<int32_t>(tokens);
+  args.batch = call.batch;
+  args.heads_kv = plan.bounds.heads_kv;
+  return args;
 }
 
-MergeArgs merge_args(const Description& plan, const attune_merge_args& args) {
-  require(args.batch >= 0 && args.batch <= kMaxBatch, "batch", "must be from 0 to 65535");
-  require_size("batch", args.batch, args.o.data);
-  require_size("tokens", args.tokens, args.o.data);
-  const Need need = required_unless(args.batch == 0 || args.tokens == 0);
-  require_own_rows(args.o, args.lse, args.batch, args.tokens, plan.bounds.heads_q);
-  const auto output = [&](const char* name, const attune_tensor& tensor) {
-    return tensor_arg(name, tensor, need, kTensorAlignmentBytes, /*packed=*/false);
-  };
-  return {.o_a = output("o_a", args.o_a),
-          .o_b = output("o_b", args.o_b),
-          .o = output("o", args.o),
-          .lse_a = lse_arg("lse_a", args.lse_a, need),
-          .lse_b = lse_arg("lse_b", args.lse_b, need),
-          .lse = lse_arg("lse", args.lse, Need::kOptional),
-          .tokens = args.tokens,
+MergeArgs merge_args(const Description& plan, const attune_merge_args& call) {
+  require(call.batch >= 0 && call.batch <= kMaxBatch, "batch", "must be from 0 to 65535");
+  require_size("batch", call.batch, call.o.data);
+  require_size("tokens", call.tokens, call.o.data);
+  const Presence presence = required_unless(call.batch == 0 || call.tokens == 0);
+  require_own_rows(call.o, call.lse, call.batch, call.tokens, plan.bounds.heads_q);
+  return {.o_a = tensor_arg("o_a", call.o_a, presence),
+          .o_b = tensor_arg("o_b", call.o_b, presence),
+          .o = tensor_arg("o", call.o, presence),
+          .lse_a = lse_arg("lse_a", call.lse_a, presence),
+          .lse_b = lse_arg("lse_b", call.lse_b, presence),
+          .lse = lse_arg("lse", call.lse, Presence::kOptional),
+          .tokens = call.tokens,
           .heads = plan.bounds.heads_q};
 }
 

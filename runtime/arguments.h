@@ -1,18 +1,20 @@
-// The C API's launch structs, validated and turned into the kernels' own. Each throws InputError at a field
-// that a kernel would misread or would not read.
+// The C API's structs, validated and turned into the kernels' own. The table in call.cpp checks each field by
+// itself, and the rules here relate one to another. Each throws InputError at a field that a kernel would
+// misread or would not read.
 #pragma once
 
-#include "attune/attune.h"
 #include "core/utility_args.h"
-#include "runtime/description.h"
+#include "runtime/call.h"
 
 namespace attune {
 
-// Without the fields that LaunchGeometry binds.
-KernelArgs attention_args(const Description& plan, const attune_launch_args& args);
+// `args` holds the fields that LaunchGeometry binds.
+KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs args);
+AppendArgs append_args(const Description& plan, const attune_append_args& call);
+MergeArgs merge_args(const Description& plan, const attune_merge_args& call);
 
-AppendArgs append_args(const Description& plan, const attune_append_args& args);
-MergeArgs merge_args(const Description& plan, const attune_merge_args& args);
+// The fields that an append shares with attention. Its new tokens take the queries' place.
+Call as_call(const attune_append_args& append);
 
 void require_batch(const Description& plan, int32_t batch);
 uint64_t workspace_arg(const void* workspace, uint64_t bytes, uint64_t needed_bytes);

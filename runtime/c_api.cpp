@@ -97,7 +97,9 @@ Pack read_pack(const attune_context_desc& desc) {
                                 : std::string(static_cast<const char*>(desc.pack_data), desc.pack_bytes);
   try {
     Pack pack = parse_pack(bytes);
-    for (const Kernel& kernel : pack.kernels) validate_code(kernel);
+    for (const Kernel& kernel : pack.kernels) {
+      for (const auto& [role, entry] : kernel.entries) validate_code(kernel.arch, entry.code);
+    }
     return pack;
   } catch (const InputError& error) {
     if (desc.pack_path == nullptr) throw;
@@ -113,6 +115,16 @@ using namespace attune;
 const char* attune_last_error(void) { return last_error.c_str(); }
 
 const char* attune_version(void) { return ATTUNE_VERSION; }
+
+// Not in attune.h: only the Python package, which is built with this library, reads it. It gives a row of the
+// table of a call's fields, or null past the last.
+extern "C" ATTUNE_API const char* attune_private_call_field(size_t index, char* type, int32_t* score_bit) {
+  if (index >= call_fields().size()) return nullptr;
+  const CallField& field = call_fields()[index];
+  *type = field.type;
+  *score_bit = field.score_bit;
+  return field.name;
+}
 
 attune_status attune_device_arch(const char* device, const char** arch) {
   const attune_status status = guarded(ATTUNE_INVALID_ARGUMENT, [&] {

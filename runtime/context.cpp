@@ -34,7 +34,7 @@ const LoadedKernel& Context::load(const Kernel& kernel, void* stream) {
                                             " cannot be loaded during a graph capture; make this plan, or "
                                             "call attune_context_warm_up, beforehand");
   }
-  return loaded_.try_emplace(&kernel, *device_, kernel).first->second;
+  return loaded_.try_emplace(&kernel, *device_, kernel, &modules_).first->second;
 }
 
 void Context::load_all(void* stream) {

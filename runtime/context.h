@@ -30,6 +30,7 @@ class Context {
   std::unique_ptr<Device> device_;
 
   std::mutex mutex_;
+  ModuleCache modules_;
   std::map<const Kernel*, LoadedKernel> loaded_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/integer.h"
+#include "runtime/call.h"
 #include "runtime/errors.h"
 
 namespace attune {
@@ -52,12 +53,28 @@ void read_masks(const attune_plan_desc& desc, Problem& problem) {
   }
 }
 
+void read_scores(const attune_plan_desc& desc, Problem& problem) {
+  int32_t last = 0;
+  for (const CallField& field : call_fields()) {
+    if (field.score_bit != 0) problem.*field.feature = (desc.score & field.score_bit) != 0;
+    last = std::max(last, field.score_bit);
+  }
+  require_bits(desc.score, last, "score");
+}
+
+int32_t score_bits(const Problem& problem) {
+  int32_t bits = 0;
+  for (const CallField& field : call_fields()) {
+    if (field.score_bit != 0 && problem.*field.feature) bits |= field.score_bit;
+  }
+  return bits;
+}
+
 Problem problem_of(const attune_plan_desc& desc) {
   require(desc.kv >= ATTUNE_KV_PACKED && desc.kv <= ATTUNE_KV_VECTORIZED, "kv", "is not an ATTUNE_KV_ value");
   require(desc.kv == ATTUNE_KV_PACKED || desc.page_size > 0, "page_size", "must be positive for paged KV");
   require(desc.numerics == ATTUNE_NUMERICS_FAST || desc.numerics == ATTUNE_NUMERICS_INVARIANT, "numerics",
           "is not an ATTUNE_NUMERICS_ value");
-  require_bits(desc.score, ATTUNE_SCORE_SINKS, "score");
   require_bits(desc.options, ATTUNE_OPTION_CHECK_INDICES, "options");
   Problem problem{.head_dim = desc.head_dim,
                   .head_dim_v = desc.head_dim_v == 0 ? desc.head_dim : desc.head_dim_v,
@@ -65,12 +82,10 @@ Problem problem_of(const attune_plan_desc& desc) {
                   .page_size = desc.page_size,
                   .numerics = desc.numerics == ATTUNE_NUMERICS_FAST ? Numerics::kFast : Numerics::kInvariant,
                   .layout = desc.kv == ATTUNE_KV_VECTORIZED ? KvLayout::kVectorized : KvLayout::kRows,
-                  .v_in_k = (desc.options & ATTUNE_OPTION_V_IN_K) != 0,
-                  .softcap = (desc.score & ATTUNE_SCORE_SOFTCAP) != 0,
-                  .alibi = (desc.score & ATTUNE_SCORE_ALIBI) != 0,
-                  .sinks = (desc.score & ATTUNE_SCORE_SINKS) != 0};
+                  .v_in_k = (desc.options & ATTUNE_OPTION_V_IN_K) != 0};
   read_types(desc, problem);
   read_masks(desc, problem);
+  read_scores(desc, problem);
   problem = canonical(problem);
   validate(problem);
   return problem;
@@ -131,8 +146,7 @@ attune_plan_desc plan_desc(const Problem& problem, const Shape& bounds) {
           .window_right = bit(window, problem.window_right),
           .sink_tokens = problem.sink_tokens,
           .chunk = problem.chunk,
-          .score = bit(problem.softcap, ATTUNE_SCORE_SOFTCAP) | bit(problem.alibi, ATTUNE_SCORE_ALIBI) |
-                   bit(problem.sinks, ATTUNE_SCORE_SINKS),
+          .score = score_bits(problem),
           .bias_dtype = bit(problem.bias == BiasType::kFp32, ATTUNE_DTYPE_FP32) |
                         bit(problem.bias == BiasType::kOutputType, code_of(problem.output_dtype())),
           .numerics = problem.invariant() ? ATTUNE_NUMERICS_INVARIANT : ATTUNE_NUMERICS_FAST,

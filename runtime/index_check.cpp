@@ -34,29 +34,30 @@ uint64_t check_workspace_bytes(const Description& plan) {
   return plan.check_indices ? round_up(plan.bounds.batch * kBytesPerSequence, kTensorAlignmentBytes) : 0;
 }
 
-void enqueue_check(const LoadedKernel& kernel, const Description& plan, const CheckedCall& call,
-                   KernelArgs& args) {
+std::optional<CheckArgs> route_through_check(const Description& plan, const Call& call, bool appending,
+                                             KernelArgs& args) {
+  if (!plan.check_indices) return std::nullopt;
   const uint64_t array_bytes = args.batch * sizeof(int32_t);
   CheckArgs check{{args}};
-  check.max_seqlen_q = call.appending ? INT32_MAX : plan.bounds.seqlen_q;
+  check.max_seqlen_q = appending ? INT32_MAX : plan.bounds.seqlen_q;
   check.max_seqlen_kv = plan.bounds.seqlen_kv;
-  check.findings = call.workspace;
-  check.safe_cu_seqlens_q = call.workspace + args.batch * sizeof(BadIndex);
+  check.findings = reinterpret_cast<uint64_t>(call.workspace);
+  check.safe_cu_seqlens_q = check.findings + args.batch * sizeof(BadIndex);
   check.safe_seq_lens_q = check.safe_cu_seqlens_q + array_bytes;
   check.safe_seq_lens = check.safe_seq_lens_q + array_bytes;
   check.safe_kv_starts = check.safe_seq_lens + array_bytes;
-  check.tokens_q = static_cast<int32_t>(call.last_tokens.tokens);
+  check.tokens_q = static_cast<int32_t>(call.queries.tokens);
   check.tokens_kv = static_cast<int32_t>(call.kv.sequences.tokens);
   check.pages = static_cast<int32_t>(call.kv.pages);
   check.page_ids_size = static_cast<int32_t>(call.kv.page_ids_size);
   check.most_pages = INT32_MAX / std::max(plan.problem.page_size, 1);
-  check.appending = call.appending;
+  check.appending = appending;
   check.tree_mask_bytes = call.tree_mask_bytes;
-  kernel.launch_check(check, call.stream);
   if (args.cu_seqlens_q != 0) args.cu_seqlens_q = check.safe_cu_seqlens_q;
   args.seq_lens_q = check.safe_seq_lens_q;
   args.seq_lens = check.safe_seq_lens;
   args.kv_starts = check.safe_kv_starts;
+  return check;
 }
 
 void require_no_finding(const Device& device, void* stream, const void* workspace, int batch) {

@@ -2,10 +2,7 @@
 
 #include <elf.h>
 
-#include <algorithm>
 #include <cstring>
-
-#include "core/integer.h"
 
 namespace attune {
 namespace {
@@ -22,19 +19,12 @@ Header header_at(std::string_view code, uint64_t table_offset, int index) {
   return header;
 }
 
-uint32_t utility_workgroups(int64_t tokens, int heads, int threads_per_row) {
-  const int64_t threads = tokens * heads * threads_per_row;
-  if (threads > INT32_MAX - kUtilityThreads)
-    throw InputError("the call needs over 2^31 threads; give it fewer tokens at a time");
-  return ceil_div(threads, kUtilityThreads);
-}
-
 }  // namespace
 
-void validate_code(const Kernel& kernel) {
-  const std::string_view code = kernel.code;
+void validate_code(Arch arch, const Code& object) {
+  const std::string_view code = object.bytes();
   if (!code.starts_with(ELFMAG)) {
-    const bool is_ptx = !is_amd(kernel.arch) && code.find(".version") != std::string_view::npos;
+    const bool is_ptx = !is_amd(arch) && code.find(".version") != std::string_view::npos;
     if (!is_ptx) throw InputError("a kernel's code is not a code object");
     return;
   }
@@ -51,61 +41,54 @@ void validate_code(const Kernel& kernel) {
   }
 }
 
-LoadedKernel::LoadedKernel(const Device& device, const Kernel& kernel)
-    : device_(device),
-      kernel_(kernel),
-      launch_(device, "hipModuleLaunchKernel", "cuLaunchKernel"),
-      unload_(device, "hipModuleUnload", "cuModuleUnload") {
-  if (kernel.arch != device.info().arch) {
-    throw InputError("a kernel for " + to_string(kernel.arch) + " cannot run on " +
+class Module {
+ public:
+  Module(const Device& device, Code code) : device_(device), code_(std::move(code)) {
+    validate_code(device.info().arch, code_);
+    void* handle = nullptr;
+    DriverCall<void**, const void*>(device, "hipModuleLoadData", "cuModuleLoadData")(&handle,
+                                                                                     code_.bytes().c_str());
+    handle_ = DriverObject(handle, {&unload_});
+  }
+
+  void* find(const std::string& name) const {
+    void* function = nullptr;
+    DriverCall<void**, void*, const char*>(device_, "hipModuleGetFunction", "cuModuleGetFunction")(
+        &function, handle_.get(), name.c_str());
+    return function;
+  }
+
+ private:
+  const Device& device_;
+  Code code_;  // HIP does not copy it.
+  DriverCall<void*> unload_{device_, "hipModuleUnload", "cuModuleUnload"};
+  DriverObject handle_;
+};
+
+Function::Function(const Device& device, const EntryPoint& entry, ModuleCache& modules)
+    : device_(device), threads_(entry.threads), shared_bytes_(entry.dynamic_shared_bytes) {
+  std::shared_ptr<const Module>& cached = modules[entry.code.digest()];
+  if (cached == nullptr) cached = std::make_shared<const Module>(device, entry.code);
+  module_ = cached;
+  handle_ = module_->find(entry.name);
+  if (shared_bytes_ > 0) device.allow_dynamic_shared(handle_, shared_bytes_);
+}
+
+void Function::launch(Grid grid, const void* argument, void* stream) const {
+  if (grid.empty() || device_.launch_overlapped(handle_, grid, threads_, shared_bytes_, argument, stream))
+    return;
+  launch_(handle_, grid.x, grid.y, 1, threads_, 1, 1, shared_bytes_, stream, &argument, nullptr);
+}
+
+LoadedKernel::LoadedKernel(const Device& device, Kernel kernel, ModuleCache* shared)
+    : device_(device), kernel_(std::move(kernel)) {
+  if (kernel_.arch != device.info().arch) {
+    throw InputError("a kernel for " + to_string(kernel_.arch) + " cannot run on " +
                      to_string(device.info().arch));
   }
-  validate_code(kernel);
-  const DriverCall<void**, const void*> load(device, "hipModuleLoadData", "cuModuleLoadData");
-  const DriverCall<void**, void*, const char*> find(device, "hipModuleGetFunction", "cuModuleGetFunction");
-  void* module = nullptr;
-  load(&module, kernel.code.c_str());
-  module_ = DriverObject(module, {&unload_});
-  find(&attention_, module, kernel.entry.c_str());
-  find(&combine_, module, kCombineEntry);
-  find(&merge_, module, kMergeEntry);
-  find(&append_, module, kAppendEntry);
-  find(&check_, module, kCheckEntry);
-  device.allow_dynamic_shared(attention_, kernel.dynamic_shared_bytes);
-}
-
-void LoadedKernel::launch_attention(Grid grid, const KernelArgs& args, void* stream) const {
-  if (kernel_.resident_workgroups > 0) {
-    // Tiles are dealt in pairs, and one that has no partner still takes two places.
-    grid = {
-        std::min<uint32_t>(2 * grid.x * grid.y, kernel_.resident_workgroups * device_.info().compute_units)};
-  }
-  launch(attention_, grid, kernel_.threads, kernel_.dynamic_shared_bytes, &args, stream);
-}
-
-void LoadedKernel::launch_combine(Grid grid, const KernelArgs& args, void* stream) const {
-  launch(combine_, grid, kCombineThreads, 0, &args, stream);
-}
-
-void LoadedKernel::launch_merge(int batch, const MergeArgs& args, void* stream) const {
-  const Grid grid{utility_workgroups(args.tokens, args.heads, merge_threads_per_row(kernel_.problem)),
-                  static_cast<uint32_t>(batch)};
-  launch(merge_, grid, kUtilityThreads, 0, &args, stream);
-}
-
-void LoadedKernel::launch_append(const AppendArgs& args, void* stream) const {
-  const Grid grid{utility_workgroups(args.tokens, args.heads_kv, append_threads_per_row(kernel_.problem))};
-  launch(append_, grid, kUtilityThreads, 0, &args, stream);
-}
-
-void LoadedKernel::launch_check(const CheckArgs& args, void* stream) const {
-  launch(check_, {static_cast<uint32_t>(args.batch)}, wave_size(kernel_.arch), 0, &args, stream);
-}
-
-void LoadedKernel::launch(void* function, Grid grid, int threads, int shared_bytes, const void* args,
-                          void* stream) const {
-  if (grid.empty() || device_.launch_overlapped(function, grid, threads, shared_bytes, args, stream)) return;
-  launch_(function, grid.x, grid.y, 1, threads, 1, 1, shared_bytes, stream, &args, nullptr);
+  ModuleCache own;
+  for (const auto& [role, entry] : kernel_.entries)
+    functions_.try_emplace(role, device, entry, shared != nullptr ? *shared : own);
 }
 
 }  // namespace attune

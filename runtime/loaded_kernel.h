@@ -1,50 +1,56 @@
 #pragma once
 
+#include <map>
+#include <memory>
+#include <string>
+
 #include "core/kernel.h"
-#include "core/kernel_args.h"
 #include "core/launch_geometry.h"
-#include "core/utility_args.h"
 #include "runtime/device.h"
 
 namespace attune {
 
-// A Kernel's code on one device. The Kernel must outlive it, because HIP does not copy the code.
-class LoadedKernel {
+class Module;  // One Code on one device.
+
+// One device's modules, by digest. The Kernels of a Problem have the same utility code, which is loaded once.
+using ModuleCache = std::map<std::string, std::shared_ptr<const Module>>;
+
+// An EntryPoint on one device.
+class Function {
  public:
-  // Throws InputError if the code is for another architecture or is cut short.
-  LoadedKernel(const Device& device, const Kernel& kernel);
-  LoadedKernel(const LoadedKernel&) = delete;
-  LoadedKernel& operator=(const LoadedKernel&) = delete;
+  // Throws InputError if the code is cut short, and DeviceError if the driver refuses it.
+  Function(const Device& device, const EntryPoint& entry, ModuleCache& modules);
 
-  const Kernel& kernel() const { return kernel_; }
-
-  // Each enqueues one entry, or nothing if the grid is empty.
-  void launch_attention(Grid grid, const KernelArgs& args, void* stream) const;
-  void launch_combine(Grid grid, const KernelArgs& args, void* stream) const;
-
-  // These work out their grids, and throw InputError if one would be too large.
-  void launch_merge(int batch, const MergeArgs& args, void* stream) const;
-  void launch_append(const AppendArgs& args, void* stream) const;
-  void launch_check(const CheckArgs& args, void* stream) const;
+  // Enqueues it, or nothing if the grid is empty. `argument` is the struct that it takes by value.
+  void launch(Grid grid, const void* argument, void* stream) const;
 
  private:
-  void launch(void* function, Grid grid, int threads, int shared_bytes, const void* args, void* stream) const;
-
   const Device& device_;
-  const Kernel& kernel_;
+  std::shared_ptr<const Module> module_;
+  void* handle_;
+  int threads_, shared_bytes_;
   DriverCall<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, const void**,
              void**>
-      launch_;
-  DriverCall<void*> unload_;
-  DriverObject module_;
-  void* attention_ = nullptr;
-  void* combine_ = nullptr;
-  void* merge_ = nullptr;
-  void* append_ = nullptr;
-  void* check_ = nullptr;
+      launch_{device_, "hipModuleLaunchKernel", "cuLaunchKernel"};
+};
+
+// All of a Kernel's entry points on one device.
+class LoadedKernel {
+ public:
+  // Throws like Function, and InputError if the Kernel is for another architecture.
+  LoadedKernel(const Device& device, Kernel kernel, ModuleCache* shared = nullptr);
+
+  const Device& device() const { return device_; }
+  const Kernel& kernel() const { return kernel_; }
+  const Function& function(Role role) const { return functions_.at(role); }
+
+ private:
+  const Device& device_;
+  Kernel kernel_;
+  std::map<Role, Function> functions_;
 };
 
 // Drivers take a code object with no length, and follow its offsets. Throws InputError if one leads outside.
-void validate_code(const Kernel& kernel);
+void validate_code(Arch arch, const Code& object);
 
 }  // namespace attune

@@ -5,7 +5,7 @@
 
 #include "attune/attune.h"
 #include "runtime/context.h"
-#include "runtime/description.h"
+#include "runtime/program.h"
 
 namespace attune {
 
@@ -15,20 +15,19 @@ class Plan {
   Plan(std::shared_ptr<Context> context, const attune_plan_desc& desc);
 
   attune_plan_info info() const;
-  void launch(const attune_launch_args& args) const;
-  void append(const attune_append_args& args) const;
-  void merge(const attune_merge_args& args) const;
+  void launch(const Call& call) const { enqueue(attention_, call); }
+  void append(const attune_append_args& call) const { enqueue(append_, call); }
+  void merge(const attune_merge_args& call) const { enqueue(merge_, call); }
   void check_result(void* stream, const void* workspace, int batch) const;
 
  private:
   std::string explain() const;
-  uint64_t workspace_bytes() const;
 
   std::shared_ptr<Context> context_;
   Description described_;
   Selection selection_;
-  LaunchGeometry geometry_;
   const LoadedKernel& kernel_;
+  Program attention_, append_, merge_;
   std::string explanation_;
 };
 

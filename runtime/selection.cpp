@@ -100,7 +100,8 @@ std::string to_string(const Selection& selection) {
       break;
     case Match::kDefault: return text + "the default, since no shape near this one was tuned";
   }
-  return text + (selection.tuned->measured ? ", by measured times" : ", by estimated times");
+  text += selection.tuned->measured ? ", by measured times" : ", by estimated times";
+  return selection.tuned->carried_over ? text + " of an earlier attune's code" : text;
 }
 
 double distance(const Shape& first, const Shape& second) {

@@ -6,25 +6,33 @@
 
 namespace attune {
 
-void build_variant(ir::Builder& b, const Variant& variant) {
-  (variant.schedule.kind == Template::kPrefill ? prefill : decode)(b, variant);
-  combine(b, variant);
-  for (auto* utility : {merge, append, check_indices}) utility(b, variant.problem);
+void build_entry(ir::Builder& b, const Variant& variant, Role role) {
+  switch (role) {
+    case Role::kAttention:
+      return (variant.schedule.kind == Template::kPrefill ? prefill : decode)(b, variant);
+    case Role::kCombine: return combine(b, variant);
+    case Role::kAppend: return append(b, variant.problem);
+    case Role::kMerge: return merge(b, variant.problem);
+    case Role::kCheck: return check_indices(b, variant.problem);
+  }
 }
 
 Kernel describe_kernel(const Variant& variant) {
   const ir::Entry entry = attention_entry(variant);
+  const int dynamic_shared_bytes = traits(variant.arch).dynamic_shared ? entry.shared_bytes : 0;
   return {.arch = variant.arch,
           .problem = variant.problem,
           .schedule = to_string(variant.schedule),
-          .entry = entry.name,
-          .threads = entry.threads,
           .rows_per_workgroup = variant.schedule.rows_per_workgroup(),
           .keys_per_block = variant.schedule.keys_per_block,
-          .dynamic_shared_bytes = is_amd(variant.arch) ? 0 : entry.shared_bytes,
           .resident_workgroups = variant.schedule.persistent ? entry.workgroups_per_unit : 0,
           .balances_splits = variant.schedule.balances_splits(),
-          .contract = contract_name(variant.arch, variant.problem)};
+          .contract = contract_name(variant.arch, variant.problem),
+          .entries = {{Role::kAttention, {entry.name, entry.threads, dynamic_shared_bytes}},
+                      {Role::kCombine, {kCombineEntry, kCombineThreads}},
+                      {Role::kAppend, {kAppendEntry, kUtilityThreads}},
+                      {Role::kMerge, {kMergeEntry, kUtilityThreads}},
+                      {Role::kCheck, {kCheckEntry, wave_size(variant.arch)}}}};
 }
 
 }  // namespace attune

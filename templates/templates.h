@@ -11,10 +11,10 @@ void prefill(ir::Builder& b, const Variant& variant);
 void decode(ir::Builder& b, const Variant& variant);
 void combine(ir::Builder& b, const Variant& variant);
 
-// Adds all that a legal variant's code object holds.
-void build_variant(ir::Builder& b, const Variant& variant);
+// Adds one of a legal variant's entry points.
+void build_entry(ir::Builder& b, const Variant& variant, Role role);
 
-// How that code object is launched: a Kernel with everything but its code.
+// How they are launched: a Kernel with everything but its code.
 Kernel describe_kernel(const Variant& variant);
 
 }  // namespace attune

@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <climits>
+#include <algorithm>
 
 #include "core/error.h"
+#include "core/pack_container.h"
 #include "core/process/child.h"
 #include "generator/compile_cache.h"
 #include "generator/lowering.h"
@@ -24,33 +25,46 @@ void require_legal(const Variant& variant) {
   if (const auto reason = why_illegal(variant)) throw InputError(cannot_build(variant, *reason));
 }
 
-// This runs in a child process.
-std::string build(const Variant& variant, Stage stage) {
-  ir::Builder builder(variant.arch);
-  build_variant(builder, variant);
-  return stage == Stage::kObject ? encode(compile_cached(builder)) : lower(builder, stage).bytes;
+// How a child process hands back a variant's code objects, in the order of kRoles.
+constexpr ContainerFormat kObjects{"ATTUNECO", 1, "compiler's output"};
+
+// Each entry point is a module of its own, so it is compiled again only when its own source changes, and the
+// variants of a Problem share the utility kernels through the cache. This runs in a child process.
+std::string compile_entries(const Variant& variant) {
+  ContainerWriter writer(kObjects);
+  for (Role role : kRoles) {
+    ir::Builder builder(variant.arch);
+    build_entry(builder, variant, role);
+    const CodeObject object = compile_cached(builder);
+    writer.text(object.bytes);
+    writer.number(object.resources.vector_registers);
+    writer.number(object.resources.spill_bytes);
+  }
+  return writer.finish();
 }
 
 // Every Problem must have a kernel, so a default may spill. Hopper's copying waves have so few registers that
 // they often spill a little, outside their loop; its times are measured, and show what that costs.
-int tolerated_spill_bytes(const Variant& variant) {
-  if (candidate_schedules(variant.arch, variant.problem, variant.schedule.kind).at(0) == variant.schedule)
-    return INT_MAX;
-  return is_amd(variant.arch) ? 0 : 128;
+std::optional<std::string> why_spills(const Variant& variant, const Resources& resources) {
+  const bool is_default =
+      candidate_schedules(variant.arch, variant.problem, variant.schedule.kind).at(0) == variant.schedule;
+  const int tolerated_bytes = traits(variant.arch).family == Family::kHopper ? 128 : 0;
+  if (is_default || resources.spill_bytes <= tolerated_bytes) return std::nullopt;
+  return fmt::format("it spills {} bytes of registers", resources.spill_bytes);
 }
 
 Compilation to_compilation(const Variant& variant, const ChildResult& result) {
   if (!result.succeeded) return {.failure = result.output};
-  std::optional<CodeObject> object = decode_code_object(result.output);
-  if (!object) return {.failure = "the compiler's output is damaged"};
-  Compilation compilation{.resources = object->resources};
-  if (object->resources.spill_bytes > tolerated_spill_bytes(variant)) {
-    compilation.failure = fmt::format("it spills {} bytes of registers", object->resources.spill_bytes);
-  } else {
-    compilation.kernel = describe_kernel(variant);
-    compilation.kernel->code = std::move(object->bytes);
+  ContainerReader reader(kObjects, result.output);
+  Kernel kernel = describe_kernel(variant);
+  Resources most;
+  for (Role role : kRoles) {
+    kernel.entries.at(role).code = Code(std::string(reader.text()));
+    most.vector_registers = std::max(most.vector_registers, reader.number());
+    most.spill_bytes = std::max(most.spill_bytes, reader.number());
   }
-  return compilation;
+  if (const auto spills = why_spills(variant, most)) return {.failure = *spills, .resources = most};
+  return {.kernel = std::move(kernel), .resources = most};
 }
 
 }  // namespace
@@ -62,7 +76,7 @@ void compile_all(std::span<const Variant> variants, int jobs,
     toolchain_version(variant.arch);  // Asks ptxas once, and not in every child.
   }
   run_in_children(
-      variants.size(), jobs, [&](size_t index) { return build(variants[index], Stage::kObject); },
+      variants.size(), jobs, [&](size_t index) { return compile_entries(variants[index]); },
       [&](size_t index, const ChildResult& result) {
         return done(index, to_compilation(variants[index], result));
       });
@@ -75,23 +89,29 @@ Kernel compile(const Variant& variant) {
     return true;
   });
   if (outcome.kernel) return *outcome.kernel;
-  if (!outcome.kernel && outcome.resources.spill_bytes > 0)
-    throw InputError(cannot_build(variant, outcome.failure));
+  if (outcome.resources.spill_bytes > 0) throw InputError(cannot_build(variant, outcome.failure));
   throw Error(cannot_build(variant, outcome.failure));
 }
 
 std::string emit(const Variant& variant, Stage stage) {
-  if (stage == Stage::kObject) return compile(variant).code;
   require_legal(variant);
+  const auto whole_module = [&](size_t) {
+    ir::Builder builder(variant.arch);
+    for (Role role : kRoles) build_entry(builder, variant, role);
+    return stage == Stage::kObject ? encode(compile_cached(builder)) : lower(builder, stage).bytes;
+  };
   ChildResult outcome;
-  run_in_children(
-      1, 1, [&](size_t) { return build(variant, stage); },
-      [&](size_t, ChildResult result) {
-        outcome = std::move(result);
-        return true;
-      });
+  run_in_children(1, 1, whole_module, [&](size_t, ChildResult result) {
+    outcome = std::move(result);
+    return true;
+  });
   if (!outcome.succeeded) throw Error(cannot_build(variant, outcome.output));
-  return outcome.output;
+  if (stage != Stage::kObject) return outcome.output;
+  std::optional<CodeObject> object = decode_code_object(outcome.output);
+  if (!object) throw Error(cannot_build(variant, "the compiler's output is damaged"));
+  if (const auto spills = why_spills(variant, object->resources))
+    throw InputError(cannot_build(variant, *spills));
+  return std::move(object->bytes);
 }
 
 std::string compiler_version() { return toolchain_version(Arch::kGfx942); }

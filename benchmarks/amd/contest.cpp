@@ -86,13 +86,14 @@ Timing Contest::attune(const Problem& problem, const Shape& shape) {
 
 Timing Contest::aiter(const Problem& problem, const Shape& shape) {
   namespace harness = sim::harness;
-  const auto describe = [&](const KernelArgs& args) {
+  const auto describe = [&](const Call& call) {
     return harness::aiter_launch(
         aiter_checkout_, to_string(device().arch),
         problem.paged() ? harness::AiterKernel::decode_bf16 : harness::AiterKernel::forward_bf16,
         {shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv,
          problem.causal && !problem.paged()},
-        {args.q.address, args.k.address, args.v.address, args.o.address, args.block_table, args.seq_lens});
+        {address_of(call.q.data), address_of(call.kv.k.data), address_of(call.kv.v.data),
+         address_of(call.o.data), address_of(call.kv.page_ids), address_of(call.kv.sequences.seq_lens)});
   };
   const Device& driver = gpu_.device();
   const DriverCall<void**, const void*> load(driver, "hipModuleLoadData", "");
@@ -110,13 +111,13 @@ Timing Contest::aiter(const Problem& problem, const Shape& shape) {
 
   Bench bench(gpu_, problem, shape, source_of(device()));
   return time([&] {
-    return bench.sample_us({function, 1}, [&](const KernelArgs& args, void* stream) {
-      const harness::AiterLaunch what = describe(args);
+    return bench.sample_us({function, 1}, [&](const Call& call) {
+      const harness::AiterLaunch what = describe(call);
       std::vector<char> bytes = what.arguments.bytes();
       size_t size = bytes.size();
       const auto tag = [](uintptr_t value) { return reinterpret_cast<void*>(value); };
       std::array<void*, 5> extra = {tag(1), bytes.data(), tag(2), &size, tag(3)};
-      launch(function, what.grid[0], what.grid[1], what.grid[2], what.threads, 1, 1, 0, stream, nullptr,
+      launch(function, what.grid[0], what.grid[1], what.grid[2], what.threads, 1, 1, 0, call.stream, nullptr,
              extra.data());
     });
   });

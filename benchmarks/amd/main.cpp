@@ -116,20 +116,26 @@ void decode(Contest& contest) {
   constexpr double kGiB = 1 << 30;
   const Problem problem = paged(16, true);
   Ratios speed, bandwidth;
-  fmt::print("\nDecode, head size 128, pages of 16. AITER does not split.\n");
-  fmt::print("heads batch context   AITER us  attune us   TB/s  speed\n");
+  fmt::print(
+      "\nDecode, head size 128, pages of 16. AITER's assembly is timed where an engine would call it.\n");
+  fmt::print("heads batch context  attune us   TB/s   AITER us  speed\n");
   for (int heads_kv : {8, 2}) {
     for (int batch : {1, 8, 64, 256}) {
       for (int context : {1024, 8192, 131072}) {
         const double cache_bytes = 512.0 * heads_kv * batch * context;
         if (cache_bytes > 16 * kGiB) continue;
         const Shape shape{batch, 8 * heads_kv, heads_kv, 1, context};
-        const Timing ours = contest.attune(problem, shape), theirs = contest.aiter(problem, shape);
+        const Timing ours = contest.attune(problem, shape);
         if (cache_bytes >= kGiB && contest.device().simulated)
           bandwidth.add(cache_bytes / ours.time_us / ours.peak_bytes_per_us);
-        fmt::print("{:3}/{} {:5} {:7} {:10.1f} {:10.1f} {:6.2f} {:6.2f}\n", shape.heads_q, heads_kv, batch,
-                   context, theirs.time_us, ours.time_us, cache_bytes / ours.time_us / 1e6,
-                   speed.add(theirs.time_us / ours.time_us));
+        fmt::print("{:3}/{} {:5} {:7} {:10.1f} {:6.2f}", shape.heads_q, heads_kv, batch, context,
+                   ours.time_us, cache_bytes / ours.time_us / 1e6);
+        // The assembly does not split the keys, so for a smaller batch AITER calls a kernel that does.
+        if (batch * shape.heads_q > 2 * contest.device().compute_units) {
+          const double theirs_us = contest.aiter(problem, shape).time_us;
+          fmt::print(" {:10.1f} {:6.2f}", theirs_us, speed.add(theirs_us / ours.time_us));
+        }
+        fmt::print("\n");
       }
     }
   }

@@ -9,7 +9,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from runtime import Cache, Context, Plan
+from attune._runtime import Context
+from runtime import Cache, Plan
 
 # The caches of one graph replay together exceed L2 many times over.
 ROTATION_BYTES = 1 << 30

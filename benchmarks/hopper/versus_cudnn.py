@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
+from attune._runtime import Context
 from contest import Contest, Shape
-from runtime import Context
 
 RAGGED = Shape(
     heads_q=32, heads_kv=8, head_dim=128, seqlen_q=1, seqlens_kv=(131072, *[1024] * 63), causal=True
@@ -109,14 +109,14 @@ def time_ragged(context: Context) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to `attune workload`.")
-    parser.add_argument("--build", type=Path, required=True, help="the folder that holds bin/ and lib/")
+    parser.add_argument("--build", type=Path, required=True, help="the folder that holds bin/attune")
     parser.add_argument("--pack", type=Path, required=True)
     parser.add_argument("--ragged", action="store_true", help="also time decode on a ragged batch")
     parser.add_argument("--output", type=Path, help="write the times and the plans as JSON")
     options, rest = parser.parse_known_args()
 
     torch.manual_seed(0)
-    context = Context((options.build / "lib/libattune.so").resolve(), options.pack)
+    context = Context("cuda:0", options.pack, stream=0)
     print(torch.cuda.get_device_name(), "torch", torch.__version__, "cuDNN", torch.backends.cudnn.version())
     workload = read_workload(options.build / "bin/attune", rest)
     results = [compare(context, shape, sorted(sizes)) for shape, sizes in workload.items()]

@@ -1,5 +1,7 @@
 """The operator's body: from tensors to the C API's structs."""
 
+from ctypes import Structure
+
 import torch
 from torch import Tensor
 
@@ -40,6 +42,10 @@ def _int32(name: str, value: int | None) -> int:
     return value or 0
 
 
+def _is_on(option: object) -> bool:
+    return isinstance(option, Tensor) or bool(option)
+
+
 def _describe(
     q: Tensor, k: Tensor, out: Tensor, queries: Queries, keys: Keys, invariant: bool, options: Options
 ) -> _runtime.PlanDesc:
@@ -63,9 +69,7 @@ def _describe(
         window_right=right * windowed,
         sink_tokens=_int32("sink_tokens", options.get("sink_tokens")),
         chunk=_int32("chunk", options.get("chunk")),
-        score=_runtime.SCORE_SOFTCAP * bool(options.get("softcap"))
-        | _runtime.SCORE_ALIBI * (options.get("alibi_slopes") is not None)
-        | _runtime.SCORE_SINKS * (options.get("sinks") is not None),
+        score=sum(bit for name, bit in _runtime.SCORE_BITS.items() if _is_on(options.get(name))),
         bias_dtype=0 if bias is None else _DTYPES.get(bias.dtype, _runtime.DTYPE_FP32),
         numerics=_runtime.NUMERICS_INVARIANT if invariant else _runtime.NUMERICS_FAST,
         options=_runtime.OPTION_KV_STARTS * (options.get("starts_k") is not None)
@@ -109,7 +113,7 @@ class _Binder:
             strides = _strides_bytes(tensor)[:-1]
         return self.device.address(tensor, written), strides
 
-    def rows(self, name: str, tensor: Tensor, written: bool = False) -> _runtime.Tensor:
+    def rows(self, name: str, tensor: Tensor, written: bool = False) -> Structure:
         address, strides = self._addressable(name, tensor, written, _CHUNK_CHANNELS * tensor.element_size())
         return _runtime.Tensor(address, *[0, *strides][-3:])
 
@@ -120,14 +124,14 @@ class _Binder:
         require_shape(name, tensor, count)
         return self.device.address(tensor.contiguous())
 
-    def head_values(self, name: str, tensor: Tensor | None, heads: int) -> _runtime.HeadValues:
+    def head_values(self, name: str, tensor: Tensor | None, heads: int) -> Structure:
         if tensor is None:
             return _runtime.HeadValues()
         require_dtype(name, tensor, torch.float32)
         tensor = _broadcast(name, tensor, self.queries.batch, heads)
         return _runtime.HeadValues(self.device.address(tensor), *_strides_bytes(tensor))
 
-    def kv(self, k: Tensor, v: Tensor, written: bool) -> _runtime.Kv:
+    def kv(self, k: Tensor, v: Tensor, written: bool) -> Structure:
         options, batch = self.options, self.queries.batch
         kv = _runtime.Kv(
             sequences=_runtime.Sequences(
@@ -174,7 +178,8 @@ class _Binder:
         options, queries, keys = self.options, self.queries, self.keys
         scale = options.get("scale")
         args.scale = queries.channels**-0.5 if scale is None else scale
-        args.softcap = options.get("softcap") or 0
+        for name in _runtime.SCALAR_FEATURES:
+            setattr(args, name, options.get(name) or 0)
         args.alibi_slopes = self.head_values("alibi_slopes", options.get("alibi_slopes"), queries.heads)
         args.q_descale = self.head_values("q_descale", options.get("q_descale"), keys.heads)
         if (sinks := options.get("sinks")) is not None:

@@ -1,18 +1,27 @@
 """attune.h through ctypes. Names are the header's, less their prefix."""
 
 import ctypes
+import functools
+import itertools
 import os
-from ctypes import byref, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from collections.abc import Iterable, Iterator
+from ctypes import byref, c_char, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 DTYPE_BF16, DTYPE_FP16, DTYPE_E4M3FN, DTYPE_E4M3FNUZ, DTYPE_FP32 = 1, 2, 3, 4, 5
 KV_PACKED, KV_PAGED, KV_VECTORIZED = 0, 1, 2
 MASK_CAUSAL, MASK_WINDOW, MASK_TOP_LEFT, MASK_KEYS = 1, 2, 4, 8
-SCORE_SOFTCAP, SCORE_ALIBI, SCORE_SINKS = 1, 2, 4
 NUMERICS_FAST, NUMERICS_INVARIANT = 0, 1
 OPTION_V_IN_K, OPTION_KV_STARTS = 1, 2
 INVALID_ARGUMENT, INVALID_PACK, NO_KERNEL, UNSUPPORTED = 1, 2, 4, 7
+
+LIBRARY_PATH = Path(os.environ.get("ATTUNE_LIBRARY") or Path(__file__).with_name("libattune.so"))
+_library = ctypes.CDLL(str(LIBRARY_PATH))
+_library.attune_last_error.restype = _library.attune_version.restype = c_char_p
+if not hasattr(_library, "attune_private_call_field"):
+    raise ImportError(f"attune: {LIBRARY_PATH} is from an older attune than this package")
+_library.attune_private_call_field.restype = c_char_p
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
@@ -53,62 +62,48 @@ class PlanInfo(_Sized):
     )
 
 
-class Tensor(ctypes.Structure):
-    _fields_ = _fields(
-        (c_void_p, "data"), (c_int64, "outer_stride_bytes token_stride_bytes head_stride_bytes")
-    )
+class _CallField(NamedTuple):
+    path: list[str]  # Through the nested structs.
+    kind: Any
+    score_bit: int
 
 
-class HeadValues(ctypes.Structure):
-    _fields_ = _fields((c_void_p, "data"), (c_int64, "batch_stride_bytes head_stride_bytes"))
+def _read_call_fields() -> Iterator[_CallField]:
+    """The library's table of attune_launch_args, from runtime/call.cpp."""
+    kinds = {b"i": c_int32, b"q": c_int64, b"Q": c_uint64, b"f": c_float, b"P": c_void_p}
+    code, bit = c_char(), c_int32()
+    for index in itertools.count():
+        if not (path := _library.attune_private_call_field(c_size_t(index), byref(code), byref(bit))):
+            return
+        yield _CallField(path.decode().split("."), kinds[code.value], bit.value)
 
 
-class Lse(HeadValues):
-    pass
+@functools.cache
+def _struct(*members: tuple[str, Any]) -> Any:
+    """Structs with the same members are one type, so that one tensor's description fits another's place."""
+    return type("Struct", (ctypes.Structure,), {"_fields_": members})
 
 
-class Sequences(ctypes.Structure):
-    _fields_ = _fields((c_int64, "tokens"), (c_void_p, "cu_seqlens seq_lens"))
+def _members(fields: Iterable[_CallField], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for name, group in itertools.groupby(fields, lambda field: field.path[depth]):
+        first, *rest = group
+        nested = len(first.path) > depth + 1
+        yield name, _struct(*_members([first, *rest], depth + 1)) if nested else first.kind
 
 
-class Kv(ctypes.Structure):
-    _fields_ = _fields(
-        (Tensor, "k v"),
-        (c_int64, "k_group_stride_bytes v_channel_stride_bytes"),
-        (Sequences, "sequences"),
-        (c_void_p, "kv_starts"),
-        (c_int64, "pages"),
-        (c_void_p, "page_ids"),
-        (c_int64, "page_ids_size page_ids_stride_bytes"),
-        (c_void_p, "kv_indptr kv_last_page_len"),
-        (HeadValues, "k_descale v_descale"),
-    )
+_CALL_FIELDS = list(_read_call_fields())
+# By the name that each feature has among the call's fields, and among the options.
+SCORE_BITS = {field.path[0]: field.score_bit for field in _CALL_FIELDS if field.score_bit}
+SCALAR_FEATURES = [field.path[0] for field in _CALL_FIELDS if field.score_bit and field.kind is c_float]
 
 
 class LaunchArgs(_Sized):
-    _fields_ = _fields(
-        (c_size_t, "struct_size"),
-        (c_void_p, "stream"),
-        (c_int32, "batch"),
-        (c_float, "scale"),
-        (Tensor, "q"),
-        (Sequences, "queries"),
-        (Kv, "kv"),
-        (Tensor, "o"),
-        (Lse, "lse"),
-        (c_void_p, "workspace"),
-        (c_uint64, "workspace_bytes"),
-        (c_void_p, "key_mask"),
-        (c_int64, "key_mask_stride_bytes"),
-        (c_void_p, "tree_mask tree_mask_offsets"),
-        (c_int32, "tree_mask_bytes"),
-        (c_float, "softcap"),
-        (HeadValues, "alibi_slopes"),
-        (Tensor, "bias"),
-        (c_void_p, "sinks"),
-        (HeadValues, "q_descale"),
-        (c_int64, "q_descale_group_stride_bytes"),
-    )
+    _fields_ = list(_members(_CALL_FIELDS))
+
+
+Tensor, HeadValues, Lse, Sequences, Kv = (
+    dict(_members(_CALL_FIELDS))[name] for name in ("q", "q_descale", "lse", "queries", "kv")
+)
 
 
 class AppendArgs(_Sized):
@@ -138,10 +133,6 @@ _ERRORS: dict[int, type[Exception]] = {
     NO_KERNEL: NoKernelError,
     UNSUPPORTED: NotImplementedError,
 }
-
-LIBRARY_PATH = Path(os.environ.get("ATTUNE_LIBRARY") or Path(__file__).with_name("libattune.so"))
-_library = ctypes.CDLL(str(LIBRARY_PATH))
-_library.attune_last_error.restype = _library.attune_version.restype = c_char_p
 
 
 def _check(status: int) -> None:
@@ -185,6 +176,7 @@ class Plan:
         info = PlanInfo()
         _check(_library.attune_plan_get_info(self._handle, byref(info)))
         self.workspace_bytes: int = info.workspace_bytes
+        self.description: str = info.description.decode()
 
     def launch(self, args: LaunchArgs) -> None:
         _check(_library.attune_launch(self._handle, byref(args)))

@@ -5,7 +5,8 @@
 namespace attune {
 namespace {
 
-const Kernel kKernel{.threads = 256, .rows_per_workgroup = 16, .keys_per_block = 64};
+const Kernel kKernel{
+    .rows_per_workgroup = 16, .keys_per_block = 64, .entries = {{Role::kAttention, {.threads = 256}}}};
 
 TEST_CASE("an unsplit launch has no combine and no workspace") {
   const LaunchGeometry geometry(kKernel, {3, 10, 2, 4, 100}, 12, 1);
@@ -37,7 +38,7 @@ TEST_CASE("the default split count fills the chip, but not with tiny splits") {
 
 TEST_CASE("default splits give every SIMD a wave, and an invariant kernel no more splits than segments") {
   Kernel kernel = kKernel;
-  kernel.threads = 128;
+  kernel.entries.at(Role::kAttention).threads = 128;
   CHECK(default_splits(kernel, {64, 16, 2, 1, 131072}, 304) == 4);
   kernel.problem.numerics = Numerics::kInvariant;
   CHECK(default_splits(kernel, {1, 8, 1, 1, 131072}, 304) == 136);

@@ -14,6 +14,13 @@ TEST_CASE("a pack reads back as it was written") {
   CHECK(parse_pack(serialize(sample_pack())) == sample_pack());
 }
 
+TEST_CASE("a pack holds once the code that its kernels share") {
+  const std::string bytes = serialize(sample_pack());
+  const std::string append = sample_kernel("any", 16).entries.at(Role::kAppend).code.bytes();
+  REQUIRE(bytes.find(append) != std::string::npos);
+  CHECK(bytes.find(append) == bytes.rfind(append));
+}
+
 TEST_CASE("a pack that is cut anywhere, or has any byte changed, is refused") {
   const std::string bytes = serialize(sample_pack());
   for (size_t at = 0; at < bytes.size(); ++at) {
@@ -36,6 +43,7 @@ TEST_CASE("a pack with a right checksum and wrong contents is refused") {
   Pack pack = sample_pack();
   SECTION("a kernel that is not there") { pack.tuned[0].kernel = 3; }
   SECTION("a default that is not there") { pack.defaults[0] = 3; }
+  SECTION("a missing entry point") { pack.kernels[1].entries.erase(Role::kAppend); }
   SECTION("no splits") { pack.tuned[0].splits = 0; }
   SECTION("no rows") { pack.kernels[0].rows_per_workgroup = 0; }
   SECTION("heads that do not divide") { pack.tuned[0].shape.heads_kv = 3; }

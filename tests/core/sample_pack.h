@@ -10,21 +10,24 @@ inline constexpr Shape kSampleShape{
 
 // It has no real code, and serves where nothing is launched.
 inline Kernel sample_kernel(const std::string& schedule, int rows, const Problem& problem = kSampleProblem) {
-  return {.problem = problem,
-          .schedule = schedule,
-          .entry = "entry",
-          .threads = 256,
-          .rows_per_workgroup = rows,
-          .keys_per_block = 64,
-          .code = "\177ELF" + std::string(60, '\0') + schedule};
+  Kernel kernel{.problem = problem, .schedule = schedule, .rows_per_workgroup = rows, .keys_per_block = 64};
+  for (Role role : kRoles) {
+    const std::string owner = role == Role::kAttention ? schedule : to_string(role);
+    kernel.entries[role] = {to_string(role), 256, 0, Code("\177ELF" + std::string(60, '\0') + owner)};
+  }
+  return kernel;
 }
 
 inline Pack sample_pack() {
-  return {
-      .kernels = {sample_kernel("small default", 16), sample_kernel("large default", 128),
-                  sample_kernel("tuned", 16)},
-      .defaults = {0, 1},
-      .tuned = {{.kernel = 2, .compute_units = 304, .shape = kSampleShape, .splits = 38, .measured = true}}};
+  return {.kernels = {sample_kernel("small default", 16), sample_kernel("large default", 128),
+                      sample_kernel("tuned", 16)},
+          .defaults = {0, 1},
+          .tuned = {{.kernel = 2,
+                     .compute_units = 304,
+                     .shape = kSampleShape,
+                     .splits = 38,
+                     .measured = true,
+                     .carried_over = true}}};
 }
 
 }  // namespace attune

@@ -26,12 +26,11 @@ std::vector<int32_t> evaluate(const std::function<Value(Builder&, Value thread)>
       const Value thread = thread_index(b);
       b.store(b.argument(ir::kI64, offsetof(KernelArgs, lse)) + thread.to(ir::kI64) * 4, compute(b, thread));
     });
-    for (const char* required : {kCombineEntry, kMergeEntry, kAppendEntry, kCheckEntry})
-      b.kernel({required, kThreads, sizeof(KernelArgs)}, [] {});
-    const Kernel kernel{
-        .arch = b.arch(), .entry = "probe", .threads = kThreads, .code = lower(b, Stage::kObject).bytes};
+    ModuleCache modules;
+    const Function probe(gpu.device(), {"probe", kThreads, 0, Code(lower(b, Stage::kObject).bytes)}, modules);
     const Buffer output(gpu, kThreads * 4);
-    LoadedKernel(gpu.device(), kernel).launch_attention({1}, {.lse = output.address()}, nullptr);
+    const KernelArgs args{.lse = output.address()};
+    probe.launch({1}, &args, nullptr);
     output.read(0, std::as_writable_bytes(std::span(results.emplace_back(kThreads))));
   }
   CHECK(results[0] == results[1]);

@@ -28,7 +28,7 @@ Inputs with_exact_products(const Kernel& kernel, float unit) {
   }
   for (int key = 0; key < keys; ++key) inputs.k(0, key, 0)[0] = unit * (1 + key % (key < keys / 2 ? 5 : 8));
   // Beside capped scores, a larger sink would leave O too small for fp16.
-  std::ranges::fill(inputs.sinks, -inputs.softcap);
+  std::ranges::fill(inputs.sinks, -inputs.scalars.softcap);
   return inputs;
 }
 
@@ -42,7 +42,7 @@ TEST_CASE("finite scores of any size give the right result") {
     // The last makes scores that are finite, though not once they are multiplied by log2(e).
     for (float scale : {1e9F, 1e30F, -1e30F, 4e37F}) {
       INFO("scale " << scale << ", splits " << splits);
-      inputs.set_scale(scale);
+      inputs.scalars.scale = scale;
       expect_right(compare(inputs, run(gpu, kernel, inputs, {}, splits)));
       splits = 3 - splits;
     }

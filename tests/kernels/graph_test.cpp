@@ -22,14 +22,16 @@ TEST_CASE("a launch that was captured at one key equals eager ones at any length
     Inputs pool(whole, 4, 1, {{1, kMostKeys}});
     pool.randomize(19);
     const DeviceBatch captured(gpu, pool, {}), eager(gpu, pool, {});
-    ApiPlan plan(gpu, kernel, desc_for(kernel.problem, captured.layout(), 0));
+    Layout planned = captured.layout();
+    planned.problem.window_left = kernel.problem.window_left;
+    ApiPlan plan(gpu, kernel, desc_for(planned, 0));
     const bool windowed = whole != kernel.problem;
     CHECK((windowed || plan.info.splits > 1));
 
     Buffer length = Buffer::holding(gpu, std::array{1});
     const Stream stream(gpu.device());
     const auto launch = [&](const DeviceBatch& batch) {
-      attune_launch_args args = args_for(kernel.problem, batch);
+      attune_launch_args args = batch.call();
       args.stream = stream.handle();
       args.kv.sequences.seq_lens = pointer_to<int32_t>(length.address());
       plan.launch(args);
@@ -66,10 +68,10 @@ TEST_CASE("a captured launch does nothing until it is replayed, and then gives t
     Inputs inputs(kernel.problem, 2, 1, {{16, 16}});
     inputs.randomize(20);
     const DeviceBatch batch(gpu, inputs, {});
-    const ApiPlan plan(gpu, kernel, desc_for(kernel.problem, batch.layout(), 2, ATTUNE_OPTION_CHECK_INDICES));
+    const ApiPlan plan(gpu, kernel, desc_for(batch.layout(), 2, ATTUNE_OPTION_CHECK_INDICES));
     const Stream stream(gpu.device());
     const DriverObject graph = stream.capture([&] {
-      attune_launch_args args = args_for(kernel.problem, batch);
+      attune_launch_args args = batch.call();
       args.stream = stream.handle();
       plan.launch(args);
       CHECK(attune_check_result(plan.get(), stream.handle(), plan.workspace.pointer(), 1) ==
@@ -97,8 +99,8 @@ TEST_CASE("during a capture a cold call fails clearly and harmlessly, and a warm
     const std::string pack = serialize(Pack{.kernels = {kernel}, .defaults = {0}});
     const attune_context_desc context_desc{
         sizeof(context_desc), gpu.info().name.c_str(), nullptr, pack.data(), pack.size(), stream.handle()};
-    attune_plan_desc desc = desc_for(kernel.problem, batch.layout(), 1);
-    attune_launch_args args = args_for(kernel.problem, batch);
+    attune_plan_desc desc = desc_for(batch.layout(), 1);
+    attune_launch_args args = batch.call();
     desc.stream = args.stream = stream.handle();
     attune_context *cold = nullptr, *warm = nullptr, *late = nullptr;
     must(attune_context_create(&context_desc, &cold));

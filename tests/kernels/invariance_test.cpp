@@ -115,6 +115,7 @@ TEST_CASE("rows of a whole prefill come out the same as decodes, alone and in a 
 // It owes nothing to the makers of other cases, which may change while the contract does not.
 Inputs golden_subject(const Problem& problem, Lengths lengths) {
   Inputs subject(problem, 4, 1, {lengths});
+  subject.scalars.softcap = 30;
   Dice dice(1);
   const auto fill = [&](std::span<float> values, DataType dtype) {
     for (float& value : values) value = round_to(dtype, dice.between(-2048, 2048) / 1024.0F);

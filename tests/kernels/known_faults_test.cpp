@@ -176,8 +176,8 @@ TEST_CASE("the cap holds where its exponentials would overflow") {
   const auto wanted = [](const Kernel& kernel) { return takes_the_mean(kernel) && kernel.problem.softcap; };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     Inputs inputs = with_values(kernel, 1, 1, {{1, 2}}, its_position);
-    inputs.set_scale(1);
-    inputs.softcap = 50;
+    inputs.scalars.scale = 1;
+    inputs.scalars.softcap = 50;
     inputs.q(0, 0, 0)[0] = inputs.k(0, 1, 0)[0] = 100;
     inputs.k(0, 0, 0)[0] = 50;
     const RowResult row = run(gpu, kernel, inputs).at({0, 0, 0});

@@ -4,7 +4,6 @@
 #include <catch2/catch.hpp>
 
 #include "attune/attune.h"
-#include "core/integer.h"
 #include "core/pack.h"
 #include "runtime/description.h"
 #include "tuner/verify/device_batch.h"
@@ -29,74 +28,11 @@ inline std::string bytes_at(const Gpu& gpu, const void* memory, size_t size) {
   return bytes;
 }
 
-inline attune_plan_desc desc_for(Problem problem, const Layout& layout, int splits, int options = 0) {
-  if (problem.paged()) problem.page_size = layout.args.page_size;
-  attune_plan_desc desc = plan_desc(problem, layout.bounds);
-  desc.max_tokens_q = layout.max_tokens_q;
+inline attune_plan_desc desc_for(const Layout& layout, int splits, int options = 0) {
+  attune_plan_desc desc = layout.plan_desc();
   desc.splits = splits;
-  desc.options |= options | (layout.kv_starts.empty() ? 0 : ATTUNE_OPTION_KV_STARTS);
+  desc.options |= options;
   return desc;
-}
-
-// Without the workspace.
-inline attune_launch_args args_for(const Problem& problem, const DeviceBatch& batch) {
-  const KernelArgs& from = batch.args();
-  const Layout& layout = batch.layout();
-  const auto tensor = [](const TensorArg& arg, bool packed) {
-    return attune_tensor{pointer_to(arg.address), packed ? 0 : arg.outer_stride_bytes, arg.token_stride_bytes,
-                         arg.head_stride_bytes};
-  };
-  const auto values = [](const HeadValuesArg& arg) {
-    return attune_head_values{pointer_to<float>(arg.address), arg.batch_stride_bytes, arg.head_stride_bytes};
-  };
-  const auto indices = pointer_to<int32_t>;
-  const bool packed_q = from.cu_seqlens_q != 0, packed_kv = from.cu_seqlens_k != 0;
-  attune_kv kv{.k = tensor(from.k, packed_kv),
-               .v = problem.v_in_k ? attune_tensor{} : tensor(from.v, packed_kv),
-               .k_group_stride_bytes = from.k_group_stride_bytes,
-               .v_channel_stride_bytes = from.v_channel_stride_bytes,
-               .sequences = {0, indices(from.cu_seqlens_k), indices(from.seq_lens)},
-               .kv_starts = indices(from.kv_starts),
-               .page_ids = indices(from.block_table),
-               .page_ids_stride_bytes = from.block_table_stride_bytes,
-               .kv_indptr = indices(from.kv_indptr),
-               .kv_last_page_len = indices(from.kv_last_page_len),
-               .k_descale = values(from.k_descale),
-               .v_descale = values(from.v_descale)};
-  const auto k_bytes = static_cast<int64_t>(layout.k_bytes);
-  if (problem.paged()) {
-    if (from.seq_lens == 0 && from.kv_indptr == 0) kv.sequences.tokens = from.seqlen_kv;
-    kv.pages = ceil_div(k_bytes, from.k.outer_stride_bytes);
-    kv.page_ids_size =
-        from.kv_indptr != 0 ? std::ssize(layout.block_table) : from.block_table_stride_bytes / 4;
-  } else {
-    kv.sequences.tokens =
-        packed_kv || from.seq_lens != 0 ? ceil_div(k_bytes, from.k.token_stride_bytes) : from.seqlen_kv;
-  }
-  const Shape& bounds = layout.bounds;
-  const int32_t most_tree_mask_bytes =
-      bounds.batch * ceil_div(int64_t{bounds.seqlen_q} * bounds.seqlen_kv, 8);
-  return {.struct_size = sizeof(attune_launch_args),
-          .batch = bounds.batch,
-          .scale = from.scale,
-          .q = tensor(from.q, packed_q),
-          .queries = {packed_q ? layout.max_tokens_q : bounds.seqlen_q, indices(from.cu_seqlens_q),
-                      indices(from.seq_lens_q)},
-          .kv = kv,
-          .o = tensor(from.o, packed_q),
-          .lse = {pointer_to<float>(from.lse), packed_q ? 0 : from.lse_batch_stride_bytes,
-                  from.lse_head_stride_bytes},
-          .key_mask = pointer_to<uint8_t>(from.key_mask),
-          .key_mask_stride_bytes = from.key_mask_stride_bytes,
-          .tree_mask = pointer_to<uint8_t>(from.tree_mask),
-          .tree_mask_offsets = indices(from.tree_mask_offsets),
-          .tree_mask_bytes = from.tree_mask != 0 ? most_tree_mask_bytes : 0,
-          .softcap = problem.softcap ? from.softcap : 0,
-          .alibi_slopes = values(from.alibi_slopes),
-          .bias = tensor(from.bias, packed_q),
-          .sinks = pointer_to<float>(from.sinks),
-          .q_descale = values(from.q_descale),
-          .q_descale_group_stride_bytes = from.q_descale_group_stride_bytes};
 }
 
 // A plan from a pack of one kernel, with a poisoned workspace.

@@ -27,7 +27,7 @@ std::vector<uint64_t> seeds_for(const Gpu& gpu, const Kernel& kernel, int count)
 void expect_right(const Accuracy& accuracy);
 
 inline bool any_kernel(const Kernel& /*kernel*/) { return true; }
-inline bool is_decode(const Kernel& kernel) { return kernel.entry == "attune_decode"; }
+inline bool is_decode(const Kernel& kernel) { return kernel.attention().name == "attune_decode"; }
 
 // 16-bit and in rows, with at most the causal mask.
 bool is_plain(const Kernel& kernel);

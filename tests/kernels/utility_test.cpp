@@ -136,9 +136,12 @@ TEST_CASE("attention's results over 16 keys of 0 and 48 keys of 1 merge to 0.75"
 
 std::string cache_bytes(const Gpu& gpu, const Problem& problem, const DeviceBatch& batch) {
   const Layout& layout = batch.layout();
-  std::string k = bytes_at(gpu, pointer_to(batch.args().k.address - layout.args.k.address), layout.k_bytes);
+  std::string k =
+      bytes_at(gpu, pointer_to(address_of(batch.call().kv.k.data) - address_of(layout.call.kv.k.data)),
+               layout.k_bytes);
   if (layout.v_shares_k_buffer || problem.v_in_k) return k;
-  return k + bytes_at(gpu, pointer_to(batch.args().v.address - layout.args.v.address), layout.v_bytes);
+  return k + bytes_at(gpu, pointer_to(address_of(batch.call().kv.v.data) - address_of(layout.call.kv.v.data)),
+                      layout.v_bytes);
 }
 
 // New K and V, laid out like a batch's queries.
@@ -147,7 +150,7 @@ class NewTokens {
   // Draws them, and makes them the last keys of `inputs`, as a cache should come to hold them.
   NewTokens(const Gpu& gpu, const DeviceBatch& batch, Inputs& inputs, const std::function<float()>& draw) {
     const Problem& problem = inputs.problem();
-    const attune_launch_args launch = args_for(problem, batch);
+    const attune_launch_args launch = batch.call();
     const std::vector<int32_t>& offsets = batch.layout().cu_seqlens_q;
     const int64_t heads = inputs.shape().heads_kv, tokens = launch.queries.tokens;
     const auto fill = [&](bool is_k, Buffer& buffer) {
@@ -209,9 +212,7 @@ TEST_CASE("appending changes the new tokens' bytes of the cache, in each layout,
       Inputs inputs = make_inputs(kernel, spec);
       const DeviceBatch batch(gpu, inputs, spec.placement);
       const bool checked = spec.seed % 2 == 0;
-      const ApiPlan plan(
-          gpu, kernel,
-          desc_for(kernel.problem, batch.layout(), 1, checked ? ATTUNE_OPTION_CHECK_INDICES : 0));
+      const ApiPlan plan(gpu, kernel, desc_for(batch.layout(), 1, checked ? ATTUNE_OPTION_CHECK_INDICES : 0));
       const NewTokens added(gpu, batch, inputs, draw);
       const attune_append_args args = plan.with_workspace(added.args);
       must(attune_append(plan.get(), &args));
@@ -235,7 +236,7 @@ TEST_CASE(
     const bool fnuz = kernel.problem.kv_dtype() == DataType::kE4m3fnuz;
     Inputs inputs(kernel.problem, 1, 1, {{1, 1}});
     const DeviceBatch batch(gpu, inputs, {});
-    const ApiPlan plan(gpu, kernel, desc_for(kernel.problem, batch.layout(), 1));
+    const ApiPlan plan(gpu, kernel, desc_for(batch.layout(), 1));
     size_t drawn = 0;
     const NewTokens added(gpu, batch, inputs, [&] { return values[drawn++ % values.size()]; });
     must(attune_append(plan.get(), &added.args));
@@ -258,9 +259,8 @@ TEST_CASE("every form of the C API's arguments is right, and passes the check") 
       INFO(to_string(spec));
       const Inputs inputs = make_inputs(kernel, spec);
       const DeviceBatch batch(gpu, inputs, spec.placement);
-      const ApiPlan plan(gpu, kernel,
-                         desc_for(kernel.problem, batch.layout(), spec.splits, ATTUNE_OPTION_CHECK_INDICES));
-      plan.launch(args_for(kernel.problem, batch));
+      const ApiPlan plan(gpu, kernel, desc_for(batch.layout(), spec.splits, ATTUNE_OPTION_CHECK_INDICES));
+      plan.launch(batch.call());
       must(plan.check_result(inputs.shape().batch));
       expect_right(compare(inputs, batch.read_all()));
     }
@@ -274,11 +274,11 @@ TEST_CASE("a dense batch may be shorter than the plan's bound, and have all of i
     inputs.randomize(2);
     const DeviceBatch batch(gpu, inputs,
                             {.q_indexing = Indexing::kUniform, .kv_indexing = Indexing::kLengths});
-    attune_plan_desc desc = desc_for(kernel.problem, batch.layout(), 2);
+    attune_plan_desc desc = desc_for(batch.layout(), 2);
     desc.max_batch = 4;
     desc.max_seqlen_q = desc.max_tokens_q = 9;
     const ApiPlan plan(gpu, kernel, desc);
-    plan.launch(args_for(kernel.problem, batch));
+    plan.launch(batch.call());
     gpu.synchronize();
     expect_right(compare(inputs, batch.read_all()));
   });
@@ -307,9 +307,9 @@ class Spoiler {
     array[index] = value;
     const Buffer spoiled = Buffer::holding(gpu_, array);
     const DeviceBatch batch(gpu_, inputs_, placement_);
-    attune_launch_args args = args_for(kernel_.problem, batch);
+    attune_launch_args args = batch.call();
     field(args) = pointer_to<int32_t>(spoiled.address());
-    const ApiPlan plan(gpu_, kernel_, desc_for(kernel_.problem, layout, 2, ATTUNE_OPTION_CHECK_INDICES));
+    const ApiPlan plan(gpu_, kernel_, desc_for(layout, 2, ATTUNE_OPTION_CHECK_INDICES));
     plan.launch(args);
     CHECK(plan.check_result(2) == ATTUNE_BAD_INDEX);
     CHECK_THAT(attune_last_error(),
@@ -365,7 +365,7 @@ TEST_CASE("the check names a bad length or page id, and the launch skips only it
       const Reach reach = reach_of(kernel.problem, {2, 300}, 0);
       for (int key : {reach.sinks.size() > 0 ? 0 : reach.window.begin, reach.window.begin, 299}) {
         const int entry = (layout.kv_indptr.empty() ? 0 : layout.kv_indptr[0]) +
-                          (key + (layout.kv_starts.empty() ? 0 : 3)) / layout.args.page_size;
+                          (key + (layout.kv_starts.empty() ? 0 : 3)) / layout.problem.page_size;
         spoiler.expect_found([](auto& args) -> auto& { return args.kv.page_ids; }, layout.block_table, entry,
                              bad, "the page id at [" + std::to_string(entry) + "]");
       }
@@ -397,12 +397,12 @@ TEST_CASE("the check holds lengths to the plan's bounds, and stops an append thr
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     Inputs inputs(kernel.problem, 1, 1, {{1, 5}, {3, 40}});
     const DeviceBatch batch(gpu, inputs, {});
-    const attune_plan_desc desc = desc_for(kernel.problem, batch.layout(), 1, ATTUNE_OPTION_CHECK_INDICES);
+    const attune_plan_desc desc = desc_for(batch.layout(), 1, ATTUNE_OPTION_CHECK_INDICES);
     for (auto bound : {&attune_plan_desc::max_seqlen_q, &attune_plan_desc::max_seqlen_kv}) {
       attune_plan_desc tight = desc;
       --(tight.*bound);
       const ApiPlan plan(gpu, kernel, tight);
-      plan.launch(args_for(kernel.problem, batch));
+      plan.launch(batch.call());
       CHECK(plan.check_result(2) == ATTUNE_BAD_INDEX);
       CHECK_THAT(attune_last_error(), Contains("sequence 1: the number of") &&
                                           Contains("from 0 to " + std::to_string(tight.*bound)));

@@ -42,12 +42,24 @@ constexpr Problem kLatent{.head_dim = 576,
                           .bias = BiasType::kOutputType};
 constexpr Shape kShape{.batch = 1, .heads_q = 32, .heads_kv = 8, .seqlen_q = 1, .seqlen_kv = 4096};
 
+// Format 1 has one code object for all five.
+std::map<Role, EntryPoint> entries(const char* attention, int threads, int shared_bytes, int wave_size,
+                                   const char* bytes) {
+  const Code code(bytes);
+  return {{Role::kAttention, {attention, threads, shared_bytes, code}},
+          {Role::kCombine, {"attune_combine", 256, 0, code}},
+          {Role::kAppend, {"attune_append", 256, 0, code}},
+          {Role::kMerge, {"attune_merge", 256, 0, code}},
+          {Role::kCheck, {"attune_check", wave_size, 0, code}}};
+}
+
 const Pack kPack{
-    .kernels = {{Arch::kGfx942, kPlain, "first", "attune_decode", 256, 16, 128, 0, 0, true, "", "no code 1"},
-                {Arch::kGfx942, kFeatures, "second", "attune_prefill", 512, 256, 64, 0, 0, false,
-                 "v1-gfx942-fp16-192-128", "no code 2"},
-                {Arch::kSm90a, kLatent, "third", "attune_prefill", 384, 128, 80, 98304, 2, false, "",
-                 "no code 3"}},
+    .kernels = {{Arch::kGfx942, kPlain, "first", 16, 128, 0, true, "",
+                 entries("attune_decode", 256, 0, 64, "no code 1")},
+                {Arch::kGfx942, kFeatures, "second", 256, 64, 0, false, "v1-gfx942-fp16-192-128",
+                 entries("attune_prefill", 512, 0, 64, "no code 2")},
+                {Arch::kSm90a, kLatent, "third", 128, 80, 2, false, "",
+                 entries("attune_prefill", 384, 98304, 32, "no code 3")}},
     .defaults = {1, 2},
     .tuned = {{.kernel = 0, .compute_units = 304, .shape = kShape, .splits = 16, .measured = true}}};
 

@@ -27,7 +27,7 @@ class Session {
     REQUIRE(attune_plan_create(context, &desc, &plan) == ATTUNE_OK);
     REQUIRE(attune_plan_get_info(plan, &info) == ATTUNE_OK);
     workspace = Buffer(gpu, info.workspace_bytes);
-    args = args_for(kSmallProblem, batch);
+    args = batch.call();
     args.workspace = workspace.pointer();
     args.workspace_bytes = workspace.size_bytes();
   }
@@ -108,7 +108,8 @@ TEST_CASE_METHOD(Session, "a launch refuses what a kernel would misread, and enq
   SECTION("left padding") { expect(args.kv.kv_starts, some, "needs ATTUNE_OPTION_KV_STARTS"); }
   SECTION("vectorized") { expect(args.kv.k_group_stride_bytes, 256, "only for ATTUNE_KV_VECTORIZED"); }
   SECTION("descale") { expect(args.kv.v_descale.data, floats, "v_descale has no meaning"); }
-  SECTION("query descale") { expect(args.q_descale_group_stride_bytes, 4, "q_descale is null"); }
+  SECTION("query descale") { expect(args.q_descale_group_stride_bytes, 4, "q_descale has no meaning"); }
+  SECTION("stride of no LSE") { expect(args.lse.data, nullptr, "lse is null, but has a stride"); }
   SECTION("softcap") { expect(args.softcap, 30.0F, "needs ATTUNE_SCORE_SOFTCAP"); }
   SECTION("ALiBi") { expect(args.alibi_slopes.data, floats, "alibi_slopes has no meaning"); }
   SECTION("bias") { expect(args.bias.data, floats, "bias has no meaning"); }
@@ -175,7 +176,8 @@ TEST_CASE_METHOD(Session, "each failure to make a context or a plan has its own 
   context_desc.device = "sim:mi100";
   CHECK(attune_context_create(&context_desc, &second) == ATTUNE_NO_DEVICE);
   Pack cut = parse_pack(pack);
-  cut.kernels[0].code.resize(200);
+  Code& code = cut.kernels[0].entries.at(GENERATE(from_range(kRoles))).code;
+  code = Code(code.bytes().substr(0, 200));
   pack = serialize(cut);
   context_desc = {sizeof(context_desc), "sim:mi300x", nullptr, pack.data(), pack.size()};
   CHECK(attune_context_create(&context_desc, &second) == ATTUNE_INVALID_PACK);
@@ -217,8 +219,8 @@ TEST_CASE_METHOD(Session, "V in K is refused unless V is K, and is right on a ke
   Inputs latent(shared, 4, 2, {{2, 70}});
   latent.randomize(5);
   const DeviceBatch placed(gpu, latent, {});
-  const ApiPlan fallback(gpu, small_kernel(), desc_for(shared, placed.layout(), 1));
-  attune_launch_args own = args_for(shared, placed);
+  const ApiPlan fallback(gpu, small_kernel(), desc_for(placed.layout(), 1));
+  attune_launch_args own = placed.call();
   own.kv.v = args.kv.v;
   CHECK(attune_launch(fallback.get(), &own) == ATTUNE_INVALID_ARGUMENT);
   own.kv.v = {};
@@ -243,8 +245,8 @@ TEST_CASE("threads plan and launch at once, on contexts that they share, on two 
     Inputs inputs(kSmallProblem, 4, 2, {{1, 100 + 50 * thread}});
     inputs.randomize(thread);
     const DeviceBatch batch(gpu, inputs, {});
-    const attune_plan_desc desc = desc_for(kSmallProblem, batch.layout(), 1);
-    attune_launch_args args = args_for(kSmallProblem, batch);
+    const attune_plan_desc desc = desc_for(batch.layout(), 1);
+    attune_launch_args args = batch.call();
     args.stream = stream.handle();
     for (int round = 0; round < 4; ++round) {
       attune_plan* plan = nullptr;

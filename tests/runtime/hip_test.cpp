@@ -35,8 +35,8 @@ TEST_CASE(
 
   const Gpu gpu("hip:0");
   const DeviceBatch batch(gpu, Inputs(kSmallProblem, 4, 2, {{1, 300}}), {});
-  const ApiPlan plan(gpu, kernel, desc_for(kSmallProblem, batch.layout(), 2, ATTUNE_OPTION_CHECK_INDICES));
-  const attune_launch_args args = plan.with_workspace(args_for(kSmallProblem, batch));
+  const ApiPlan plan(gpu, kernel, desc_for(batch.layout(), 2, ATTUNE_OPTION_CHECK_INDICES));
+  const attune_launch_args args = plan.with_workspace(batch.call());
   const int64_t before = allocations;
   const attune_status status = attune_launch(plan.get(), &args);
   const int64_t after = allocations;

@@ -26,7 +26,7 @@ void use(const Pack& pack) {
       const LaunchGeometry geometry(*selection->kernel, shape, shape.batch * shape.seqlen_q,
                                     selection->splits);
     }
-    validate_code(kernel);
+    for (const auto& [role, entry] : kernel.entries) validate_code(kernel.arch, entry.code);
   }
 }
 

@@ -101,12 +101,14 @@ TEST_CASE("ROCm 6.3's comgr reads our code objects") {
     const Pack pack = parse_pack(read_file(ATTUNE_BINARY_DIR "/test-kernels/" + arch + ".pack"));
     REQUIRE(!pack.kernels.empty());
     for (const Kernel& kernel : pack.kernels) {
-      const CodeObjectManager manager(kernel.code);
-      // This release is older than gfx950, and has no name for it.
-      if (arch == "gfx942") CHECK(manager.target() == "amdgcn-amd-amdhsa--gfx942");
-      CHECK(manager.first_kernels(".name") == kernel.entry);
-      CHECK(manager.first_kernels(".max_flat_workgroup_size") == std::to_string(kernel.threads));
-      CHECK(manager.has_symbol(kernel.entry + ".kd"));
+      for (const auto& [role, entry] : kernel.entries) {
+        const CodeObjectManager manager(entry.code.bytes());
+        // This release is older than gfx950, and has no name for it.
+        if (arch == "gfx942") CHECK(manager.target() == "amdgcn-amd-amdhsa--gfx942");
+        CHECK(manager.first_kernels(".name") == entry.name);
+        CHECK(manager.first_kernels(".max_flat_workgroup_size") == std::to_string(entry.threads));
+        CHECK(manager.has_symbol(entry.name + ".kd"));
+      }
     }
   }
 }

@@ -24,20 +24,29 @@ inline Kernel impostor(const std::string& name, const Problem& real) {
   return kernel;
 }
 
+// The same instructions under another digest.
+inline Kernel with_changed_code(Kernel kernel, Role role) {
+  Code& code = kernel.entries.at(role).code;
+  code = Code(code.bytes() + "an addition");
+  return kernel;
+}
+
 // Every instruction is a branch to itself.
 inline Kernel spinning_kernel() {
   Kernel kernel = impostor("spins", kSmallProblem);
   constexpr uint32_t kBranchToSelf = 0xBF82FFFF;
+  std::string code = kernel.attention().code.bytes();
   Elf64_Ehdr file;
-  std::memcpy(&file, kernel.code.data(), sizeof(file));
+  std::memcpy(&file, code.data(), sizeof(file));
   for (int index = 0; index < file.e_shnum; ++index) {
     Elf64_Shdr section;
-    std::memcpy(&section, &kernel.code[file.e_shoff + index * sizeof(section)], sizeof(section));
+    std::memcpy(&section, &code[file.e_shoff + index * sizeof(section)], sizeof(section));
     if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;
     for (size_t at = 0; at < section.sh_size; at += sizeof(kBranchToSelf)) {
-      std::memcpy(&kernel.code[section.sh_offset + at], &kBranchToSelf, sizeof(kBranchToSelf));
+      std::memcpy(&code[section.sh_offset + at], &kBranchToSelf, sizeof(kBranchToSelf));
     }
   }
+  kernel.entries.at(Role::kAttention).code = Code(code);
   return kernel;
 }
 

@@ -78,8 +78,8 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
       bias_(gpu, layout_.bias_bytes),
       o_(gpu, layout_.o_bytes),
       workspace_(gpu, max_timed_workspace_bytes(inputs.problem())),
-      args_(layout_.args),
-      small_arrays_(upload_small_arrays(gpu, inputs, layout_, args_)),
+      call_(layout_.call),
+      small_arrays_(upload_small_arrays(gpu, inputs, layout_, call_)),
       stream_(gpu.device()) {
   const Problem& problem = inputs.problem();
   if (method == Source::kMeasured) {
@@ -91,33 +91,38 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
     // Two bf16 values are also a float32 of their size.
     bias_.tile(random_bytes(problem.bias == BiasType::kFp32 ? DataType::kBf16 : problem.output_dtype()));
   }
-  args_.q.address = inputs_.address();
-  args_.k.address = args_.q.address + spaced(layout_.q_bytes);
-  args_.v.address = args_.k.address + spaced(layout_.k_bytes);
-  args_.bias.address = bias_.address();
-  args_.o.address = o_.address();
+  // The C API takes an empty tensor as null.
+  if (call_.kv.pages + call_.kv.sequences.tokens > 0) {
+    call_.kv.k.data = offset_by(inputs_.pointer(), spaced(layout_.q_bytes));
+    if (!problem.v_in_k) call_.kv.v.data = offset_by(call_.kv.k.data, spaced(layout_.k_bytes));
+  }
+  if (problem.bias != BiasType::kNone) call_.bias.data = bias_.pointer();
+  call_.q.data = inputs_.pointer();
+  call_.o.data = o_.pointer();
+  call_.lse = {};
+  call_.stream = stream_.handle();
+  call_.workspace = workspace_.pointer();
+  call_.workspace_bytes = workspace_.size_bytes();
 }
 
 double Bench::sample_us(const LoadedKernel& kernel, int splits) {
-  const LaunchGeometry geometry(kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits);
-  if (geometry.workspace_bytes() > workspace_.size_bytes()) {
+  const Program program = attention_program(kernel, Description(layout_.plan_desc()), splits);
+  if (program.workspace.bytes() > workspace_.size_bytes()) {
     throw OutOfMemory(std::to_string(splits) + " splits need more workspace than the tuner allows");
   }
-  return sample_us({&kernel, splits}, [&](KernelArgs args, void* stream) {
-    geometry.bind(args, workspace_.address());
-    kernel.launch_attention(geometry.attention_grid(), args, stream);
-    kernel.launch_combine(geometry.combine_grid(), args, stream);
-  });
+  return sample_us({&kernel, splits}, [&](const Call& call) { enqueue(program, call); });
 }
 
-double Bench::sample_us(Identity identity, const std::function<void(KernelArgs, void*)>& launch) {
-  const auto enqueue = [&](int copy) {
-    KernelArgs args = args_;
-    for (TensorArg* tensor : {&args.q, &args.k, &args.v}) tensor->address += copy * copy_bytes_;
-    launch(args, stream_.handle());
+double Bench::sample_us(Identity identity, const std::function<void(const Call&)>& launch) {
+  const auto launch_on = [&](int copy) {
+    Call call = call_;
+    for (attune_tensor* tensor : {&call.q, &call.kv.k, &call.kv.v}) {
+      if (tensor->data != nullptr) tensor->data = offset_by(tensor->data, copy * copy_bytes_);
+    }
+    launch(call);
   };
   gpu_.set_estimating(true);
-  if (method_ == Source::kEstimated) return stream_.time_us([&] { enqueue(0); });
+  if (method_ == Source::kEstimated) return stream_.time_us([&] { launch_on(0); });
 
   const int launches = round_up(static_cast<int>(std::ceil(kLeastSampleUs / least_us_)), copies_);
   const bool cold = graphs_.empty();
@@ -125,7 +130,7 @@ double Bench::sample_us(Identity identity, const std::function<void(KernelArgs, 
   const bool first_use = graph == nullptr;
   if (first_use) {
     graph = stream_.capture([&] {
-      for (int index = 0; index < launches; ++index) enqueue(index % copies_);
+      for (int index = 0; index < launches; ++index) launch_on(index % copies_);
     });
   }
   const auto replay = [&] { stream_.replay(graph); };

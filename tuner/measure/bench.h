@@ -26,10 +26,10 @@ class Bench {
   // One sample of the time for one launch, with its combine.
   double sample_us(const LoadedKernel& kernel, int splits);
 
-  // The same for any other way to compute the Shape. `launch` gets the caller's fields of the arguments.
-  // Samples with one `identity` replay the graph that the first recorded.
+  // The same for any other way to compute the Shape. Samples with one `identity` replay the graph that the
+  // first recorded.
   using Identity = std::pair<const void*, int>;
-  double sample_us(Identity identity, const std::function<void(KernelArgs, void* stream)>& launch);
+  double sample_us(Identity identity, const std::function<void(const Call&)>& launch);
 
  private:
   Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source method);
@@ -42,7 +42,7 @@ class Bench {
   int copies_;
   double least_us_;  // What a launch would take at a fast GPU's limits.
   Buffer inputs_, bias_, o_, workspace_;
-  KernelArgs args_;
+  Call call_;
   std::vector<Buffer> small_arrays_;
   Stream stream_;
   std::map<Identity, DriverObject> graphs_;

@@ -39,20 +39,14 @@ attune_plan_desc desc_of(const SavedBatch& batch, int splits) {
 }
 
 // The batch's arguments, with each input's pointer leading to a copy that `buffers` holds.
-attune_launch_args upload(const Gpu& gpu, const SavedBatch& batch, std::map<const void*, Buffer>& buffers) {
+Call upload(const Gpu& gpu, const SavedBatch& batch, std::map<const void*, Buffer>& buffers) {
   for (const auto& [name, tensor] : batch.tensors)
     buffers[data_of(&tensor)] = Buffer::holding(gpu, tensor.bytes);
-  const auto relocate = [&]<class... Elements>(const Elements*&... pointers) {
-    ((pointers =
-          pointers == nullptr ? nullptr : static_cast<const Elements*>(buffers.at(pointers).pointer())),
-     ...);
-  };
-  attune_launch_args args = batch.args;
-  attune_kv& kv = args.kv;
-  relocate(args.q.data, args.queries.cu_seqlens, args.queries.seq_lens, args.key_mask, args.tree_mask,
-           args.tree_mask_offsets, args.alibi_slopes.data, args.bias.data, args.sinks, args.q_descale.data);
-  relocate(kv.k.data, kv.v.data, kv.sequences.cu_seqlens, kv.sequences.seq_lens, kv.kv_starts, kv.page_ids,
-           kv.kv_indptr, kv.kv_last_page_len, kv.k_descale.data, kv.v_descale.data);
+  Call args = batch.args;
+  for (const CallField& field : call_fields()) {
+    const void* on_host = field.is_array() ? field.get<const void*>(args) : nullptr;
+    if (on_host != nullptr) field.set(args, buffers.at(on_host).pointer());
+  }
   return args;
 }
 
@@ -89,7 +83,7 @@ Replay replay(const SavedBatch& batch, const std::string& device, const std::fil
 
   const Gpu gpu(device);
   std::map<const void*, Buffer> buffers;
-  attune_launch_args args = upload(gpu, batch, buffers);
+  Call args = upload(gpu, batch, buffers);
   const Buffer o = output_buffer(gpu, batch.o_shape, 2), lse = output_buffer(gpu, batch.lse_shape, 4);
   const Buffer workspace(gpu, info.workspace_bytes);
   args.o.data = o.pointer();

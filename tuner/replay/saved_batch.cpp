@@ -279,20 +279,17 @@ SavedBatch::SavedBatch(Tensors named, const CallOptions& options) : tensors(std:
   if (args.queries.cu_seqlens == nullptr) bounds.seqlen_q = static_cast<int>(args.queries.tokens);
   validate(bounds);
   args.batch = bounds.batch;
+  for (const CallField& field : scalar_features()) field.set(args, options.flags.scalar(field));
   args.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(problem.head_dim)));
-  args.softcap = options.flags.softcap;
 }
 
 int64_t SavedBatch::offset_bytes(const attune_tensor& tensor, const Row& row) const {
   const int32_t* offsets = args.queries.cu_seqlens;
   const int token = (offsets != nullptr ? entry(offsets, row.sequence) : 0) + row.position;
-  return row.sequence * tensor.outer_stride_bytes + token * tensor.token_stride_bytes +
-         row.head * tensor.head_stride_bytes;
+  return row_offset_bytes(tensor, row.sequence, token, row.head);
 }
 
-int64_t SavedBatch::lse_offset_bytes(const Row& row) const {
-  return offset_bytes({nullptr, args.lse.batch_stride_bytes, sizeof(float), args.lse.head_stride_bytes}, row);
-}
+int64_t SavedBatch::lse_offset_bytes(const Row& row) const { return offset_bytes(as_tensor(args.lse), row); }
 
 int32_t SavedBatch::page_of(int sequence, int token) const {
   const attune_kv& kv = args.kv;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "attune/attune.h"
+#include "runtime/call.h"
 #include "tuner/replay/safetensors.h"
 #include "tuner/verify/inputs.h"
 #include "tuner/workload/spellings.h"
@@ -53,7 +53,7 @@ struct SavedBatch {
   std::vector<Lengths> lengths;
   std::vector<int32_t> kv_starts;
   // Its pointers lead into `tensors`. Those of the outputs and the workspace are null.
-  attune_launch_args args{.struct_size = sizeof(attune_launch_args)};
+  Call args{.struct_size = sizeof(Call)};
   std::vector<int64_t> o_shape, lse_shape;
 };
 

@@ -32,7 +32,7 @@ attune_head_values head_values(TensorReader& reader, const std::string& name, in
 
 void read_descales(SavedBatch& batch, TensorReader& reader) {
   const Shape& bounds = batch.bounds;
-  attune_launch_args& args = batch.args;
+  Call& args = batch.args;
   if (!is_fp8(batch.problem.kv_dtype())) return;
   args.kv.k_descale = head_values(reader, "k_descale", bounds.batch, bounds.heads_kv);
   args.kv.v_descale = head_values(reader, "v_descale", bounds.batch, bounds.heads_kv);
@@ -96,9 +96,7 @@ void pack_bias(SavedBatch& batch, int64_t row_bytes) {
   for (Row row; row.sequence < batch.bounds.batch; ++row.sequence) {
     for (row.position = 0; row.position < batch.lengths[row.sequence].q; ++row.position) {
       for (row.head = 0; row.head < heads; ++row.head) {
-        const int64_t from = row.sequence * by_sequence.outer_stride_bytes +
-                             row.position * by_sequence.token_stride_bytes +
-                             row.head * by_sequence.head_stride_bytes;
+        const int64_t from = row_offset_bytes(by_sequence, row.sequence, row.position, row.head);
         batch.tensors.at("bias").bytes.copy(&bytes[batch.offset_bytes(packed, row)], row_bytes, from);
       }
     }

@@ -14,7 +14,7 @@ float element_at(DataType dtype, const void* base, int64_t offset_bytes) {
 
 void read_row(const SavedBatch& batch, const Row& row, Inputs& inputs) {
   const Problem& problem = batch.problem;
-  const attune_launch_args& args = batch.args;
+  const Call& args = batch.args;
   int64_t at = batch.offset_bytes(args.q, row);
   for (float& value : inputs.q(row.sequence, row.position, row.head)) {
     value = element_at(problem.dtype, args.q.data, std::exchange(at, at + element_bytes(problem.dtype)));
@@ -85,8 +85,7 @@ void read_head_values(const attune_head_values& from, int batch, HeadValues& to,
 
 Inputs SavedBatch::inputs() const {
   Inputs inputs(problem, bounds.heads_q, bounds.heads_kv, lengths);
-  inputs.set_scale(args.scale);
-  inputs.softcap = args.softcap;
+  copy_scalars(problem, args, inputs.scalars);
   for (const Row& row : inputs.rows()) read_row(*this, row, inputs);
   for (int sequence = 0; sequence < bounds.batch; ++sequence) {
     for (int key = 0; key < lengths[sequence].kv; ++key) {

@@ -9,7 +9,7 @@
 namespace attune {
 namespace {
 
-constexpr ContainerFormat kFormat{"ATTUNEJB", 1, "job file"};
+constexpr ContainerFormat kFormat{"ATTUNEJB", 2, "job file"};
 
 void write_amount(ContainerWriter& writer, double amount) {
   std::array<char, 32> digits;
@@ -31,8 +31,7 @@ std::string serialize(const Job& job) {
   write_amount(writer, job.options.budget_seconds);
   writer.number(job.options.retune);
   writer.number(job.options.exhaustive);
-  writer.number(job.kernels.size());
-  for (const Kernel& kernel : job.kernels) writer.kernel(kernel);
+  writer.kernels(job.kernels);
   writer.number(job.tasks.size());
   for (const Task& task : job.tasks) {
     writer.text(to_string(task.problem));
@@ -54,8 +53,8 @@ Job parse_job(std::string_view bytes) {
           .compiler = std::string(reader.text()),
           .options = {.budget_seconds = read_amount(reader, "the job's budget"),
                       .retune = reader.number(0, 1) == 1,
-                      .exhaustive = reader.number(0, 1) == 1}};
-  for (int left = reader.number(); left > 0; --left) job.kernels.push_back(reader.kernel());
+                      .exhaustive = reader.number(0, 1) == 1},
+          .kernels = reader.kernels()};
   for (int left = reader.number(); left > 0; --left) {
     Task task{.problem = parse_problem(reader.text()),
               .shape = parse_shape(reader.text()),

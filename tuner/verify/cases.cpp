@@ -25,8 +25,8 @@ void plant(Inputs& inputs, const Row& row, int key, float score) {
   constexpr float kLargestGain = 1000;
   const auto query = inputs.q(row.sequence, row.position, row.head);
   const int head_kv = row.head / inputs.shape().group_size();
-  const float scale =
-      inputs.scale() * inputs.q_descale(row.sequence, row.head) * inputs.k_descale(row.sequence, head_kv);
+  const float scale = inputs.scalars.scale * inputs.q_descale(row.sequence, row.head) *
+                      inputs.k_descale(row.sequence, head_kv);
   const float gain = score / (scale * std::inner_product(query.begin(), query.end(), query.begin(), 0.0F));
   if (!(std::abs(gain) < kLargestGain)) return;
   const auto channels = inputs.k(row.sequence, key, head_kv);
@@ -164,7 +164,7 @@ Inputs make_inputs(const Kernel& kernel, const Case& spec, std::span<const Row> 
   Inputs inputs(kernel.problem, spec.heads_q, spec.heads_kv, spec.lengths, with_data, spec.broadcast);
   inputs.randomize(spec.seed);
   draw_feature_values(inputs, spec.descales, spec.seed);
-  if (spec.scale) inputs.set_scale(*spec.scale);
+  if (spec.scale) inputs.scalars.scale = *spec.scale;
   if (spec.planted == Planted::kNothing) return inputs;
 
   Planter planter(kernel, spec, inputs);

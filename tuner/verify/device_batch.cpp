@@ -64,9 +64,9 @@ void upload_rows(const Inputs& inputs, const Layout& layout, Buffer& q_buffer, B
   Staging q(problem.dtype), bias(problem.output_dtype());
   std::map<uint64_t, size_t> keys_written;  // A bias that rows share is written once.
   for (const Row& row : inputs.rows()) {
-    q.put(layout.query_offset(layout.args.q, row), inputs.q(row.sequence, row.position, row.head));
+    q.put(layout.query_offset(layout.call.q, row), inputs.q(row.sequence, row.position, row.head));
     const auto values = inputs.bias(row.sequence, row.position, row.head);
-    const uint64_t offset = layout.query_offset(layout.args.bias, row);
+    const uint64_t offset = layout.query_offset(layout.call.bias, row);
     if (values.size() <= keys_written[offset]) continue;
     keys_written[offset] = values.size();
     if (problem.bias == BiasType::kFp32) {
@@ -98,13 +98,14 @@ void upload_keys(const Inputs& inputs, const Layout& layout, Buffer& k_buffer, B
 }
 
 // `fetch_o` and `fetch_lse` copy bytes from an offset in their tensor.
-Results decode_rows(const Problem& problem, const Layout& layout, std::span<const Row> rows,
-                    const auto& fetch_o, const auto& fetch_lse) {
+Results decode_rows(const Layout& layout, std::span<const Row> rows, const auto& fetch_o,
+                    const auto& fetch_lse) {
+  const Problem& problem = layout.problem;
   Results results;
   std::vector<uint16_t> channels(problem.head_dim_v);
   for (const Row& row : rows) {
     float lse = 0;
-    fetch_o(layout.query_offset(layout.args.o, row), std::as_writable_bytes(std::span(channels)));
+    fetch_o(layout.query_offset(layout.call.o, row), std::as_writable_bytes(std::span(channels)));
     fetch_lse(layout.lse_offset(row), std::as_writable_bytes(std::span(&lse, 1)));
     RowResult& result = results[row] = {std::vector<double>(channels.size()), lse};
     std::ranges::transform(channels, result.o.begin(),
@@ -134,42 +135,40 @@ class Snapshot {
   std::vector<std::byte> bytes_;
 };
 
-// One launch with its workspace. It leaves the simulator's controls as it found them.
-class Launch {
+// A kernel's Program and its call, with a poisoned workspace. It leaves the simulator's controls as it found
+// them.
+class Execution {
  public:
-  Launch(const Gpu& gpu, const LoadedKernel& kernel, const Layout& layout, const KernelArgs& args, int splits)
-      : geometry(kernel.kernel(), layout.bounds, layout.max_tokens_q, splits),
+  Execution(const Gpu& gpu, const LoadedKernel& kernel, const Layout& layout, const Call& given, int splits)
+      : program(attention_program(kernel, Description(layout.plan_desc()), splits)),
+        call(given),
         gpu_(gpu),
-        kernel_(kernel),
-        workspace_(gpu, geometry.workspace_bytes()),
-        args_(args) {
-    geometry.bind(args_, workspace_.address());
+        workspace_(gpu, program.workspace.bytes()) {
+    call.workspace = workspace_.pointer();
+    call.workspace_bytes = workspace_.size_bytes();
     gpu.set_estimating(false);
   }
 
   // NOLINTNEXTLINE(bugprone-exception-escape): the controls cannot fail with these arguments.
-  ~Launch() {
+  ~Execution() {
     gpu_.select_workgroups({});
     gpu_.reverse_waves(false);
   }
 
-  void attention(std::span<const WorkgroupId> only = {}, void* stream = nullptr) const {
-    gpu_.select_workgroups(only);
-    kernel_.launch_attention(geometry.attention_grid(), args_, stream);
+  // Enqueues one of the Program's launches. The simulator runs only these of its workgroups.
+  void enqueue_part(const Launch& launch, std::span<const WorkgroupId> workgroups) const {
+    Program part = program;
+    part.launches = {launch};
+    gpu_.select_workgroups(workgroups);
+    enqueue(part, call);
   }
 
-  void combine(std::span<const WorkgroupId> only = {}, void* stream = nullptr) const {
-    gpu_.select_workgroups(only);
-    kernel_.launch_combine(geometry.combine_grid(), args_, stream);
-  }
-
-  const LaunchGeometry geometry;
+  const Program program;
+  Call call;
 
  private:
   const Gpu& gpu_;
-  const LoadedKernel& kernel_;
   Buffer workspace_;
-  KernelArgs args_;
 };
 
 // Deals a grid's workgroups out from the last, so that neighbours run in the reverse order.
@@ -186,7 +185,6 @@ std::vector<std::vector<WorkgroupId>> shares_of(Grid grid) {
 
 DeviceBatch::DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement)
     : gpu_(gpu),
-      problem_(inputs.problem()),
       lengths_(inputs.lengths()),
       layout_(inputs, placement),
       q_(gpu, layout_.q_bytes),
@@ -195,26 +193,31 @@ DeviceBatch::DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& 
       bias_(gpu, layout_.bias_bytes),
       o_(gpu, layout_.o_bytes),
       lse_(gpu, layout_.lse_bytes),
-      args_(layout_.args),
-      small_arrays_(upload_small_arrays(gpu, inputs, layout_, args_)) {
+      call_(layout_.call),
+      small_arrays_(upload_small_arrays(gpu, inputs, layout_, call_)) {
   upload_rows(inputs, layout_, q_, bias_);
   upload_keys(inputs, layout_, k_, v_);
-  args_.q.address += q_.address();
-  args_.k.address += k_.address();
-  if (!problem_.v_in_k) args_.v.address += (layout_.v_shares_k_buffer ? k_ : v_).address();
-  if (problem_.bias != BiasType::kNone) args_.bias.address += bias_.address();
-  args_.o.address += o_.address();
-  args_.lse = lse_.address();
+  // The C API takes an empty tensor as null.
+  const auto place = [](attune_tensor& tensor, const Buffer& buffer, bool empty) {
+    tensor.data = empty ? nullptr : offset_by(tensor.data, buffer.address());
+  };
+  const bool no_queries = call_.queries.tokens == 0,
+             no_keys = call_.kv.pages + call_.kv.sequences.tokens == 0;
+  place(call_.q, q_, no_queries);
+  place(call_.kv.k, k_, no_keys);
+  place(call_.kv.v, layout_.v_shares_k_buffer ? k_ : v_, no_keys || layout_.problem.v_in_k);
+  place(call_.bias, bias_, layout_.problem.bias == BiasType::kNone);
+  place(call_.o, o_, no_queries);
+  call_.lse.data = static_cast<const float*>(lse_.pointer());
+  if (no_queries) call_.lse = {};
 }
 
 void DeviceBatch::launch(const LoadedKernel& kernel, int splits, Dispatch dispatch) {
-  const Launch launch(gpu_, kernel, layout_, args_, splits);
+  Execution run(gpu_, kernel, layout_, call_, splits);
   if (dispatch == Dispatch::kGraph) {
     const Stream stream(gpu_.device());
-    const DriverObject graph = stream.capture([&] {
-      launch.attention({}, stream.handle());
-      launch.combine({}, stream.handle());
-    });
+    run.call.stream = stream.handle();
+    const DriverObject graph = stream.capture([&] { enqueue(run.program, run.call); });
     stream.replay(graph);
     stream.replay(graph);
     gpu_.synchronize();
@@ -222,25 +225,29 @@ void DeviceBatch::launch(const LoadedKernel& kernel, int splits, Dispatch dispat
   }
   if (dispatch == Dispatch::kScrambled && gpu_.info().simulated) {
     gpu_.reverse_waves(true);
-    for (const auto& share : shares_of(launch.geometry.attention_grid())) launch.attention(share);
+    for (const Launch& launch : run.program.launches) {
+      const Grid grid = launch.grid({static_cast<uint32_t>(call_.batch), call_.queries.tokens});
+      for (const auto& share : shares_of(grid)) run.enqueue_part(launch, share);
+    }
   } else {
-    launch.attention();
+    enqueue(run.program, run.call);
   }
-  launch.combine();
   gpu_.synchronize();
 }
 
 void DeviceBatch::launch(const LoadedKernel& kernel, int splits, std::span<const Row> only) {
-  const Launch launch(gpu_, kernel, layout_, args_, splits);
-  std::vector<WorkgroupId> attention, combine;
-  for (const auto& [sequence, position, head] : only) {
-    std::ranges::copy(launch.geometry.attention_workgroups(sequence, position, head),
-                      std::back_inserter(attention));
-    std::ranges::copy(launch.geometry.combine_workgroups(sequence, position, head),
-                      std::back_inserter(combine));
+  const Execution run(gpu_, kernel, layout_, call_, splits);
+  const LaunchGeometry geometry(kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits);
+  for (const Launch& launch : run.program.launches) {
+    std::vector<WorkgroupId> workgroups;
+    for (const auto& [sequence, position, head] : only) {
+      std::ranges::copy(launch.role == Role::kCombine
+                            ? geometry.combine_workgroups(sequence, position, head)
+                            : geometry.attention_workgroups(sequence, position, head),
+                        std::back_inserter(workgroups));
+    }
+    run.enqueue_part(launch, workgroups);
   }
-  launch.attention(attention);
-  launch.combine(combine);
   gpu_.synchronize();
 }
 
@@ -253,7 +260,7 @@ Results DeviceBatch::read_all() const {
   }
   Snapshot o(o_), lse(lse_);
   Results results = decode_rows(
-      problem_, layout_, rows, [&](uint64_t offset, auto out) { o.take(offset, out); },
+      layout_, rows, [&](uint64_t offset, auto out) { o.take(offset, out); },
       [&](uint64_t offset, auto out) { lse.take(offset, out); });
   o.require_only_poison("O");
   lse.require_only_poison("LSE");
@@ -262,7 +269,7 @@ Results DeviceBatch::read_all() const {
 
 Results DeviceBatch::read(std::span<const Row> rows) const {
   return decode_rows(
-      problem_, layout_, rows, [&](uint64_t offset, auto out) { o_.read(offset, out); },
+      layout_, rows, [&](uint64_t offset, auto out) { o_.read(offset, out); },
       [&](uint64_t offset, auto out) { lse_.read(offset, out); });
 }
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "runtime/loaded_kernel.h"
+#include "runtime/program.h"
 #include "tuner/verify/gpu.h"
 #include "tuner/verify/inputs.h"
 #include "tuner/verify/placement.h"
@@ -30,8 +30,8 @@ class DeviceBatch {
   DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement);
 
   const Layout& layout() const { return layout_; }
-  // With the fields that are the caller's filled in.
-  const KernelArgs& args() const { return args_; }
+  // All but the stream and the workspace.
+  const Call& call() const { return call_; }
 
   // Each runs the kernel on a poisoned workspace, and waits. With the second, the simulator runs just the
   // workgroups that compute the rows.
@@ -44,11 +44,10 @@ class DeviceBatch {
 
  private:
   const Gpu& gpu_;
-  Problem problem_;
   std::vector<Lengths> lengths_;
   Layout layout_;
   Buffer q_, k_, v_, bias_, o_, lse_;
-  KernelArgs args_;
+  Call call_;
   std::vector<Buffer> small_arrays_;
 };
 

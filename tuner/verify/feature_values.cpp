@@ -102,7 +102,9 @@ void draw_feature_values(Inputs& inputs, Descales descales, uint64_t seed) {
     draw_key_mask(inputs.key_mask(sequence), seed % 4 + sequence, dice);
     if (problem.tree_mask) draw_tree_mask(inputs, sequence, dice);
   }
-  inputs.softcap = dice.pick({4.0F, 10.0F, 50.0F});
+  // One draw serves them all, so that a new feature does not change the golden digests' inputs.
+  const int sample = dice.below(CallField{}.samples.size());
+  for (const CallField& field : scalar_features()) field.set(inputs.scalars, field.samples[sample]);
   for (float& sink : inputs.sinks) sink = dice.uniform(-2, 3);
   if (problem.alibi) draw_slopes(inputs, dice);
   if (is_fp8(problem.kv_dtype()) && descales != Descales::kAbsent) draw_descales(inputs, descales, dice);

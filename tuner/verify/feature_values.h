@@ -1,4 +1,4 @@
-// Seeded values for the features that a Problem has: masks, the cap, slopes, sinks, descales and the bias's
+// Seeded values for the features that a Problem has: masks, scalars, slopes, sinks, descales and the bias's
 // special entries.
 #pragma once
 

@@ -41,12 +41,13 @@ Inputs::Inputs(const Problem& problem, int heads_q, int heads_kv, std::vector<Le
       shape_(shape_of(heads_q, heads_kv, lengths)),
       lengths_(std::move(lengths)),
       broadcast_(broadcast),
-      scale_(1 / std::sqrt(static_cast<float>(problem.head_dim))),
       sinks(heads_q),
       alibi_slopes(shape_.batch, heads_q, 0),
       q_descale(shape_.batch, heads_q, 1),
       k_descale(shape_.batch, heads_kv, 1),
       v_descale(shape_.batch, heads_kv, 1) {
+  scalars.scale = 1 / std::sqrt(static_cast<float>(problem.head_dim));
+  for (const CallField& field : scalar_features()) field.set(scalars, field.samples.back());
   for (int sequence = 0; sequence < shape_.batch; ++sequence) {
     const Lengths length = lengths_[sequence];
     key_masks_.emplace_back(problem.key_mask ? length.kv : 0, 1);

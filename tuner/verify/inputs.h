@@ -10,6 +10,7 @@
 
 #include "core/problem.h"
 #include "core/shape.h"
+#include "runtime/call.h"
 #include "tuner/verify/reach.h"
 
 namespace attune {
@@ -70,9 +71,6 @@ class Inputs {
   bool has_data(int sequence) const { return tensors_.contains(sequence); }
   Broadcast broadcast() const { return broadcast_; }
 
-  float scale() const { return scale_; }
-  void set_scale(float scale) { scale_ = scale; }
-
   // The channels of one token and head, before their descale. The device gets them rounded to their type.
   // With v_in_k, V is a view of K.
   std::span<float> q(int sequence, int position, int head);
@@ -111,13 +109,12 @@ class Inputs {
   Shape shape_;
   std::vector<Lengths> lengths_;
   Broadcast broadcast_;
-  float scale_;
   std::map<int, Tensors> tensors_;
   std::vector<std::vector<uint8_t>> key_masks_;
   std::map<int, std::vector<float>> biases_;  // [token, head, key]
 
  public:
-  float softcap = 30;
+  Call scalars{};                      // Only its scale and its scalar features count.
   std::vector<float> sinks;            // By query head.
   HeadValues alibi_slopes, q_descale;  // By query head.
   HeadValues k_descale, v_descale;

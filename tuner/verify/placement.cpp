@@ -19,43 +19,47 @@ struct Extents {
   int64_t row_bytes;
 };
 
-TensorArg token_then_head(const Extents& extents, int gap_bytes = 0) {
+attune_tensor token_then_head(const Extents& extents, int gap_bytes = 0) {
   const int64_t head_stride = extents.row_bytes + gap_bytes;
   const int64_t token_stride = extents.heads * head_stride + gap_bytes;
-  return {0, token_stride, head_stride, extents.tokens * token_stride + gap_bytes};
+  return {nullptr, extents.tokens * token_stride + gap_bytes, token_stride, head_stride};
 }
 
-TensorArg head_then_token(const Extents& extents) {
+attune_tensor head_then_token(const Extents& extents) {
   const int64_t head_stride = extents.tokens * extents.row_bytes;
-  return {0, extents.row_bytes, head_stride, extents.heads * head_stride};
+  return {nullptr, extents.heads * head_stride, extents.row_bytes, head_stride};
 }
 
-enum class Role { kQ = 1, kK, kV, kO };
+enum class Operand { kQ = 1, kK, kV, kO };
 
-TensorArg strides_of(Role role, const Extents& extents, Strides strides, DataType dtype, bool dense) {
-  const bool is_qk = role == Role::kQ || role == Role::kK;
+attune_tensor strides_of(Operand role, const Extents& extents, Strides strides, DataType dtype, bool dense) {
+  const bool is_qk = role == Operand::kQ || role == Operand::kK;
   if (strides == Strides::kAllHeadMajor || (strides == Strides::kHeadMajor && is_qk))
     return head_then_token(extents);
   if (strides == Strides::kTokenMajor && dense) {
     const int64_t token_bytes = extents.heads * extents.row_bytes;
-    return {0, extents.outer * token_bytes, extents.row_bytes, token_bytes};
+    return {nullptr, token_bytes, extents.outer * token_bytes, extents.row_bytes};
   }
   const int gap_bytes = static_cast<int>(role) * kChunkChannels * element_bytes(dtype);
   return token_then_head(extents, strides == Strides::kPadded ? gap_bytes : 0);
 }
 
 // K and V alike fill [page, head] with no gaps inside.
-TensorArg vectorized(const Extents& extents, int64_t token_stride_bytes, int gap_bytes) {
+attune_tensor vectorized(const Extents& extents, int64_t token_stride_bytes, int gap_bytes) {
   const int64_t head_stride = extents.tokens * extents.row_bytes + gap_bytes;
-  return {0, token_stride_bytes, head_stride, extents.heads * head_stride + gap_bytes};
+  return {nullptr, extents.heads * head_stride + gap_bytes, token_stride_bytes, head_stride};
 }
 
-uint64_t end_bytes(const TensorArg& tensor, const Extents& extents, bool is_vectorized = false) {
+uint64_t end_bytes(const attune_tensor& tensor, const Extents& extents, bool is_vectorized = false) {
   if (extents.outer == 0 || extents.tokens == 0) return 0;
   const int64_t token_stride = is_vectorized ? extents.row_bytes : tensor.token_stride_bytes;
-  return tensor.address + (extents.outer - 1) * tensor.outer_stride_bytes +
+  return address_of(tensor.data) + (extents.outer - 1) * tensor.outer_stride_bytes +
          (extents.tokens - 1) * token_stride + (extents.heads - 1) * tensor.head_stride_bytes +
          extents.row_bytes;
+}
+
+uint64_t offset_in(const attune_tensor& tensor, int64_t outer, int64_t token, int head) {
+  return address_of(tensor.data) + row_offset_bytes(tensor, outer, token, head);
 }
 
 bool has_offsets(Indexing indexing) {
@@ -69,15 +73,11 @@ std::vector<int32_t> offsets_of(const std::vector<int32_t>& sizes, Indexing inde
   return offsets;
 }
 
-// Gives the kernel the lengths as an array or as one number, unless they follow from the offsets.
-void give_lengths(const std::vector<int32_t>& lengths, Indexing indexing, std::vector<int32_t>& array,
-                  int32_t& uniform) {
-  if (indexing == Indexing::kOffsets || lengths.empty()) return;
-  if (indexing == Indexing::kUniform && std::ranges::count(lengths, lengths[0]) == std::ssize(lengths)) {
-    uniform = lengths[0];
-  } else {
-    array = lengths;
-  }
+// None where they follow from the offsets, or one positive number in the call gives them all.
+std::vector<int32_t> lengths_to_give(const std::vector<int32_t>& lengths, Indexing indexing) {
+  if (indexing == Indexing::kOffsets || lengths.empty()) return {};
+  const bool all_equal = lengths[0] > 0 && std::ranges::count(lengths, lengths[0]) == std::ssize(lengths);
+  return indexing == Indexing::kUniform && all_equal ? std::vector<int32_t>() : lengths;
 }
 
 // The keys before every query's window or chunk, apart from the sink tokens.
@@ -109,20 +109,21 @@ int page_size_of(const Problem& problem, const Placement& placement) {
 }
 
 Layout::Layout(const Inputs& inputs, const Placement& placement)
-    : bounds(inputs.shape()), kv_starts(placement.kv_starts) {
+    : problem(inputs.problem()), bounds(inputs.shape()), kv_starts(placement.kv_starts) {
   if (!kv_starts.empty() && (!takes_kv_starts(inputs.problem()) || std::ssize(kv_starts) != bounds.batch)) {
     throw InputError("kv_starts needs an entry for each sequence, and a kernel with no fixed page size");
   }
+  problem.page_size = page_size_of(problem, placement);
+  call.batch = bounds.batch;
   place_queries(inputs, placement);
   if (inputs.problem().bias != BiasType::kNone) place_bias(inputs, placement);
   place_keys(inputs, placement);
 }
 
 void Layout::place_queries(const Inputs& inputs, const Placement& placement) {
-  const Problem& problem = inputs.problem();
   std::vector<int32_t> lengths;
   for (const Lengths& length : inputs.lengths()) lengths.push_back(length.q);
-  give_lengths(lengths, placement.q_indexing, seq_lens_q, args.seqlen_q);
+  seq_lens_q = lengths_to_give(lengths, placement.q_indexing);
   bounds.seqlen_q += placement.slack_tokens;
   const bool dense = !has_offsets(placement.q_indexing);
   if (!dense) cu_seqlens_q = offsets_of(lengths, placement.q_indexing);
@@ -131,17 +132,17 @@ void Layout::place_queries(const Inputs& inputs, const Placement& placement) {
   const Extents q{dense ? bounds.batch : 1, dense ? bounds.seqlen_q : max_tokens_q, bounds.heads_q,
                   problem.head_dim * element_bytes(problem.dtype)};
   const Extents o{q.outer, q.tokens, q.heads, problem.head_dim_v * element_bytes(problem.output_dtype())};
-  args.q = strides_of(Role::kQ, q, placement.strides, problem.dtype, dense);
-  args.o = strides_of(Role::kO, o, placement.strides, problem.output_dtype(), dense);
-  if (!dense) args.q.outer_stride_bytes = args.o.outer_stride_bytes = 0;
-  q_bytes = end_bytes(args.q, q);
-  o_bytes = end_bytes(args.o, o);
+  call.q = strides_of(Operand::kQ, q, placement.strides, problem.dtype, dense);
+  call.o = strides_of(Operand::kO, o, placement.strides, problem.output_dtype(), dense);
+  if (!dense) call.q.outer_stride_bytes = call.o.outer_stride_bytes = 0;
+  call.queries.tokens = dense && seq_lens_q.empty() ? inputs.shape().seqlen_q : q.tokens;
+  q_bytes = end_bytes(call.q, q);
+  o_bytes = end_bytes(call.o, o);
 
   const int gap = placement.strides == Strides::kPadded ? 1 : 0;
-  args.lse_head_stride_bytes = (q.tokens + gap) * sizeof(float);
-  args.lse_batch_stride_bytes = dense ? (q.heads + gap) * args.lse_head_stride_bytes : 0;
-  lse_bytes = end_bytes({0, sizeof(float), args.lse_head_stride_bytes, args.lse_batch_stride_bytes},
-                        {q.outer, q.tokens, q.heads, sizeof(float)});
+  call.lse.head_stride_bytes = (q.tokens + gap) * sizeof(float);
+  call.lse.batch_stride_bytes = dense ? (q.heads + gap) * call.lse.head_stride_bytes : 0;
+  lse_bytes = end_bytes(as_tensor(call.lse), {q.outer, q.tokens, q.heads, sizeof(float)});
 }
 
 void Layout::place_bias(const Inputs& inputs, const Placement& placement) {
@@ -155,16 +156,16 @@ void Layout::place_bias(const Inputs& inputs, const Placement& placement) {
                         broadcast.heads ? 1 : bounds.heads_q,
                         int64_t{inputs.shape().seqlen_kv} * entry_bytes};
   const bool padded = placement.strides == Strides::kPadded;
-  args.bias = padded ? token_then_head(extents, entry_bytes) : head_then_token(extents);
-  if (padded) args.bias.address = entry_bytes;
-  if (extents.outer == 1) args.bias.outer_stride_bytes = 0;
-  if (tokens_share) args.bias.token_stride_bytes = 0;
-  if (broadcast.heads) args.bias.head_stride_bytes = 0;
-  bias_bytes = end_bytes(args.bias, extents);
+  call.bias = padded ? token_then_head(extents, entry_bytes) : head_then_token(extents);
+  if (padded) call.bias.data = offset_by(nullptr, entry_bytes);
+  if (extents.outer == 1) call.bias.outer_stride_bytes = 0;
+  if (tokens_share) call.bias.token_stride_bytes = 0;
+  if (broadcast.heads) call.bias.head_stride_bytes = 0;
+  bias_bytes = end_bytes(call.bias, extents);
 }
 
 void Layout::place_keys(const Inputs& inputs, const Placement& placement) {
-  const Problem& problem = inputs.problem();
+  attune_kv& kv = call.kv;
   const Indexing indexing =
       placement.kv_indexing.value_or(problem.paged() ? Indexing::kLengths : Indexing::kOffsets);
   std::vector<int32_t> slots;
@@ -172,50 +173,51 @@ void Layout::place_keys(const Inputs& inputs, const Placement& placement) {
     slots.push_back(inputs.lengths()[sequence].kv + (kv_starts.empty() ? 0 : kv_starts[sequence]));
     bounds.seqlen_kv = std::max(bounds.seqlen_kv, slots.back() + placement.slack_tokens);
   }
-  give_lengths(slots, indexing, seq_lens, args.seqlen_kv);
+  seq_lens = lengths_to_give(slots, indexing);
 
   const int entry_bytes = element_bytes(problem.kv_dtype());
   const bool dense = !problem.paged() && !has_offsets(indexing);
   Extents k{bounds.batch, bounds.seqlen_kv, bounds.heads_kv, problem.head_dim * entry_bytes};
   if (problem.paged()) {
-    k.tokens = args.page_size = page_size_of(problem, placement);
+    k.tokens = problem.page_size;
     index_pages(slots, indexing, placement.slack_tokens);
-    k.outer = assign_pages(inputs, placement);
+    k.outer = kv.pages = assign_pages(inputs, placement);
   } else if (!dense) {
     cu_seqlens_k = offsets_of(slots, indexing);
     k.outer = 1;
     k.tokens = cu_seqlens_k.back();
   }
+  const bool uniform = !has_offsets(indexing) && seq_lens.empty() && !slots.empty();
+  kv.sequences.tokens = uniform ? slots[0] : problem.paged() ? 0 : k.tokens;
   bounds.seqlen_kv = std::max(bounds.seqlen_kv, placement.least_bound_kv);
   const Extents v{k.outer, k.tokens, k.heads, problem.head_dim_v * entry_bytes};
 
   const bool is_vectorized = problem.layout == KvLayout::kVectorized;
   if (is_vectorized) {
     const int gap_bytes = placement.strides == Strides::kPadded ? kVectorBytes : 0;
-    args.k = vectorized(k, kVectorBytes, gap_bytes);
-    args.v =
-        vectorized(v, placement.classic ? kVectorBytes : problem.head_dim_v * kVectorBytes, 2 * gap_bytes);
-    args.k_group_stride_bytes = args.page_size * kVectorBytes;
-    args.v_channel_stride_bytes = placement.classic ? args.page_size * entry_bytes : kVectorBytes;
-    k_runs = {kVectorBytes, args.k_group_stride_bytes};
-    v_runs = {entry_bytes, args.v_channel_stride_bytes};
+    kv.k = vectorized(k, kVectorBytes, gap_bytes);
+    kv.v = vectorized(v, placement.classic ? kVectorBytes : problem.head_dim_v * kVectorBytes, 2 * gap_bytes);
+    kv.k_group_stride_bytes = problem.page_size * kVectorBytes;
+    kv.v_channel_stride_bytes = placement.classic ? problem.page_size * entry_bytes : kVectorBytes;
+    k_runs = {kVectorBytes, kv.k_group_stride_bytes};
+    v_runs = {entry_bytes, kv.v_channel_stride_bytes};
   } else {
-    args.k = strides_of(Role::kK, k, placement.strides, problem.kv_dtype(), dense);
-    args.v = strides_of(Role::kV, v, placement.strides, problem.kv_dtype(), dense);
+    kv.k = strides_of(Operand::kK, k, placement.strides, problem.kv_dtype(), dense);
+    kv.v = strides_of(Operand::kV, v, placement.strides, problem.kv_dtype(), dense);
   }
   v_shares_k_buffer = !problem.v_in_k && (placement.strides == Strides::kInterleavedPages ||
                                           placement.strides == Strides::kInterleavedRows);
   if (v_shares_k_buffer && placement.strides == Strides::kInterleavedRows && !is_vectorized) {
-    args.k = args.v = head_then_token({k.outer, k.tokens, k.heads, k.row_bytes + v.row_bytes});
-    args.v.address = k.row_bytes;
+    kv.k = kv.v = head_then_token({k.outer, k.tokens, k.heads, k.row_bytes + v.row_bytes});
+    kv.v.data = offset_by(nullptr, k.row_bytes);
   } else if (v_shares_k_buffer) {
-    args.v.address = args.k.outer_stride_bytes;
-    args.k.outer_stride_bytes = args.v.outer_stride_bytes += args.k.outer_stride_bytes;
+    kv.v.data = offset_by(nullptr, kv.k.outer_stride_bytes);
+    kv.k.outer_stride_bytes = kv.v.outer_stride_bytes += kv.k.outer_stride_bytes;
   }
-  if (!cu_seqlens_k.empty()) args.k.outer_stride_bytes = args.v.outer_stride_bytes = 0;
-  k_bytes = v_shares_k_buffer ? end_bytes(args.v, v, is_vectorized) : end_bytes(args.k, k, is_vectorized);
-  v_bytes = v_shares_k_buffer || problem.v_in_k ? 0 : end_bytes(args.v, v, is_vectorized);
-  if (problem.v_in_k) args.v = {};
+  if (!cu_seqlens_k.empty()) kv.k.outer_stride_bytes = kv.v.outer_stride_bytes = 0;
+  k_bytes = v_shares_k_buffer ? end_bytes(kv.v, v, is_vectorized) : end_bytes(kv.k, k, is_vectorized);
+  v_bytes = v_shares_k_buffer || problem.v_in_k ? 0 : end_bytes(kv.v, v, is_vectorized);
+  if (problem.v_in_k) kv.v = {};
 }
 
 // Sizes the table, and fills it with invalid ids.
@@ -223,16 +225,18 @@ void Layout::index_pages(const std::vector<int32_t>& slots, Indexing indexing, i
   if (has_offsets(indexing)) {
     std::vector<int32_t> pages;
     for (int32_t count : slots) {
-      pages.push_back(ceil_div(count, args.page_size));
-      kv_last_page_len.push_back(count == 0 ? 0 : (count - 1) % args.page_size + 1);
+      pages.push_back(ceil_div(count, problem.page_size));
+      kv_last_page_len.push_back(count == 0 ? 0 : (count - 1) % problem.page_size + 1);
     }
-    const bool all_full = std::ranges::all_of(slots, [&](int count) { return count % args.page_size == 0; });
+    const bool all_full =
+        std::ranges::all_of(slots, [&](int count) { return count % problem.page_size == 0; });
     if (all_full || !seq_lens.empty()) kv_last_page_len.clear();
     kv_indptr = offsets_of(pages, indexing);
-    block_table.resize(kv_indptr.back() + ceil_div(slack_tokens, args.page_size));
+    block_table.resize(kv_indptr.back() + ceil_div(slack_tokens, problem.page_size));
+    call.kv.page_ids_size = std::ssize(block_table);
   } else {
-    const size_t columns = ceil_div(bounds.seqlen_kv, args.page_size);
-    args.block_table_stride_bytes = columns * sizeof(int32_t);
+    const size_t columns = call.kv.page_ids_size = std::max(ceil_div(bounds.seqlen_kv, problem.page_size), 1);
+    call.kv.page_ids_stride_bytes = columns * sizeof(int32_t);
     block_table.resize(slots.size() * columns);
   }
   for (size_t entry = 0; entry < block_table.size(); ++entry)
@@ -247,8 +251,8 @@ int64_t Layout::assign_pages(const Inputs& inputs, const Placement& placement) {
     const int keys = inputs.lengths()[sequence].kv;
     const KeyRange behind = keys_left_behind(inputs, sequence);
     for (int key = 0; key < keys;) {
-      const int page = (start + key) / args.page_size;
-      const int end = std::min((page + 1) * args.page_size - start, keys);
+      const int page = (start + key) / problem.page_size;
+      const int end = std::min((page + 1) * problem.page_size - start, keys);
       if (key < behind.begin || end > behind.end) needed.emplace_back(sequence, page);
       key = end;
     }
@@ -268,14 +272,21 @@ int64_t Layout::assign_pages(const Inputs& inputs, const Placement& placement) {
 }
 
 int64_t Layout::first_table_entry(int sequence) const {
-  return kv_indptr.empty() ? sequence * args.block_table_stride_bytes / int64_t{sizeof(int32_t)}
+  return kv_indptr.empty() ? sequence * call.kv.page_ids_stride_bytes / int64_t{sizeof(int32_t)}
                            : kv_indptr[sequence];
 }
 
 Layout::Slot Layout::slot_of(int sequence, int key) const {
   const int64_t token = key + (kv_starts.empty() ? 0 : kv_starts[sequence]);
-  if (args.page_size == 0) return {sequence, token + (cu_seqlens_k.empty() ? 0 : cu_seqlens_k[sequence])};
-  return {block_table[first_table_entry(sequence) + token / args.page_size], token % args.page_size};
+  if (problem.page_size == 0) return {sequence, token + (cu_seqlens_k.empty() ? 0 : cu_seqlens_k[sequence])};
+  return {block_table[first_table_entry(sequence) + token / problem.page_size], token % problem.page_size};
+}
+
+attune_plan_desc Layout::plan_desc() const {
+  attune_plan_desc desc = attune::plan_desc(problem, bounds);
+  desc.max_tokens_q = max_tokens_q;
+  if (!kv_starts.empty()) desc.options |= ATTUNE_OPTION_KV_STARTS;
+  return desc;
 }
 
 bool Layout::holds(int sequence, int key) const {
@@ -283,27 +294,22 @@ bool Layout::holds(int sequence, int key) const {
   return outer >= 0 && outer != INT32_MAX;
 }
 
-uint64_t Layout::query_offset(const TensorArg& tensor, const Row& row) const {
+uint64_t Layout::query_offset(const attune_tensor& tensor, const Row& row) const {
   const int64_t token = row.position + (cu_seqlens_q.empty() ? 0 : cu_seqlens_q[row.sequence]);
-  return tensor.address + row.sequence * tensor.outer_stride_bytes + token * tensor.token_stride_bytes +
-         row.head * tensor.head_stride_bytes;
+  return offset_in(tensor, row.sequence, token, row.head);
 }
 
 uint64_t Layout::key_offset(int sequence, int key, int head) const {
   const auto [outer, token] = slot_of(sequence, key);
-  return args.k.address + outer * args.k.outer_stride_bytes + head * args.k.head_stride_bytes +
-         token * args.k.token_stride_bytes;
+  return offset_in(call.kv.k, outer, token, head);
 }
 
 uint64_t Layout::value_offset(int sequence, int key, int head) const {
   const auto [outer, token] = slot_of(sequence, key);
   const int group = v_runs.bytes == 0 ? 1 : kVectorBytes / v_runs.bytes;
-  return args.v.address + outer * args.v.outer_stride_bytes + head * args.v.head_stride_bytes +
-         token / group * args.v.token_stride_bytes + token % group * v_runs.bytes;
+  return offset_in(call.kv.v, outer, token / group, head) + token % group * v_runs.bytes;
 }
 
-uint64_t Layout::lse_offset(const Row& row) const {
-  return query_offset({0, sizeof(float), args.lse_head_stride_bytes, args.lse_batch_stride_bytes}, row);
-}
+uint64_t Layout::lse_offset(const Row& row) const { return query_offset(as_tensor(call.lse), row); }
 
 }  // namespace attune

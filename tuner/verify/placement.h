@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/kernel_args.h"
+#include "runtime/call.h"
 #include "tuner/verify/inputs.h"
 
 namespace attune {
@@ -66,6 +66,11 @@ inline bool takes_kv_starts(const Problem& problem) { return problem.page_size =
 // 0 for KV that is not paged.
 int page_size_of(const Problem& problem, const Placement& placement);
 
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+inline const void* offset_by(const void* pointer, uint64_t bytes) {
+  return reinterpret_cast<const void*>(address_of(pointer) + bytes);
+}
+
 // A Placement worked out for one batch.
 class Layout {
  public:
@@ -75,13 +80,18 @@ class Layout {
   bool holds(int sequence, int key) const;
 
   // Offsets in bytes from the start of each tensor's buffer. `tensor` is Q, O or the bias.
-  uint64_t query_offset(const TensorArg& tensor, const Row& row) const;
+  uint64_t query_offset(const attune_tensor& tensor, const Row& row) const;
   uint64_t key_offset(int sequence, int key, int head) const;
   uint64_t value_offset(int sequence, int key, int head) const;
   uint64_t lse_offset(const Row& row) const;
 
-  // The strides, the page size and any uniform lengths. Each tensor's `address` is its offset in its buffer.
-  KernelArgs args;
+  // The plan that takes `call`, with the tightest bounds that the Placement allows.
+  attune_plan_desc plan_desc() const;
+
+  // The call's sizes and strides. Each tensor's `data` is its offset in its buffer, and other arrays are
+  // null.
+  Call call{.struct_size = sizeof(Call)};
+  Problem problem;  // With the real page size.
   bool v_shares_k_buffer = false;
   uint64_t q_bytes = 0, k_bytes = 0, v_bytes = 0, o_bytes = 0, lse_bytes = 0, bias_bytes = 0;
 

@@ -39,8 +39,7 @@ class Shard {
     for (const Piece& piece : presentation.pieces) lengths.push_back(extent_of(subject_, piece).lengths);
     Inputs batch(problem, heads_q_, heads_kv_, lengths);
     batch.randomize(presentation.placement.seed);
-    batch.set_scale(subject_.scale());
-    batch.softcap = subject_.softcap;
+    batch.scalars = subject_.scalars;
     std::copy_n(&subject_.sinks[first_q_], heads_q_, batch.sinks.begin());
     for (int sequence = 0; sequence < batch.shape().batch; ++sequence) {
       if (presentation.pieces[sequence].stranger) continue;

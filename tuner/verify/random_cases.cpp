@@ -10,7 +10,7 @@ namespace {
 void draw_types_and_sizes(Problem& problem, Arch arch, Dice& dice) {
   problem.dtype = dice.one_in(6) ? fp8_dialect(arch) : dice.pick({DataType::kBf16, DataType::kFp16});
   if (!is_fp8(problem.dtype) && dice.one_in(4)) {
-    problem.cache = arch == Arch::kGfx942 ? CacheType::kE4m3fnuz : CacheType::kE4m3fn;
+    problem.cache = fp8_dialect(arch) == DataType::kE4m3fnuz ? CacheType::kE4m3fnuz : CacheType::kE4m3fn;
   }
   const auto head_size = [&] { return 8 * dice.between(2, dice.pick({8, 16, 16, 32, 64})); };
   problem.head_dim = head_size();
@@ -49,7 +49,7 @@ Problem random_problem(Arch arch, uint64_t seed) {
   draw_types_and_sizes(problem, arch, dice);
   draw_storage(problem, dice);
   draw_masks(problem, dice);
-  problem.softcap = dice.one_in(3);
+  for (const CallField& field : scalar_features()) problem.*field.feature = dice.one_in(3);
   problem.alibi = dice.one_in(3);
   if (dice.one_in(3)) problem.bias = dice.pick({BiasType::kOutputType, BiasType::kFp32});
   problem.sinks = dice.one_in(3);

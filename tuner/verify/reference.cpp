@@ -70,7 +70,7 @@ std::vector<double> scores_of(const Inputs& inputs, const Row& row, int head_kv)
   const auto stored_query = inputs.q(sequence, position, head);
   const std::vector<double> query(stored_query.begin(), stored_query.end());
   const double scale =
-      double{inputs.scale()} * inputs.q_descale(sequence, head) * inputs.k_descale(sequence, head_kv);
+      double{inputs.scalars.scale} * inputs.q_descale(sequence, head) * inputs.k_descale(sequence, head_kv);
 
   std::vector<double> scores(inputs.lengths()[sequence].kv, -kInfinity);
   for (int key = 0; key < std::ssize(scores); ++key) {
@@ -78,7 +78,7 @@ std::vector<double> scores_of(const Inputs& inputs, const Row& row, int head_kv)
     if (problem.tree_mask && tree_mask[key] == 0) continue;
     const auto channels = inputs.k(sequence, key, head_kv);
     double score = scale * std::transform_reduce(query.begin(), query.end(), channels.begin(), 0.0);
-    if (problem.softcap) score = inputs.softcap * std::tanh(score / inputs.softcap);
+    if (problem.softcap) score = inputs.scalars.softcap * std::tanh(score / inputs.scalars.softcap);
     if (problem.alibi) score -= double{inputs.alibi_slopes(sequence, head)} * std::abs(place - key);
     scores[key] = bias.empty() ? score : score + bias[key];
   }

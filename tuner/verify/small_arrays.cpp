@@ -16,14 +16,17 @@ class Uploader {
 
   std::vector<Buffer> release() { return std::move(buffers_); }
 
-  uint64_t upload(const auto& values) {
-    return buffers_.emplace_back(Buffer::holding(gpu_, values)).address();
+  template <class Value>
+  const Value* upload(const std::vector<Value>& values) {
+    return static_cast<const Value*>(buffers_.emplace_back(Buffer::holding(gpu_, values)).pointer());
   }
-  uint64_t unless_empty(const std::vector<int32_t>& values) { return values.empty() ? 0 : upload(values); }
+  const int32_t* unless_empty(const std::vector<int32_t>& values) {
+    return values.empty() ? nullptr : upload(values);
+  }
 
   // Takes the heads in groups of `group_size`, and gives the stride within one to `group_stride_bytes`.
-  HeadValuesArg head_values(const HeadValues& values, int group_size = 1,
-                            int64_t* group_stride_bytes = nullptr) {
+  attune_head_values head_values(const HeadValues& values, int group_size = 1,
+                                 int64_t* group_stride_bytes = nullptr) {
     const std::span<const float> all = values.all();
     const std::array<int64_t, 3> extents = {inputs_.shape().batch, values.heads() / group_size, group_size};
     std::array<int64_t, 3> strides = {values.heads(), group_size, 1};
@@ -48,24 +51,25 @@ class Uploader {
     return {upload(reached), strides[0] * kEntryBytes, strides[1] * kEntryBytes};
   }
 
-  HeadValuesArg descale(const HeadValues& values, int group_size = 1, int64_t* group_stride_bytes = nullptr) {
+  attune_head_values descale(const HeadValues& values, int group_size = 1,
+                             int64_t* group_stride_bytes = nullptr) {
     const bool all_one = std::ranges::all_of(values.all(), [](float value) { return value == 1; });
-    return all_one ? HeadValuesArg{} : head_values(values, group_size, group_stride_bytes);
+    return all_one ? attune_head_values{} : head_values(values, group_size, group_stride_bytes);
   }
 
   // What lies past a sequence's keys would keep them.
-  void key_mask(KernelArgs& args) {
-    args.key_mask_stride_bytes = inputs_.shape().seqlen_kv + 1;
+  void key_mask(Call& call) {
+    call.key_mask_stride_bytes = inputs_.shape().seqlen_kv + 1;
     std::vector<uint8_t> bytes;
     for (int sequence = 0; sequence < inputs_.shape().batch; ++sequence) {
-      bytes.resize(sequence * args.key_mask_stride_bytes, kPoisonByte);
+      bytes.resize(sequence * call.key_mask_stride_bytes, kPoisonByte);
       std::ranges::copy(inputs_.key_mask(sequence), std::back_inserter(bytes));
     }
-    args.key_mask = upload(bytes);
+    call.key_mask = upload(bytes);
   }
 
   // The sequences without data share a mask that hides nothing.
-  void tree_mask(KernelArgs& args) {
+  void tree_mask(Call& call) {
     const Shape& shape = inputs_.shape();
     std::vector<uint8_t> bytes;
     std::vector<int32_t> offsets;
@@ -89,8 +93,10 @@ class Uploader {
         }
       }
     }
-    args.tree_mask = upload(bytes);
-    args.tree_mask_offsets = upload(offsets);
+    if (bytes.empty()) bytes.push_back(kPoisonByte);
+    call.tree_mask = upload(bytes);
+    call.tree_mask_bytes = static_cast<int32_t>(std::min<size_t>(bytes.size(), INT32_MAX));
+    call.tree_mask_offsets = upload(offsets);
   }
 
  private:
@@ -102,28 +108,27 @@ class Uploader {
 }  // namespace
 
 std::vector<Buffer> upload_small_arrays(const Gpu& gpu, const Inputs& inputs, const Layout& layout,
-                                        KernelArgs& args) {
+                                        Call& call) {
   const Problem& problem = inputs.problem();
   Uploader uploader(gpu, inputs);
-  args.cu_seqlens_q = uploader.unless_empty(layout.cu_seqlens_q);
-  args.seq_lens_q = uploader.unless_empty(layout.seq_lens_q);
-  args.cu_seqlens_k = uploader.unless_empty(layout.cu_seqlens_k);
-  args.seq_lens = uploader.unless_empty(layout.seq_lens);
-  args.kv_starts = uploader.unless_empty(layout.kv_starts);
-  args.kv_indptr = uploader.unless_empty(layout.kv_indptr);
-  args.kv_last_page_len = uploader.unless_empty(layout.kv_last_page_len);
-  if (problem.paged()) args.block_table = uploader.upload(layout.block_table);
+  call.queries.cu_seqlens = uploader.unless_empty(layout.cu_seqlens_q);
+  call.queries.seq_lens = uploader.unless_empty(layout.seq_lens_q);
+  call.kv.sequences.cu_seqlens = uploader.unless_empty(layout.cu_seqlens_k);
+  call.kv.sequences.seq_lens = uploader.unless_empty(layout.seq_lens);
+  call.kv.kv_starts = uploader.unless_empty(layout.kv_starts);
+  call.kv.kv_indptr = uploader.unless_empty(layout.kv_indptr);
+  call.kv.kv_last_page_len = uploader.unless_empty(layout.kv_last_page_len);
+  call.kv.page_ids = uploader.unless_empty(layout.block_table);
 
-  args.scale = inputs.scale();
-  if (problem.softcap) args.softcap = inputs.softcap;
-  if (problem.key_mask) uploader.key_mask(args);
-  if (problem.tree_mask) uploader.tree_mask(args);
-  if (problem.alibi) args.alibi_slopes = uploader.head_values(inputs.alibi_slopes);
-  if (problem.sinks) args.sinks = uploader.upload(inputs.sinks);
-  args.q_descale =
-      uploader.descale(inputs.q_descale, inputs.shape().group_size(), &args.q_descale_group_stride_bytes);
-  args.k_descale = uploader.descale(inputs.k_descale);
-  args.v_descale = uploader.descale(inputs.v_descale);
+  copy_scalars(problem, inputs.scalars, call);
+  if (problem.key_mask) uploader.key_mask(call);
+  if (problem.tree_mask) uploader.tree_mask(call);
+  if (problem.alibi) call.alibi_slopes = uploader.head_values(inputs.alibi_slopes);
+  if (problem.sinks) call.sinks = uploader.upload(inputs.sinks);
+  call.q_descale =
+      uploader.descale(inputs.q_descale, inputs.shape().group_size(), &call.q_descale_group_stride_bytes);
+  call.kv.k_descale = uploader.descale(inputs.k_descale);
+  call.kv.v_descale = uploader.descale(inputs.v_descale);
   return uploader.release();
 }
 

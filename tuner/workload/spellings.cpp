@@ -1,5 +1,6 @@
 #include "tuner/workload/spellings.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace attune {
@@ -7,18 +8,24 @@ namespace attune {
 Problem CommonFlags::apply(Problem problem) const {
   if (!problem.paged() && kv_layout != PageLayout::kNhd)
     throw InputError("--kv-layout applies only to paged KV");
-  require_softcap(softcap, "--softcap");
+  for (const CallField& field : scalar_features())
+    set_scalar_feature(problem, field, scalar(field), flag_of(field));
   set_window(problem, window, "--window");
   problem.layout = layout_of(kv_layout);
   problem.causal = causal;
   problem.corner = top_left ? Corner::kTopLeft : Corner::kBottomRight;
   problem.sink_tokens = sink_tokens;
   problem.chunk = chunk;
-  problem.softcap = softcap != 0;
   problem.numerics = numerics;
   problem = canonical(problem);
   validate(problem);
   return problem;
+}
+
+std::string flag_of(const CallField& field) {
+  std::string flag = std::string("--") + field.name;
+  std::ranges::replace(flag, '_', '-');
+  return flag;
 }
 
 void set_kv_dtype(Problem& problem, DataType kv_dtype) {
@@ -42,8 +49,10 @@ void set_window(Problem& problem, std::string_view window, const std::string& wh
   problem.window_right = parse_value<int>(window.substr(comma + 1), "the right side of " + what);
 }
 
-void require_softcap(double cap, const std::string& what) {
-  if (cap < 0 || !std::isfinite(cap)) throw InputError(what + " must be positive and finite, or 0 for none");
+void set_scalar_feature(Problem& problem, const CallField& field, double value, const std::string& what) {
+  if (value < 0 || !std::isfinite(value))
+    throw InputError(what + " must be positive and finite, or 0 for none");
+  problem.*field.feature = value != 0;
 }
 
 }  // namespace attune

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "core/problem.h"
+#include "runtime/call.h"
 
 namespace attune {
 
@@ -25,6 +27,9 @@ constexpr KvLayout layout_of(PageLayout layout) {
 struct CommonFlags {
   // Adds the flags to a Problem that has the rest, and validates it. It leaves `kv_dtype` to the caller.
   Problem apply(Problem problem) const;
+  float scalar(const CallField& field) const {
+    return scalars.contains(field.name) ? scalars.at(field.name) : 0;
+  }
 
   std::optional<DataType> kv_dtype;
   PageLayout kv_layout = PageLayout::kNhd;
@@ -33,9 +38,12 @@ struct CommonFlags {
   std::string window = "-1,-1";
   int sink_tokens = 0;
   int chunk = 0;
-  float softcap = 0;
+  std::map<std::string, float> scalars;  // By the name of the feature's CallField.
   Numerics numerics = Numerics::kFast;
 };
+
+// A scalar feature's flag, such as "--its-name".
+std::string flag_of(const CallField& field);
 
 // Each throws InputError, in which `what` names the flag or the column.
 
@@ -43,7 +51,7 @@ struct CommonFlags {
 void set_kv_dtype(Problem& problem, DataType kv_dtype);
 // "LEFT,RIGHT"
 void set_window(Problem& problem, std::string_view window, const std::string& what);
-// It may be 0, for none.
-void require_softcap(double cap, const std::string& what);
+// A scalar feature is off where its value is 0.
+void set_scalar_feature(Problem& problem, const CallField& field, double value, const std::string& what);
 
 }  // namespace attune

@@ -16,14 +16,17 @@
 namespace attune {
 namespace {
 
-using Names = std::initializer_list<std::string_view>;
+using Names = std::vector<std::string_view>;
 
 const Names kRequired = {"batch", "heads_q", "heads_kv", "seqlen_q", "seqlen_kv", "head_dim"};
-const Names kOptional = {"problem",     "head_dim_v",   "dtype",          "kv_dtype",    "kv",
-                         "page_size",   "kv_layout",    "v_in_k",         "corner",      "window",
-                         "window_left", "window_right", "sliding_window", "sink_tokens", "chunk",
-                         "softcap",     "bias",         "numerics",       "weight",      "causal",
-                         "key_mask",    "tree_mask",    "alibi",          "sinks",       "upper_bounds"};
+const Names kOptional = [] {
+  Names names = {"problem",        "head_dim_v",  "dtype",     "kv_dtype", "kv",          "page_size",
+                 "kv_layout",      "v_in_k",      "corner",    "window",   "window_left", "window_right",
+                 "sliding_window", "sink_tokens", "chunk",     "bias",     "numerics",    "weight",
+                 "causal",         "key_mask",    "tree_mask", "alibi",    "sinks",       "upper_bounds"};
+  for (const CallField& field : scalar_features()) names.emplace_back(field.name);
+  return names;
+}();
 
 bool is_known(std::string_view column) {
   return std::ranges::count(kRequired, column) + std::ranges::count(kOptional, column) > 0;
@@ -40,8 +43,7 @@ std::string column_name(std::string_view cell) {
   const auto respell = [&](std::string_view known) {
     if (bare(std::string(known)) == bare(name)) name = known;
   };
-  for (const Names& names : {kRequired, kOptional}) std::ranges::for_each(names, respell);
-
+  for (const Names* names : {&kRequired, &kOptional}) std::ranges::for_each(*names, respell);
   return name;
 }
 
@@ -121,10 +123,10 @@ class Entry {
   }
 
   void read_scores(Problem& problem) const {
-    if (has("softcap")) {
-      const double cap = get("softcap", 0.0);
-      require_softcap(cap, "softcap");
-      problem.softcap = cap != 0;
+    for (const CallField& field : scalar_features()) {
+      if (!has(field.name)) continue;
+      const double value = number(field.name, plain(cells_.at(field.name)), /*may_be_fraction=*/true);
+      set_scalar_feature(problem, field, value, field.name);
     }
     update("alibi", problem.alibi);
     update("sinks", problem.sinks);
@@ -162,7 +164,7 @@ class Entry {
     if constexpr (std::is_enum_v<Value>) {
       return parse_value<Value>(plain(found->second), column);
     } else if constexpr (std::is_same_v<Value, double>) {
-      return number(column, column == std::string_view("softcap") ? plain(found->second) : found->second,
+      return number(column, found->second,
                     /*may_be_fraction=*/true);
     } else {
       // "4096.0" and "1e+03" are whole numbers too.

@@ -51,9 +51,8 @@ Kernel with_sinks() {
 }
 
 TEST_CASE("wrong, faulting and unloadable kernels are recorded, and the sound one wins") {
-  Kernel unloadable = impostor("has no such entry", kSmallProblem);
-  unloadable.entry = "missing";
-  unloadable.code += "another digest";
+  Kernel unloadable = with_changed_code(impostor("has no such entry", kSmallProblem), Role::kAttention);
+  unloadable.entries.at(Role::kAttention).name = "missing";
   Job job = job_for({without_mask(), with_sinks(), unloadable, small_kernel()});
   REQUIRE(parse_job(serialize(job)) == job);
   const Outcome outcome = outcome_of(job);

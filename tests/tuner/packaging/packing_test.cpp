@@ -122,6 +122,59 @@ TEST_CASE_METHOD(Tuned,
   CHECK(std::ranges::count(database.decisive_rows(), current.shape, &Measurement::shape) == 1);
 }
 
+// A later attune, in which one entry point compiles to other code.
+class ChangedToolchain final : public Toolchain {
+ public:
+  explicit ChangedToolchain(Role changed) : changed_(changed) {}
+
+  void build(std::span<const Recipe> recipes, int jobs,
+             const std::function<bool(size_t, Built)>& done) const override {
+    real_.build(recipes, jobs, [&](size_t index, Built built) {
+      if (built.kernel) built.kernel = with_changed_code(*built.kernel, changed_);
+      return done(index, built);
+    });
+  }
+
+  std::string version() const override { return real_.version(); }
+  std::optional<std::string> why_illegal(const Recipe& recipe) const override {
+    return real_.why_illegal(recipe);
+  }
+  std::vector<std::string> templates() const override { return real_.templates(); }
+  std::vector<std::string> templates_for(const Shape& shape) const override {
+    return real_.templates_for(shape);
+  }
+  std::vector<std::string> schedules(Arch arch, const Problem& problem,
+                                     const std::string& name) const override {
+    return real_.schedules(arch, problem, name);
+  }
+  std::string emit(Arch, const Problem&, const std::string&, const std::string&,
+                   const std::string&) const override {
+    throw Error("packing emits nothing");
+  }
+
+ private:
+  const Toolchain& real_ = installed_toolchain();
+  Role changed_;
+};
+
+TEST_CASE_METHOD(Tuned,
+                 "changing append's code leaves attention's rows current, and changing combine's does not") {
+  const Role changed = GENERATE(from_range(kRoles));
+  INFO(to_string(changed));
+  // No other code object holds this entry point, so a change to its source reaches no other.
+  for (const auto& [role, entry] : kernel.entries)
+    CHECK((entry.code.bytes().find(kernel.entries.at(changed).name) != std::string::npos) ==
+          (role == changed));
+
+  const ChangedToolchain later(changed);
+  const Review reviewed(database, &later, {.jobs = 2});
+  const bool is_timed = changed == Role::kAttention || changed == Role::kCombine;
+  CHECK(reviewed.stale().size() == (is_timed ? 1 : 0));
+  const Pack pack = make_pack(reviewed, &later).pack;
+  CHECK(pack.tuned.at(0).carried_over == is_timed);
+  CHECK(pack.kernels[pack.tuned.at(0).kernel] == with_changed_code(kernel, changed));
+}
+
 TEST_CASE_METHOD(Tuned,
                  "a current estimate does not displace a stale measurement, and no simulator refreshes it") {
   add_stale(second_schedule, Source::kMeasured);
@@ -209,8 +262,7 @@ TEST_CASE_METHOD(Tuned, "stored splits that need too much workspace to time do n
 }
 
 TEST_CASE_METHOD(Tuned, "a stranger's code is packed only when the user trusts it") {
-  Kernel foreign = kernel;
-  foreign.code += "a stranger's addition";
+  const Kernel foreign = with_changed_code(kernel, Role::kAttention);
   add([&](Measurement& row) { row.code_digest = code_digest(foreign); });
   database.write([&](DatabaseWriter& writer) { writer.add(foreign); });
   CHECK(std::ranges::count(packed().pack.kernels, foreign) == 0);

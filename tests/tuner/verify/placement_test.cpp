@@ -38,8 +38,8 @@ TEST_CASE("in every layout, no two rows overlap and all lie inside their buffers
     Claims q(layout.q_bytes), o(layout.o_bytes), lse(layout.lse_bytes), k(layout.k_bytes), v(layout.v_bytes);
     bool disjoint = true;
     for (const Row& row : inputs.rows()) {
-      disjoint &= q.claim(layout.query_offset(layout.args.q, row), 32 * element_bytes(problem.dtype)) &&
-                  o.claim(layout.query_offset(layout.args.o, row), 48) &&
+      disjoint &= q.claim(layout.query_offset(layout.call.q, row), 32 * element_bytes(problem.dtype)) &&
+                  o.claim(layout.query_offset(layout.call.o, row), 48) &&
                   lse.claim(layout.lse_offset(row), 4);
     }
     const int entry_bytes = element_bytes(problem.kv_dtype());

@@ -44,10 +44,10 @@ TEST_CASE("the reference applies the scale, and survives huge scores") {
   inputs.q(0, 0, 0)[0] = 2;
   inputs.k(0, 1, 0)[0] = 1;
   inputs.v(0, 1, 0)[0] = 1;
-  inputs.set_scale(0.5);
+  inputs.scalars.scale = 0.5;
   CHECK(reference(inputs, {}).o[0] == Approx(0.7310586));
   CHECK(reference(inputs, {}).lse == Approx(1.3132617));
-  inputs.set_scale(1000);
+  inputs.scalars.scale = 1000;
   CHECK(reference(inputs, {}).o[0] == 1);
   CHECK(reference(inputs, {}).lse == 2000);
 }
@@ -143,8 +143,8 @@ TEST_CASE("each mask shows the keys that its definition says") {
 TEST_CASE("a score is scaled and capped before ALiBi and the bias are added, and a sink takes weight") {
   Inputs inputs({.causal = true, .softcap = true, .alibi = true, .bias = BiasType::kFp32, .sinks = true}, 1,
                 1, {{2, 3}});
-  inputs.set_scale(0.5);
-  inputs.softcap = 2;
+  inputs.scalars.scale = 0.5;
+  inputs.scalars.softcap = 2;
   inputs.q(0, 0, 0)[0] = inputs.k(0, 0, 0)[0] = inputs.v(0, 0, 0)[0] = 1;
   inputs.q_descale(0, 0) = inputs.k_descale(0, 0) = 2;
   inputs.v_descale(0, 0) = 3;
