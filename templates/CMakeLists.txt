@@ -12,5 +12,3 @@ attune_component(attune_templates
           schedule/scheduler.cpp schedule/splits.cpp
   USES attune_core attune_generator attune_tile
   HIDES fmt::fmt)
-# Templates run for milliseconds, and are edited often.
-target_compile_options(attune_templates PRIVATE -O0)

@@ -22,5 +22,3 @@ attune_component(attune_tuner
           workload/workload.cpp workload/workload_file.cpp
   USES attune_core attune_db attune_measure
   HIDES attune_text_file fmt::fmt-header-only nlohmann_json::nlohmann_json)
-# Nothing here is hot, and the JSON and fmt headers are slow to optimize.
-target_compile_options(attune_tuner PRIVATE -O0)

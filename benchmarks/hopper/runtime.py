@@ -39,7 +39,10 @@ class Plan:
 
     def launch(self, q: torch.Tensor, cu_seqlens_q: torch.Tensor, cache: Cache, o: torch.Tensor) -> None:
         kv = _runtime.Kv(k=_rows(cache.k), v=_rows(cache.v))
-        kv.sequences.cu_seqlens, kv.sequences.seq_lens = _address(cache.cu_seqlens_k), _address(cache.seq_lens)
+        kv.sequences.cu_seqlens, kv.sequences.seq_lens = (
+            _address(cache.cu_seqlens_k),
+            _address(cache.seq_lens),
+        )
         if (table := cache.block_table) is None:
             kv.sequences.tokens = len(cache.k)
         else:

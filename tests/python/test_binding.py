@@ -21,7 +21,9 @@ STRUCTS = {
 
 def test_structs_and_constants_are_the_headers():
     facts = [f"ATTUNE_{name} == {value}" for name, value in vars(_runtime).items() if type(value) is int]
-    facts += [f"ATTUNE_SCORE_{name.split('_')[0].upper()} == {bit}" for name, bit in _runtime.SCORE_BITS.items()]
+    facts += [
+        f"ATTUNE_SCORE_{name.split('_')[0].upper()} == {bit}" for name, bit in _runtime.SCORE_BITS.items()
+    ]
     for name, struct in STRUCTS.items():
         facts.append(f"sizeof(attune_{name}) == {ctypes.sizeof(struct)}")
         for field, kind in struct._fields_:
