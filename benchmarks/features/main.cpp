@@ -3,7 +3,8 @@
 //     bench-features DEVICE PACK...
 //
 // Winners that differ only by invariant numerics or by fp8 are timed in turns, and set against the fast
-// 16-bit one.
+// 16-bit one. Where a later pack has a winner for the same Problem and Shape as an earlier one, such as an
+// earlier release's, it is set against that.
 
 #include <cmath>
 #include <cstdio>
@@ -29,7 +30,7 @@ struct Winner {
   double time_us = 0;
 };
 
-using Rivals = std::map<Problem, Winner>;
+using Rivals = std::multimap<Problem, Winner>;  // Those of one Problem are in the packs' order.
 using Contests = std::map<std::pair<Problem, Shape>, Rivals>;  // By the fast 16-bit Problem.
 
 Problem with_fast_numerics(Problem problem) {
@@ -50,8 +51,8 @@ Contests read_contests(const DeviceInfo& device, std::span<char*> paths) {
     for (const Pack::Tuned& tuned : pack.tuned) {
       const Kernel& kernel = pack.kernels[tuned.kernel];
       if (kernel.arch != device.arch || tuned.compute_units != device.compute_units) continue;
-      contests[{in_16_bits(with_fast_numerics(kernel.problem)), tuned.shape}][kernel.problem] = {
-          kernel, tuned.splits};
+      contests[{in_16_bits(with_fast_numerics(kernel.problem)), tuned.shape}].emplace(
+          kernel.problem, Winner{kernel, tuned.splits});
     }
   }
   if (contests.empty()) throw InputError("the packs have no winner for " + device.model);
@@ -78,8 +79,8 @@ void print_costs(const char* what, const std::vector<double>& costs) {
   if (costs.empty()) return;
   double log_sum = 0;
   for (double cost : costs) log_sum += std::log(cost);
-  std::printf("invariant over fast time, %s (%zu rows): geometric mean %.3f, most %.3f\n", what, costs.size(),
-              std::exp(log_sum / costs.size()), std::ranges::max(costs));
+  std::printf("%s (%zu rows): geometric mean %.3f, least %.3f, most %.3f\n", what, costs.size(),
+              std::exp(log_sum / costs.size()), std::ranges::min(costs), std::ranges::max(costs));
 }
 
 int benchmark(std::span<char*> words) {
@@ -91,7 +92,7 @@ int benchmark(std::span<char*> words) {
   std::printf(
       "| problem | batch x queries x keys | heads | splits | us | TFLOP/s | GB/s | against its peer |\n");
   std::printf("|---|---|---|---|---|---|---|---|\n");
-  std::vector<double> all, small_heads, rollout;
+  std::vector<double> all, small_heads, rollout, later;
   for (auto& [key, rivals] : contests) {
     const Shape& shape = key.second;
     time_in_turns(gpu, shape, rivals);
@@ -100,8 +101,12 @@ int benchmark(std::span<char*> words) {
       std::printf("| %s | %d x %d x %d | %d/%d | %d | %.1f | %.0f | %.0f | ", to_string(problem).c_str(),
                   shape.batch, shape.seqlen_q, shape.seqlen_kv, shape.heads_q, shape.heads_kv, winner.splits,
                   winner.time_us, cost.flops / winner.time_us / 1e6, cost.bytes / winner.time_us / 1e3);
+      const Winner& earliest = rivals.lower_bound(problem)->second;
       const auto peer = rivals.find(problem.invariant() ? with_fast_numerics(problem) : in_16_bits(problem));
-      if (peer != rivals.end() && problem.invariant()) {
+      if (&earliest != &winner) {
+        std::printf("%.3f of the earlier pack's time ",
+                    later.emplace_back(winner.time_us / earliest.time_us));
+      } else if (peer != rivals.end() && problem.invariant()) {
         const double cost = all.emplace_back(winner.time_us / peer->second.time_us);
         if (problem.head_dim < 256) small_heads.push_back(cost);
         if (shape == kRolloutShape) rollout.push_back(cost);
@@ -113,9 +118,10 @@ int benchmark(std::span<char*> words) {
     }
   }
   std::printf("\n");
-  print_costs("all shapes", all);
-  print_costs("head sizes under 256", small_heads);
-  print_costs("Qwen3-8B at TP4, batch 8, context 7168", rollout);
+  print_costs("invariant over fast time, all shapes", all);
+  print_costs("the same, head sizes under 256", small_heads);
+  print_costs("the same, Qwen3-8B at TP4, batch 8, context 7168", rollout);
+  print_costs("the later pack's time over the earlier's", later);
   return 0;
 }
 

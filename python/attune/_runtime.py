@@ -98,7 +98,7 @@ SCALAR_FEATURES = [field.path[0] for field in _CALL_FIELDS if field.score_bit an
 
 
 class LaunchArgs(_Sized):
-    _fields_ = list(_members(_CALL_FIELDS))
+    _fields_ = tuple(_members(_CALL_FIELDS))
 
 
 Tensor, HeadValues, Lse, Sequences, Kv = (
