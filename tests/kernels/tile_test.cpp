@@ -59,10 +59,11 @@ int count_wrong(const std::vector<float>& p, const std::vector<float>& d_o, cons
   return wrong;
 }
 
-void check_case(const Gpu& gpu, const TileCase& test, const Launch& launch, std::mt19937& random) {
+void check_case(const Gpu& gpu, const TileCase& test, const Launch& launch, size_t seed) {
   const DriverCall<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
                    const void**, void**>
       enqueue(gpu.device(), "hipModuleLaunchKernel", "cuLaunchKernel");
+  std::mt19937 random(seed);
   const std::vector<float> p = random_matrix(test, random), d_o = random_matrix(test, random);
   const Buffer p_buffer = upload(gpu, test, p, test.left == TileCase::Left::kStreamOfTransposedP);
   const Buffer d_o_buffer = upload(gpu, test, d_o, test.transposed_d_o);
@@ -81,7 +82,6 @@ TEST_CASE("a kernel written in tiles computes dV from each form of its operands"
   const auto build_folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   const char* chosen = std::getenv("ATTUNE_TEST_DEVICES");
   std::istringstream devices(chosen != nullptr ? chosen : "sim:mi300x,sim:mi355x");
-  std::mt19937 random(1);
   int checked = 0;
   for (std::string device; std::getline(devices, device, ',');) {
     const Gpu gpu(device);
@@ -104,7 +104,7 @@ TEST_CASE("a kernel written in tiles computes dV from each form of its operands"
     for (size_t index = 0; index < cases.size(); ++index, ++checked) {
       INFO(device << " " << cases[index].entry());
       find(&launches[index].function, module, cases[index].entry().c_str());
-      CHECK_NOTHROW(check_case(gpu, cases[index], launches[index], random));
+      CHECK_NOTHROW(check_case(gpu, cases[index], launches[index], /*seed=*/index));
     }
   }
   CHECK(checked > 0);
