@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(attune VERSION 0.1.0 DESCRIPTION "Generator, autotuner and runtime for fused attention" LANGUAGES C CXX)
+project(attune VERSION 0.2.0 DESCRIPTION "Generator, autotuner and runtime for fused attention" LANGUAGES C CXX)
 
 include(CMakeDependentOption)
 option(ATTUNE_BUILD_TOOLS "Build the command, the compiler and the simulator, which need LLVM" ${PROJECT_IS_TOP_LEVEL})
