@@ -99,6 +99,8 @@ std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
   for (int index = 0; index < kRandomProblems; ++index) {
     list.push_back({random_problem(arch, static_cast<int>(arch) * kRandomProblems + index), Schedules::kAny});
   }
+  // On gfx950, each of its products is a single matrix instruction.
+  list.push_back({{.dtype = fp8_dialect(arch), .head_dim = 64, .head_dim_v = 32}});
   return list;
 }
 
