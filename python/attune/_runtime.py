@@ -101,9 +101,8 @@ class LaunchArgs(_Sized):
     _fields_ = tuple(_members(_CALL_FIELDS))
 
 
-Tensor, HeadValues, Lse, Sequences, Kv = (
-    dict(_members(_CALL_FIELDS))[name] for name in ("q", "q_descale", "lse", "queries", "kv")
-)
+_PARTS: dict[str, type[ctypes.Structure]] = dict(_members(_CALL_FIELDS))
+Tensor, HeadValues, Lse, Sequences, Kv = (_PARTS[name] for name in ("q", "q_descale", "lse", "queries", "kv"))
 
 
 class AppendArgs(_Sized):

@@ -179,8 +179,10 @@ def test_what_is_missing_is_refused():
 @functools.cache
 def pretrained():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16, attn_implementation="attune")
-    exact = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="sdpa")
+    # On a GPU, Transformers would otherwise download other libraries' kernels for the remaining layers.
+    load = functools.partial(AutoModelForCausalLM.from_pretrained, name, use_kernels=False)
+    model = load(dtype=torch.bfloat16, attn_implementation="attune")
+    exact = load(dtype=torch.float32, attn_implementation="sdpa")
     return AutoTokenizer.from_pretrained(name, padding_side="left"), model, exact
 
 
