@@ -72,12 +72,12 @@ struct CallField {
   // `Value` is float for a scalar, and const void* for an array.
   template <class Value>
   void set(Call& call, Value value) const {
-    std::memcpy(reinterpret_cast<char*>(&call) + offset, &value, sizeof(value));
+    std::memcpy(reinterpret_cast<char*>(&call) + offset, static_cast<const void*>(&value), sizeof(value));
   }
   template <class Value>
   Value get(const Call& call) const {
     Value value;
-    std::memcpy(&value, reinterpret_cast<const char*>(&call) + offset, sizeof(value));
+    std::memcpy(static_cast<void*>(&value), reinterpret_cast<const char*>(&call) + offset, sizeof(value));
     return value;
   }
 };

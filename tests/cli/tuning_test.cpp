@@ -171,8 +171,8 @@ TEST_CASE_METHOD(Shell, "bad input gets one line, status 2 and no file") {
   refuses(kTune + "--db shapes.csv", "not an attune database");
   const std::string refresh = "attune tune --refresh --device sim:mi300x --db ";
   refuses(refresh + "missing.db", "No such file");
-  for (const std::string flag : {"--workload shapes.csv", "--tp 2", "--shard 1/2"})
-    refuses(refresh + "empty.db " + flag, "takes its shapes from the database");
+  for (const char* flag : {"--workload shapes.csv", "--tp 2", "--shard 1/2"})
+    refuses((refresh + "empty.db ").append(flag), "takes its shapes from the database");
   refuses(refresh + "empty.db --retune", "does not search");
   refuses("attune tune --refresh --emit-job r.job --arch gfx942", "--refresh needs --db");
   refuses("attune tune --refresh --emit-job empty.db --arch gfx942 --db empty.db", "would be overwritten");

@@ -49,7 +49,7 @@ TEST_CASE("stopping kills the children that are still at work") {
 
 TEST_CASE("a child's answer may hold any bytes, and its error keeps its kind") {
   const std::string bytes = std::string("a\n\0\xFF", 4) + std::string(1 << 20, '\n');
-  CHECK((in_child([&] { return bytes; }) == bytes));
+  CHECK((in_child([&] { return std::string(bytes); }) == bytes));
   CHECK_THROWS_AS(in_child([]() -> std::string { throw InputError("bad"); }), InputError);
   CHECK_THROWS_WITH(in_child([]() -> std::string { std::abort(); }), "a child process died: Aborted");
 }
