@@ -183,15 +183,30 @@ int tune_here(const TuneArguments& arguments, const Workload& workload) {
   return summary.abandoned > 0 ? 1 : 0;
 }
 
+// Afterwards the default is a current winner, so nothing else would tell that these shapes are untuned.
+std::vector<std::string> notes_on_lost(const Review& review, std::span<const StaleWinner> winners) {
+  std::vector<std::string> notes;
+  for (const auto& [row, why_lost] : winners) {
+    if (!why_lost || review.kernel(row) != nullptr) continue;
+    notes.push_back(
+        fmt::format("{} {} at {} is retimed with only the default, since its winner {} is lost: {}. `attune "
+                    "tune --retune` "
+                    "searches again",
+                    row.run.arch, row.problem, row.shape, row.schedule, *why_lost));
+  }
+  return notes;
+}
+
 int emit_refresh_job(const TuneArguments& arguments) {
   require_distinct(arguments.database, arguments.job);
   const Toolchain& toolchain = installed_toolchain();
   const Review review(Database::reader(arguments.database), &toolchain,
                       {.arch = arguments.arch, .jobs = arguments.tuning.jobs});
-  return write_job(
-      arguments, make_refresh_job(toolchain, review, review.stale(), *arguments.arch),
-      {review.stale().empty() ? "no winner for " + to_string(*arguments.arch) + " is stale"
-                              : "the job retimes stale winners: " + count_by_device(review.stale())});
+  std::vector<std::string> notes = notes_on_lost(review, review.stale());
+  notes.push_back(review.stale().empty()
+                      ? "no winner for " + to_string(*arguments.arch) + " is stale"
+                      : "the job retimes stale winners: " + count_by_device(review.stale()));
+  return write_job(arguments, make_refresh_job(toolchain, review, review.stale(), *arguments.arch), notes);
 }
 
 int refresh_here(const TuneArguments& arguments) {
@@ -202,6 +217,7 @@ int refresh_here(const TuneArguments& arguments) {
   Review review(database, &toolchain, {.jobs = arguments.tuning.jobs});
   std::vector<StaleWinner> stale = review.stale();
   std::erase_if(stale, [&](const StaleWinner& winner) { return !can_refresh(device, winner); });
+  const std::vector<std::string> lost = notes_on_lost(review, stale);
   JobSummary summary;
   if (!stale.empty()) {
     const Job job = make_refresh_job(toolchain, review, stale, parse_value<Arch>(device.arch, "arch"));
@@ -224,6 +240,7 @@ int refresh_here(const TuneArguments& arguments) {
   }
   Output output = summary_output(shown, summary);
   output.facts.emplace_back("still_stale", std::ssize(review.stale()));
+  output.notes.insert(output.notes.end(), lost.begin(), lost.end());
   if (stale.empty())
     output.notes.push_back("there is no stale winner that " + devices.names.front() + " can retime");
   if (!review.stale().empty()) {

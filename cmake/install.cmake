@@ -13,6 +13,10 @@ if(ATTUNE_BUILD_TOOLS)
   install(TARGETS attune EXPORT attune DESTINATION bin)
   install(TARGETS attune-worker DESTINATION bin)
   install(TARGETS attune_sim attune_toolchain DESTINATION lib)
+  # The licences of what is linked into the command, from where Debian keeps them.
+  foreach(library csv icu)
+    install(FILES /usr/share/doc/lib${library}-dev/copyright DESTINATION share/doc/attune RENAME LICENSE.lib${library} OPTIONAL)
+  endforeach()
 endif()
 
 install(EXPORT attune NAMESPACE attune:: FILE attune-targets.cmake DESTINATION lib/cmake/attune)

@@ -15,6 +15,8 @@ inline constexpr int kChunkChannels = 8;
 inline constexpr int kTensorAlignmentBytes = 16;
 // A wave reaches the K and V rows of up to 32 neighbouring tokens through 32-bit offsets.
 inline constexpr int64_t kMaxKvTokenStrideBytes = int64_t{1} << 25;
+// The most for k_group_stride_bytes and v_channel_stride_bytes.
+inline constexpr int64_t kMaxVectorizedStrideBytes = (int64_t{1} << 21) - 1;
 
 // Channels are contiguous, except in vectorized pages. No stride is negative.
 struct TensorArg {

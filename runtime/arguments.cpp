@@ -9,8 +9,6 @@
 namespace attune {
 namespace {
 
-constexpr int64_t kMaxVectorizedStrideBytes = (int64_t{1} << 21) - 1;
-
 // For append's and merge's own tensors, which are all 16-bit.
 TensorArg tensor_arg(const char* name, const attune_tensor& tensor, Presence presence) {
   const int64_t strides = tensor.outer_stride_bytes | tensor.token_stride_bytes | tensor.head_stride_bytes;

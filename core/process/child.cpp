@@ -121,6 +121,8 @@ Child::Child(const std::function<void(Channel&)>& main) {
     if (getppid() == parent_pid) main(parent);
   } catch (const std::exception& error) {
     parent.send(dynamic_cast<const InputError*>(&error) ? kBadInputMessage : kErrorMessage, error);
+  } catch (...) {
+    parent.send(kErrorMessage, "a child process threw an unknown exception");
   }
   // The parent's files and buffers are not the child's to close.
   _exit(0);

@@ -35,7 +35,7 @@ class Options(TypedDict, total=False):
     window_left: int | None  # j >= p - window_left. A negative one is no bound.
     window_right: int | None  # j <= p + window_right
     # For these two, j and p count from the first key that key_mask keeps.
-    sink_tokens: int | None  # This many first keys are exempt from window_left.
+    sink_tokens: int | None  # This many first keys are exempt from window_left and a chunk's beginning.
     chunk: int | None  # j // chunk == p // chunk
     key_mask: Tensor | None  # bool [batch, keys]: True keeps a key.
 

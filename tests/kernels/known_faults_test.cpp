@@ -116,6 +116,17 @@ TEST_CASE("a page size need not be a power of two") {
   });
 }
 
+TEST_CASE("a vectorized page may be too long for K's groups to lie a page apart") {
+  const auto wanted = [](const Kernel& kernel) {
+    return kernel.problem.layout == KvLayout::kVectorized && kernel.problem.page_size == kAnyPageSize &&
+           kernel.problem.head_dim == 64;
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    expect_right(
+        check(gpu, kernel, {.lengths = {{3, 200}}, .placement = {.page_size = 131072, .classic = true}}));
+  });
+}
+
 TEST_CASE("a page may be larger than shared memory") {
   for_each_kernel(with_pages(2048), [](const Gpu& gpu, const Kernel& kernel) {
     check_row(run(gpu, kernel, with_values(kernel, 1, 1, {{1, 2049}}, one)).at({0, 0, 0}), 1, 2049);

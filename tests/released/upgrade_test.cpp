@@ -153,8 +153,19 @@ TEST_CASE_METHOD(Released, "a check counts the stale winners, and pruning them s
   CHECK_THAT(must("attune db check tuning.db"), Contains("winners: 6\ncarried_over: 6"));
   CHECK_THAT(must("attune db prune tuning.db --losers --failures"), Contains("removed_winners: 0"));
   CHECK(winners().size() == 6);
-  CHECK_THAT(must("attune db prune tuning.db --stale --json"),
-             Contains(R"("removed_winners": 6)") && Contains("would have carried over"));
+  CHECK_THAT(must("attune db prune tuning.db --stale --json"), Contains(R"("removed_winners": 6)") &&
+                                                                   Contains("would have retimed") &&
+                                                                   Contains("no row is left for gfx950"));
+}
+
+TEST_CASE_METHOD(Released, "a refresh says which winners' schedules are lost") {
+  must("sed s/waves=[0-9]*/waves=0/ tuning.tsv > old.tsv && attune db import -o old.db old.tsv");
+  for (const char* where : {"--emit-job old.job --arch gfx942", "--device sim:mi300x"}) {
+    const Result result = run(std::string("attune tune --refresh --db old.db ") + where);
+    CHECK(result.status == 0);
+    CHECK_THAT(result.errors,
+               Contains("retimed with only the default") && Contains("waves=0") && Contains("--retune"));
+  }
 }
 
 }  // namespace

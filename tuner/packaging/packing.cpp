@@ -12,10 +12,8 @@ using Targets = std::set<std::pair<Arch, Problem>>;
 
 // Rows for a chip or a Problem that this version does not know are left out.
 Targets targets_of(const Review& review) {
-  std::set<std::pair<std::string, std::string>> names;
-  for (const Measurement& row : review.rows()) names.emplace(row.run.arch, row.problem);
   Targets targets;
-  for (const auto& [arch_name, problem_name] : names) {
+  for (const auto& [arch_name, problem_name] : chips_and_problems(review.rows())) {
     try {
       const auto arch = parse_value<Arch>(arch_name, "arch");
       Problem problem = parse_problem(problem_name);

@@ -156,6 +156,12 @@ const Kernel* Review::kernel(const Measurement& row) const {
   return kernel && !verdicts_.condemned(*kernel) ? &*kernel : nullptr;
 }
 
+std::set<std::pair<std::string, std::string>> chips_and_problems(std::span<const Measurement> rows) {
+  std::set<std::pair<std::string, std::string>> names;
+  for (const Measurement& row : rows) names.emplace(row.run.arch, row.problem);
+  return names;
+}
+
 std::string count_by_device(std::span<const StaleWinner> winners) {
   std::map<std::string, int> counts;
   for (const StaleWinner& winner : winners) {

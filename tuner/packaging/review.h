@@ -10,6 +10,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -96,6 +97,9 @@ class Review {
   Standings standings_;
   std::vector<StaleWinner> stale_;
 };
+
+// The names of each architecture and Problem that has a row.
+std::set<std::pair<std::string, std::string>> chips_and_problems(std::span<const Measurement> rows);
 
 // One phrase for each kind of device: "2 measured on AMD Instinct MI300X (gfx942, 304 compute units)".
 std::string count_by_device(std::span<const StaleWinner> winners);

@@ -43,9 +43,8 @@ std::vector<std::string> losses_with_stale_rows(const Review& review, const std:
   std::vector<std::string> notes;
   if (!review.stale().empty()) {
     notes.push_back(
-        fmt::format("--stale removed winners that `attune pack` would have carried over and `attune "
-                    "tune --refresh` would have retimed: {}. Merge a copy of the database to get "
-                    "them back, or tune again",
+        fmt::format("--stale removed stale winners, which `attune tune --refresh` would have retimed: {}. "
+                    "Merge a copy of the database to get them back, or tune again",
                     count_by_device(review.stale())));
   }
   const auto failures = std::ranges::count_if(review.rows(), [&](const Measurement& row) {
@@ -83,6 +82,13 @@ Pruned prune(Database& database, const Unwanted& unwanted, const Toolchain* tool
   };
   pruned.winners = std::ranges::count_if(winners, goes, &Winner::row);
   pruned.rows = database.remove_if(goes);
+  const auto left = chips_and_problems(database.decisive_rows());
+  for (const auto& names : chips_and_problems(decisive)) {
+    if (left.contains(names)) continue;
+    pruned.notes.push_back(
+        fmt::format("no row is left for {} {}, so packs will have no kernel for it, not even a default",
+                    names.first, names.second));
+  }
   return pruned;
 }
 

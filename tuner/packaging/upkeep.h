@@ -24,7 +24,7 @@ struct Unwanted {
 struct Pruned {
   int64_t rows = 0;
   int64_t winners = 0;             // Those among the rows.
-  std::vector<std::string> notes;  // What the next pack loses with the stale rows.
+  std::vector<std::string> notes;  // What the next pack loses with them.
 };
 
 // `toolchain` is needed only for stale rows.

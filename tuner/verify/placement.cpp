@@ -195,10 +195,13 @@ void Layout::place_keys(const Inputs& inputs, const Placement& placement) {
   const bool is_vectorized = problem.layout == KvLayout::kVectorized;
   if (is_vectorized) {
     const int gap_bytes = placement.strides == Strides::kPadded ? kVectorBytes : 0;
-    kv.k = vectorized(k, kVectorBytes, gap_bytes);
-    kv.v = vectorized(v, placement.classic ? kVectorBytes : problem.head_dim_v * kVectorBytes, 2 * gap_bytes);
-    kv.k_group_stride_bytes = problem.page_size * kVectorBytes;
-    kv.v_channel_stride_bytes = placement.classic ? problem.page_size * entry_bytes : kVectorBytes;
+    // In a page too long for the usual strides, each token's K is contiguous, and V is not classic.
+    const bool too_long = int64_t{problem.page_size} * kVectorBytes > kMaxVectorizedStrideBytes;
+    const bool classic = placement.classic && !too_long;
+    kv.k = vectorized(k, too_long ? k.row_bytes : kVectorBytes, gap_bytes);
+    kv.v = vectorized(v, classic ? kVectorBytes : problem.head_dim_v * kVectorBytes, 2 * gap_bytes);
+    kv.k_group_stride_bytes = too_long ? kVectorBytes : problem.page_size * kVectorBytes;
+    kv.v_channel_stride_bytes = classic ? problem.page_size * entry_bytes : kVectorBytes;
     k_runs = {kVectorBytes, kv.k_group_stride_bytes};
     v_runs = {entry_bytes, kv.v_channel_stride_bytes};
   } else {
