@@ -88,7 +88,7 @@ TEST_CASE_METHOD(Released,
   CHECK(pack("imported.pack") == pack("new.pack"));
 }
 
-TEST_CASE_METHOD(Released, "--trust-code packs the very code that the release timed, and it runs") {
+TEST_CASE_METHOD(Released, "with --trust-code a pack has the very code that the release timed, and it runs") {
   CHECK_THAT(must("attune pack --db tuning.db --trust-code --strict -o new.pack"),
              Contains("carried_over: 0"));
   const Pack old = pack("kernels.pack"), trusted = pack("new.pack");
