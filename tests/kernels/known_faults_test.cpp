@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tuner/verify/check.h"
 #include "tuner/verify/device_batch.h"
 #include "tuner/verify/elements.h"
 #include "under_test.h"
@@ -118,8 +119,7 @@ TEST_CASE("a page size need not be a power of two") {
 
 TEST_CASE("a vectorized page may be too long for K's groups to lie a page apart") {
   const auto wanted = [](const Kernel& kernel) {
-    return kernel.problem.layout == KvLayout::kVectorized && kernel.problem.page_size == kAnyPageSize &&
-           kernel.problem.head_dim == 64;
+    return kernel.problem.layout == KvLayout::kVectorized && kernel.problem.page_size == kAnyPageSize;
   };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     expect_right(
