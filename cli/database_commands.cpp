@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
@@ -89,6 +91,18 @@ void add_export(const Command& command) {
   });
 }
 
+// The table has no column for the code, so without this such a pair of rows would look like no change.
+std::vector<std::string> notes_on_code(const Difference& difference) {
+  const auto count = std::ranges::count_if(difference.changes, [](const Difference::Change& change) {
+    const auto& [before, after] = change;
+    return before && after && before->row.schedule == after->row.schedule &&
+           before->row.splits == after->row.splits && before->row.code_digest != after->row.code_digest;
+  });
+  if (count == 0) return {};
+  return {
+      fmt::format("winners with the same schedule and splits but other code, as after a refresh: {}", count)};
+}
+
 void add_diff(const Command& command) {
   Options& options = options_with_json(command);
   command.option("before", "FILE", options.file, "A database", Need::kRequired);
@@ -119,7 +133,8 @@ void add_diff(const Command& command) {
     print({.tables = {table},
            .facts = {{"winners_changed", std::ssize(difference.changes)},
                      {"rows_only_before", difference.rows_only_before},
-                     {"rows_only_after", difference.rows_only_after}}},
+                     {"rows_only_after", difference.rows_only_after}},
+           .notes = notes_on_code(difference)},
           form_of(options.json));
     return 0;
   });

@@ -111,6 +111,7 @@ TEST_CASE_METHOD(Released,
   refuses_strictly("library", "3 estimated on AMD Instinct MI300X");
 
   const std::string refresh = "attune tune --refresh --db tuning.db --device sim:mi300x";
+  must("cp tuning.db before.db");
   const Result first = run(refresh);
   CHECK(first.status == 0);
   CHECK_THAT(first.output, Contains("shapes_tuned: 3\nalready_tuned: 0") && Contains("still_stale: 3"));
@@ -128,6 +129,7 @@ TEST_CASE_METHOD(Released,
     }
   }
   CHECK(retimed.size() == 3);
+  CHECK_THAT(run("attune db diff before.db tuning.db").errors, Contains("other code, as after a refresh: 3"));
 
   const std::set<Measurement> refreshed = rows();
   CHECK(std::ranges::includes(refreshed, old_rows));
