@@ -39,7 +39,7 @@ Footprint footprint(const Variant& variant) {
   const auto with_group = [&](TotalPlace place) {
     const Demand demand{
         .shared_bytes = tiles + place.shared_chunks * chunk_each,
-        .registers = tile_registers(variant, plan.held.empty() || spec.held[kHeldQ].in_registers),
+        .registers = tile_registers(variant, plan.in_registers(spec.held[kHeldQ])),
         .cold_registers = place.in_registers ? total_bytes(variant) / 4 : 0,
         .wide_sums = schedule.kind == Template::kPrefill && variant.channels_per_wave() > 128};
     return Footprint{occupancy(spec, plan, demand), place, maxima_offset, weights_offset};

@@ -35,7 +35,11 @@ struct Plan {
   bool overlaid = false;
   bool idle_between_products = false;  // Whether the kernel may use that place between two streams' products.
   int held_stages = 1;
+  bool loads_held = true;  // Whether a held matrix moves on from shared memory to registers that have room.
 
+  bool in_registers(const HeldSpec& matrix) const {
+    return held.empty() || (loads_held && matrix.in_registers);
+  }
   bool transposes(const StreamSpec& stream) const { return stream.sums_over_rows && copy.transposing; }
   // The column of a transposed block that holds one of the stream's rows.
   template <class Int>

@@ -26,7 +26,7 @@ struct HeldSpec {
   DataType type;              // In global memory: the products' type, or on Hopper fp8 that is widened to it.
   int columns;                // In global memory; a multiple of kChunkElements.
   int padded_columns;         // In the products; a multiple of 32. The padding is zeros.
-  bool in_registers = false;  // Whether they have room. Otherwise a target may leave it in shared memory.
+  bool in_registers = false;  // Whether they have room. Plan::in_registers says where it is.
 };
 
 // A matrix whose rows pass through shared memory, a block at a time.

@@ -204,7 +204,7 @@ void HopperPipeline::begin_sweep(const Sweep& /*sweep*/) {
   held_tiles_.assign(held_.size(), {plan.layout.with_run(4 / element_bytes()), element_type(spec.type)});
   for (size_t index = 0; index < held_.size(); ++index) {
     held_[index].wait_until_full();
-    if (!spec.held[index].in_registers) continue;
+    if (!plan.in_registers(spec.held[index])) continue;
     const Factor factor{held(index), /*sums_over_rows=*/false};
     const Stored matrix = stored(factor);
     const Value origin = fragment_origin(matrix);
@@ -222,7 +222,7 @@ void HopperPipeline::begin_sweep(const Sweep& /*sweep*/) {
 // In the extra last step only the streams that lag have products left.
 void HopperPipeline::begin_step(std::optional<Value> block) {
   for (size_t index = 0; index < held_.size(); ++index) {
-    if (!block && !spec.held[index].in_registers) held_[index].release();
+    if (!block && !plan.in_registers(spec.held[index])) held_[index].release();
   }
 }
 
@@ -242,8 +242,9 @@ Tile HopperPipeline::to_operand(const Tile& tile) const {
 
 const Tile* HopperPipeline::in_registers(const Factor& left) const {
   if (left.place == Operand::Place::kRegisters) return &left.tile;
-  return left.place == Operand::Place::kHeld && spec.held[left.index].in_registers ? &held_tiles_[left.index]
-                                                                                   : nullptr;
+  return left.place == Operand::Place::kHeld && plan.in_registers(spec.held[left.index])
+             ? &held_tiles_[left.index]
+             : nullptr;
 }
 
 Values HopperPipeline::fragment_of(const Tile& tile, int row, int slab) {

@@ -36,9 +36,13 @@ Plan hopper_plan(const TargetSpec& spec) {
                   std::ranges::max(plan.blocks, {}, &SharedLayout::row_bytes).row_bytes == first.row_bytes;
   if (plan.overlaid) std::ranges::fill(plan.blocks, first);
 
+  // Once a wgmma has finished, ptxas 12.4 to 13.0 may give its operand's registers to a later wgmma's, even
+  // if the loop's next step needs them. With a lag both products run at once, and it keeps the two apart.
+  plan.loads_held = spec.matrix_rows != kWgmmaRows || spec.lag() > 0;
   // Rows that move on into registers free their place early, and need no second one.
+  const auto in_registers = [&](const HeldSpec& held) { return plan.in_registers(held); };
   const int with_two = plan.tile_bytes(spec.stages) + plan.held_bytes() + barrier_bytes(spec);
-  if (spec.prefetches_held && !std::ranges::all_of(spec.held, &HeldSpec::in_registers) &&
+  if (spec.prefetches_held && !std::ranges::all_of(spec.held, in_registers) &&
       with_two <= max_shared_bytes(spec.arch)) {
     plan.held_stages = 2;
   }
