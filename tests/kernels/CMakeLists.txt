@@ -25,7 +25,7 @@ attune_test(kernels
 # test-tiles takes the same route. Hopper's kernels are built too, so that they are known to compile.
 add_executable(make-tile-kernels make_tile_kernels.cpp)
 attune_compile_options(make-tile-kernels)
-target_link_libraries(make-tile-kernels PRIVATE attune_templates fmt::fmt)
+target_link_libraries(make-tile-kernels PRIVATE attune_tile fmt::fmt)
 
 set(tile_files "")
 foreach(arch gfx942 gfx950 sm_90a)

@@ -7,7 +7,8 @@
 #include "core/file.h"
 #include "generator/lowering.h"
 #include "generator/wave.h"
-#include "templates/attention/coordinates.h"
+// This program links only tile/, so that its kernels can use nothing else. This header needs only tile/ too.
+#include "../../templates/attention/coordinates.h"
 #include "templates/tile/elements.h"
 #include "templates/tile/target.h"
 #include "tile_cases.h"

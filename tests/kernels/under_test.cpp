@@ -2,37 +2,27 @@
 
 #include <catch2/catch.hpp>
 
-#include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <numeric>
 #include <regex>
-#include <sstream>
 
 #include "core/digest.h"
-#include "core/file.h"
 #include "core/pack.h"
+#include "device_support.h"
 #include "tuner/verify/invariance.h"
 
 namespace attune {
 namespace {
 
-std::string setting(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : otherwise;
-}
-
 std::string name_of(const Kernel& kernel) { return to_string(kernel.problem) + " " + kernel.schedule; }
 
 void for_each_group(const KernelFilter& wanted, const std::function<std::string(const Kernel&)>& group_of,
                     const std::function<void(const Gpu&, std::span<const Kernel>)>& test) {
-  const auto build_folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   const std::regex chosen(setting("ATTUNE_TEST_KERNELS", ""));
-  std::istringstream devices(setting("ATTUNE_TEST_DEVICES", "sim:mi300x,sim:mi355x"));
   int found = 0;
-  for (std::string device; std::getline(devices, device, ',');) {
+  for (const std::string& device : test_devices()) {
     const Gpu gpu(device);
-    Pack pack = parse_pack(read_file(build_folder / "test-kernels" / (to_string(gpu.info().arch) + ".pack")));
+    Pack pack = parse_pack(read_built(gpu, ".pack"));
     std::map<std::string, std::vector<Kernel>> groups;
     for (Kernel& kernel : pack.kernels) {
       if (!wanted(kernel)) continue;

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "device_support.h"
 #include "through_api.h"
 #include "tuner/verify/cases.h"
 #include "tuner/verify/elements.h"
@@ -25,20 +26,6 @@ KernelFilter one_for_each(const std::function<std::optional<Problem>(const Probl
 
 std::optional<Problem> output_of(const Problem& problem) {
   return Problem{.dtype = problem.output_dtype(), .head_dim_v = problem.head_dim_v};
-}
-
-std::vector<uint16_t> encoded(DataType dtype, const std::vector<float>& values) {
-  std::vector<uint16_t> bits(values.size());
-  std::ranges::transform(values, bits.begin(), [&](float value) { return encode(dtype, value); });
-  return bits;
-}
-
-template <class Value>
-std::vector<Value> contents(const Gpu& gpu, const Buffer& buffer) {
-  std::vector<Value> values(buffer.size_bytes() / sizeof(Value));
-  gpu.synchronize();
-  buffer.read(0, std::as_writable_bytes(std::span(values)));
-  return values;
 }
 
 // O is [batch, head, token, channel], so that its rows are in the LSE's order.
