@@ -85,8 +85,8 @@ struct KernelArgs {
   int32_t splits = 0;
   int32_t combine_slices_log2 = 0;
   DivisorArg by_heads_kv, by_group_size, by_splits;
-  // Invariant numerics only.
   int32_t max_seqlen_kv = 0;
+  // Invariant numerics only.
   int32_t partials_per_row = 0;
   int32_t splits_own_groups = 0;  // Whether a partial result is a group of segments, and not one segment.
 
@@ -113,8 +113,14 @@ struct KernelArgs {
   // Where K and V are fp8, a real value is the stored one times these. Each is optional, and by KV head.
   HeadValuesArg q_descale, k_descale, v_descale;
   int64_t q_descale_group_stride_bytes = 0;  // Between the query heads of one KV head.
+
+  // The room that the call gives, to which kernels hold every index. That of the queries is max_tokens_q.
+  int32_t kv_room = 0;  // Tokens of unpaged KV; or page ids, in a row of the table or in the whole list.
+  int32_t last_page = 0;
+  int32_t most_keys = 0;  // Of a sequence, that the workspace, the key mask and the bias have room for.
+  int32_t tree_mask_room_bytes = 0;
 };
 
-static_assert(sizeof(KernelArgs) == 512);
+static_assert(sizeof(KernelArgs) == 528);
 
 }  // namespace attune

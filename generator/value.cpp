@@ -147,6 +147,7 @@ Value operator>=(const Operand& a, const Operand& b) { return compare(Integers::
 Value equal(const Operand& a, const Operand& b) { return compare(Integers::eq, Floats::OEQ, a, b); }
 Value differ(const Operand& a, const Operand& b) { return compare(Integers::ne, Floats::UNE, a, b); }
 Value min(const Operand& a, const Operand& b) { return arithmetic<arith::MinSIOp, arith::MinNumFOp>(a, b); }
+Value unsigned_min(const Operand& a, const Operand& b) { return arithmetic<arith::MinUIOp>(a, b); }
 
 Value max(const Operand& a, const Operand& b) {
   const Value result = arithmetic<arith::MaxSIOp, arith::MaxNumFOp>(a, b);

@@ -125,6 +125,8 @@ Value min(const Operand& a, const Operand& b);
 inline Value min(const Value& a, const Value& b, Site site = Site::current()) {
   return min(Operand(a, site), b);
 }
+// Of integers, where a negative one counts as larger than any other: one step bounds an index at both ends.
+Value unsigned_min(const Operand& a, const Operand& b);
 // If a float operand is NaN, the result is either operand.
 Value max(const Operand& a, const Operand& b);
 inline Value max(const Value& a, const Value& b, Site site = Site::current()) {

@@ -79,6 +79,31 @@ void check_kv_tensors(const Problem& problem, const attune_kv& kv) {
   inner_stride("kv.v_channel_stride_bytes", kv.v_channel_stride_bytes);
 }
 
+void bind_room(const Problem& problem, const Call& call, KernelArgs& args) {
+  const attune_kv& kv = call.kv;
+  const int64_t tokens_q = call.queries.tokens * (args.cu_seqlens_q != 0 ? 1 : call.batch);
+  args.max_tokens_q = static_cast<int32_t>(std::min<int64_t>(tokens_q, INT32_MAX));
+  int64_t room = kv.sequences.tokens;
+  if (problem.paged()) {
+    // Kernels count a sequence's tokens in 31 bits, and a row of a table is one sequence's.
+    const int64_t most_ids = kv.kv_indptr != nullptr ? INT32_MAX : INT32_MAX / problem.page_size;
+    room = kv.pages == 0 ? 0 : std::min(kv.page_ids_size, most_ids);
+    args.last_page = static_cast<int32_t>(kv.pages - 1);
+  }
+  args.kv_room = static_cast<int32_t>(room);
+  args.most_keys = kMaxSeqlen;
+}
+
+// A fast kernel with no mask or bias has nothing that the plan's bound sizes, and serves any length.
+void bind_most_keys(const Description& plan, const Call& call, KernelArgs& args) {
+  const bool has_width = plan.problem.key_mask || plan.problem.bias != BiasType::kNone;
+  require(call.mask_width >= 0, "mask_width", "is negative");
+  require(has_width || call.mask_width == 0, "mask_width", "has no meaning without a key mask or a bias");
+  if (plan.problem.invariant() || (has_width && call.mask_width == 0)) args.most_keys = plan.bounds.seqlen_kv;
+  if (call.mask_width > 0)
+    args.most_keys = static_cast<int32_t>(std::min<int64_t>(args.most_keys, call.mask_width));
+}
+
 // Follows the table, and sets the arguments that are no copy of one field.
 void complete_sequences(const Description& plan, const Call& call, KernelArgs& args) {
   const Problem& problem = plan.problem;
@@ -92,6 +117,7 @@ void complete_sequences(const Description& plan, const Call& call, KernelArgs& a
   }
   if (problem.v_in_k) args.v = args.k;
   args.page_size = problem.page_size;
+  bind_room(problem, call, args);
   if ((args.cu_seqlens_k | args.seq_lens | args.kv_indptr) == 0) {
     // Left padding, which is on the device, may account for any excess.
     require(kv.sequences.tokens <= (kv.kv_starts != nullptr ? INT32_MAX : plan.bounds.seqlen_kv),
@@ -157,6 +183,7 @@ KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs 
   check_queries(plan, call);
   bind_fields(plan, call, args);
   complete_sequences(plan, call, args);
+  bind_most_keys(plan, call, args);
   require(call.tree_mask != nullptr || call.tree_mask_bytes == 0, "tree_mask", "is null, but has a size");
   require_size("tree_mask_bytes", call.tree_mask_bytes, call.tree_mask);
   return args;

@@ -120,7 +120,7 @@ constexpr auto kFields = std::to_array<CallField>({
     STRIDE(key_mask_stride_bytes, key_mask_stride_bytes),
     ARRAY(tree_mask, tree_mask, .presence = mask, .alignment = bytes<1>, .feature = &Problem::tree_mask),
     WORDS(tree_mask_offsets, tree_mask_offsets, with_feature, .feature = &Problem::tree_mask),
-    {FIELD(tree_mask_bytes)},
+    {FIELD(tree_mask_bytes), TO(tree_mask_room_bytes)},
     {FIELD(softcap), TO(softcap), SCORE(softcap, ATTUNE_SCORE_SOFTCAP),
      .help = "Scores become X * tanh(score / X)", .samples = {4, 10, 50}},
     HEAD_VALUES(alibi_slopes, alibi_slopes, with_feature, SCORE(alibi, ATTUNE_SCORE_ALIBI)),
@@ -128,6 +128,7 @@ constexpr auto kFields = std::to_array<CallField>({
     WORDS(sinks, sinks, with_feature, SCORE(sinks, ATTUNE_SCORE_SINKS)),
     HEAD_VALUES(q_descale, q_descale, if_fp8_queries),
     STRIDE(q_descale_group_stride_bytes, q_descale_group_stride_bytes),
+    {FIELD(mask_width)},
 });
 
 // Laid out as C would, the rows must give each field its offset and the struct its size.

@@ -40,7 +40,7 @@ std::optional<CheckArgs> route_through_check(const Description& plan, const Call
   const uint64_t array_bytes = args.batch * sizeof(int32_t);
   CheckArgs check{{args}};
   check.max_seqlen_q = appending ? INT32_MAX : plan.bounds.seqlen_q;
-  check.max_seqlen_kv = plan.bounds.seqlen_kv;
+  check.max_seqlen_kv = std::min(plan.bounds.seqlen_kv, args.most_keys);
   check.findings = reinterpret_cast<uint64_t>(call.workspace);
   check.safe_cu_seqlens_q = check.findings + args.batch * sizeof(BadIndex);
   check.safe_seq_lens_q = check.safe_cu_seqlens_q + array_bytes;

@@ -27,9 +27,9 @@ inline void prefetch_arguments(Builder& b) {
   if (!traits(b.arch()).scalar_arguments) return;
   const auto read = [&](auto... fields) { return Values{argument(b, fields)...}; };
   using A = KernelArgs;
-  Values all =
-      read(&A::cu_seqlens_q, &A::seq_lens_q, &A::cu_seqlens_k, &A::seq_lens, &A::kv_starts, &A::seqlen_q,
-           &A::seqlen_kv, &A::kv_indptr, &A::kv_last_page_len, &A::max_seqlen_q, &A::splits, &A::batch);
+  Values all = read(&A::cu_seqlens_q, &A::seq_lens_q, &A::cu_seqlens_k, &A::seq_lens, &A::kv_starts,
+                    &A::seqlen_q, &A::seqlen_kv, &A::kv_indptr, &A::kv_last_page_len, &A::max_seqlen_q,
+                    &A::splits, &A::batch, &A::max_tokens_q, &A::kv_room);
   for (size_t offset : {offsetof(A, q), offsetof(A, v)}) all.push_back(b.argument(ir::kI64, offset));
   std::string constraints = "s";
   for (size_t index = 1; index < all.size(); ++index) constraints += ",s";

@@ -61,31 +61,60 @@ Value hidden_run(Value mask, Value keys, bool from_end) {
 QueryBounds::QueryBounds(Value index) {
   Builder& b = index.builder();
   const OptionalArray starts(b, &KernelArgs::cu_seqlens_q), lengths(b, &KernelArgs::seq_lens_q);
-  const Value most = argument(b, &KernelArgs::seqlen_q);
+  const Value most = argument(b, &KernelArgs::seqlen_q), tokens = argument(b, &KernelArgs::max_tokens_q);
   const Values ends = starts.load(index, 2);
-  first_token = ends[0];
-  count = select(lengths.given(), lengths.load(index)[0], select(starts.given(), ends[1] - ends[0], most));
+  const Value length = lengths.load(index)[0];
+  first_token = unsigned_min(ends[0], tokens);
+  count = max(select(lengths.given(), length, select(starts.given(), ends[1] - ends[0], most)), 0);
+  fitting = short_of_next(&KernelArgs::cu_seqlens_q, &KernelArgs::seq_lens_q, index, first_token,
+                          min(count, select(starts.given(), tokens - first_token, most)));
   tokens_before = select(starts.given(), first_token, index * argument(b, &KernelArgs::max_seqlen_q));
 }
 
-KeyBounds::KeyBounds(const Problem& problem, Value index) {
+KeyBounds::KeyBounds(const Problem& problem, Value index, bool is_written) {
   Builder& b = index.builder();
   const OptionalArray starts(b, problem.paged() ? &KernelArgs::kv_indptr : &KernelArgs::cu_seqlens_k);
   const OptionalArray lengths(b, &KernelArgs::seq_lens), last_pages(b, &KernelArgs::kv_last_page_len);
   const OptionalArray paddings(b, &KernelArgs::kv_starts);
-  const Value most = argument(b, &KernelArgs::seqlen_kv);
+  const Value most = argument(b, &KernelArgs::seqlen_kv), whole = argument(b, &KernelArgs::kv_room);
   const Values ends = starts.load(index, 2);
   const Value length = lengths.load(index)[0];
-  const Value padding = problem.page_size == kAnyPageSize ? paddings.load(index)[0] : b.i32(0);
-  Value between = ends[1] - ends[0];
+  Value padding = problem.page_size == kAnyPageSize ? paddings.load(index)[0] : b.i32(0);
+  const Value begin = unsigned_min(ends[0], whole);
+  Value between = ends[1] - ends[0], room = whole - begin;
   if (problem.paged()) {
     const Value full = page_size(b, problem);
     const Value last = select(last_pages.given(), last_pages.load(index)[0], full);
     between = select(between > 0, (between - 1) * full + last, 0);
+    // If this overflows, then as an unsigned number it is still no more than the pages hold.
+    room = select(starts.given(), min(max(ends[1], begin) - begin, room), room) * full;
+  } else if (is_written) {
+    const Value wanted = select(lengths.given(), unsigned_min(length, room), room);
+    room = short_of_next(&KernelArgs::cu_seqlens_k, &KernelArgs::seq_lens, index, begin, wanted);
   }
-  first_token = problem.paged() ? padding : ends[0] + padding;
-  count = max(select(lengths.given(), length, select(starts.given(), between, most)) - padding, 0);
-  first_page = problem.paged() ? ends[0] : b.i32(0);
+  if (problem.page_size == kAnyPageSize) padding = unsigned_min(padding, room);
+  first_token = problem.paged() ? padding : begin + padding;
+  count = max(select(lengths.given(), length, select(starts.given(), between, most)), padding) - padding;
+  fitting = unsigned_min(count, room - padding);
+  first_page = problem.paged() ? begin : b.i32(0);
+}
+
+Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index, Value first,
+                    Value count) {
+  Builder& b = index.builder();
+  const Value starts = argument(b, offsets), sizes = argument(b, lengths);
+  const Value batch = argument(b, &KernelArgs::batch);
+  Var next(index + 1), kept(count);
+  b.when(b.rarely(differ(starts, 0) & differ(sizes, 0) & (next.get() < batch)), [&] {
+    b.repeat([&] {
+      const Value gap = unsigned_min(load_index(starts, next.get()) - first, count);
+      const Value is_empty = load_index(sizes, next.get()) <= 0;
+      kept.set(select(is_empty, count, gap));
+      next.set(next.get() + 1);
+      return is_empty & (gap < count) & (next.get() < batch);
+    });
+  });
+  return kept.get();
 }
 
 Value page_size(Builder& b, const Problem& problem) {

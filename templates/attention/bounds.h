@@ -1,6 +1,9 @@
-// Where a sequence's queries and keys lie, by the rules that KernelArgs gives for its index arrays.
+// Where a sequence's queries and keys lie, by the rules that KernelArgs gives for its index arrays. Whatever
+// those hold, the `fitting` tokens from the first on are within the tensors. `count` is the caller's word,
+// and only places the queries among the keys, so that dropping the tokens that do not fit moves no other.
 #pragma once
 
+#include "core/kernel_args.h"
 #include "templates/attention/ranges.h"
 #include "templates/tile/tile.h"
 
@@ -9,17 +12,23 @@ namespace attune::inline kernel_parts {
 struct QueryBounds {
   explicit QueryBounds(Value index);
 
-  Value first_token, count;
+  Value first_token, count, fitting;
   Value tokens_before;  // In the whole batch, as if it were packed.
 };
 
 struct KeyBounds {
-  KeyBounds(const Problem& problem, Value index);
+  // Packed sequences may read the same keys, so only what is written stops short of the next one's.
+  KeyBounds(const Problem& problem, Value index, bool is_written = false);
 
   Value first_token;  // In the sequence's pages, or in packed K and V.
-  Value count;
+  Value count, fitting;
   Value first_page;  // Its entry in an indptr table, and otherwise 0.
 };
+
+// Where packed sequences have both offsets and lengths: how many of the `count` tokens from `first` on come
+// before the next sequence that has any. One that begins before `first` is no bound.
+Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index, Value first,
+                    Value count);
 
 Value page_size(Builder& b, const Problem& problem);
 

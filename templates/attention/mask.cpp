@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "generator/wave.h"
-#include "templates/attention/arguments.h"
 #include "templates/attention/bounds.h"
 
 namespace attune::inline kernel_parts {
@@ -24,10 +23,6 @@ Mask::Mask(const WorkItem& work, const Coordinates& coordinates, Value first_row
   if (is_fp8(work.problem.dtype)) has_sign = any_lane(has_sign);  // Only then can the rows' scales differ.
   seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin,
                   select(has_sign, 0, work.row(first_row).visible.end)};
-  if (work.problem.tree_mask) {
-    const Value offset_bytes = load_index(argument(b, &KernelArgs::tree_mask_offsets), work.sequence.index);
-    tree_ = step(argument(b, &KernelArgs::tree_mask), offset_bytes, 1);
-  }
 }
 
 Tile Mask::apply(const Tile& scores, Value first_key) const {
@@ -95,8 +90,8 @@ Value Mask::tree_word(int query, Value first_key) const {
   Builder& b = first_key.builder();
   const Sequence& sequence = work_.sequence;
   const Value row_bit =
-      step(sequence.first_column.to(ir::kI64), rows_[query].position, sequence.columns.to(ir::kI64));
-  const Value row = tree_ + row_bit / 8, lead = row_bit.to(ir::kI32) % 8;
+      step(sequence.first_column.to(ir::kI64), rows_[query].position, sequence.tree_columns.to(ir::kI64));
+  const Value row = sequence.tree_mask + row_bit / 8, lead = row_bit.to(ir::kI32) % 8;
   const Value first_bit = lead + first_key, last_byte = (lead + sequence.seqlen_kv - 1) / 8;
   Value bits = b.constant(ir::kI64, 0);
   for (int byte = 0; byte <= kWordBits / 8; ++byte) {

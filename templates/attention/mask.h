@@ -24,7 +24,6 @@ class Mask {
   Values signs_;
   Range<Value> seen_by_all_;  // Of the wave's queries. It is empty if one has a sign other than 1.
   std::vector<Row> rows_;
-  Value tree_;  // The address of the sequence's bits.
 };
 
 }  // namespace attune::inline kernel_parts

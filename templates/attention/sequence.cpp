@@ -16,16 +16,26 @@ Sequence::Sequence(const Variant& variant, const SequenceBounds& bounds)
   Builder& b = index.builder();
   const Problem& problem = variant.problem;
   const bool invariant = problem.invariant(), balanced = variant.schedule.balances_splits();
-  // The workspace has room only for the tokens and the segments that the launch declared.
+  // The grid and the workspace have room only for the tokens that the plan declared.
   const Value max_seqlen_q = argument(b, &KernelArgs::max_seqlen_q);
-  const Value room = min(argument(b, &KernelArgs::max_tokens_q) - bounds.tokens_before, max_seqlen_q);
-  seqlen_q = min(bounds.tokens, room);
-  columns = invariant ? min(bounds.keys, argument(b, &KernelArgs::max_seqlen_kv)) : bounds.keys;
+  seqlen_q = min(bounds.fitting_tokens, max_seqlen_q);
+  Value columns = unsigned_min(bounds.fitting_keys, argument(b, &KernelArgs::most_keys));
+  // These limits keep the arithmetic on places from overflowing.
+  const Value keys = unsigned_min(bounds.keys, kMaxSeqlen), queries = min(bounds.tokens, kMaxSeqlen);
+  if (problem.tree_mask) {
+    const Value room_bytes = argument(b, &KernelArgs::tree_mask_room_bytes);
+    const Value offset_bytes =
+        unsigned_min(load_index(argument(b, &KernelArgs::tree_mask_offsets), index), room_bytes);
+    tree_mask = step(argument(b, &KernelArgs::tree_mask), offset_bytes, 1);
+    tree_columns = keys;
+    const Value bits = seqlen_q.to(ir::kI64) * keys.to(ir::kI64);
+    columns = select(bits <= (room_bytes - offset_bytes).to(ir::kI64) * 8, columns, 0);
+  }
 
   const Range<Value> kept = problem.key_mask ? kept_keys(index, columns) : Range<Value>{b.i32(0), columns};
   first_key_token = bounds.first_key + kept.begin;
   seqlen_kv = kept.end - kept.begin;
-  first_place = (problem.corner == Corner::kTopLeft ? b.i32(0) : columns - seqlen_q) - kept.begin;
+  first_place = (problem.corner == Corner::kTopLeft ? b.i32(0) : keys - queries) - kept.begin;
   first_column = kept.begin;
   const Value table = step(argument(b, &KernelArgs::block_table), bounds.first_page, sizeof(int32_t));
   page_table = step(table, index, argument(b, &KernelArgs::block_table_stride_bytes));

@@ -10,9 +10,9 @@ namespace attune::inline kernel_parts {
 // A sequence as the scheduler finds it.
 struct SequenceBounds {
   Value index;
-  Value first_split, end_split;              // Among the launch's. See schedule/splits.h.
-  Value first_token, tokens, tokens_before;  // Its QueryBounds.
-  Value first_key, keys, first_page;         // Its KeyBounds.
+  Value first_split, end_split;                              // Among the launch's. See schedule/splits.h.
+  Value first_token, tokens, fitting_tokens, tokens_before;  // Its QueryBounds.
+  Value first_key, keys, fitting_keys, first_page;           // Its KeyBounds.
 };
 
 struct Sequence {
@@ -27,10 +27,11 @@ struct Sequence {
   // Keys count from the first that the key mask keeps, and end with its last.
   Value first_key_token;  // In the sequence's pages, or in packed K and V.
   Value seqlen_kv;
-  Value first_place;            // Of the first query, among the keys.
-  Value first_column, columns;  // Key 0's place in the caller's masks and bias, and their width.
-  Value page_table;             // The address of its first page id.
-  Value splits;                 // That it uses. With 1 it has no partial results.
+  Value first_place;              // Of the first query, among the keys.
+  Value first_column;             // Key 0's place in the caller's masks and bias.
+  Value tree_mask, tree_columns;  // The address of its bits, and how many each query has.
+  Value page_table;               // The address of its first page id.
+  Value splits;                   // That it uses. With 1 it has no partial results.
   Value partials_per_row;
   Value first_partial;  // i64. Where its partial results begin in the workspace, for one head.
 };

@@ -89,25 +89,31 @@ void store_value(const Piece& piece) {
   }
 }
 
+void store(const Piece& piece) {
+  Builder& b = piece.head.builder();
+  const Problem& problem = piece.problem;
+  b.when(piece.chunk < problem.head_dim / kChunkChannels, [&] { store_key(piece); });
+  if (problem.v_in_k) return;
+  const Value has_values = differ(Tensor(b, &AppendArgs::new_v).address, 0);
+  b.when((piece.chunk < problem.head_dim_v / kChunkChannels) & has_values, [&] { store_value(piece); });
+}
+
+// A token that has no slot in its sequence's own room, or no page in the pool, is dropped.
 void append_chunk(const Problem& problem, Value token, Value head, Value chunk) {
   Builder& b = token.builder();
   const Value sequence = sequence_of(token);
   const QueryBounds added(sequence);
-  const KeyBounds keys(problem, sequence);
+  const KeyBounds keys(problem, sequence, /*is_written=*/true);
   const Value position = token - added.tokens_before, key = keys.count - added.count + position;
-  b.when((position >= 0) & (position < added.count) & (key >= 0), [&] {
+  b.when((position >= 0) & (position < added.fitting) & (key >= 0) & (key < keys.fitting), [&] {
     Piece piece{problem, sequence, added.first_token + position, head,
                 chunk,   sequence, keys.first_token + key};
-    if (problem.paged()) {
-      const Value table = step(argument(b, &KernelArgs::block_table), sequence,
-                               argument(b, &KernelArgs::block_table_stride_bytes));
-      piece.outer = load_index(table, keys.first_page + piece.slot / page_size(b, problem));
-      piece.slot = piece.slot % page_size(b, problem);
-    }
-    b.when(chunk < problem.head_dim / kChunkChannels, [&] { store_key(piece); });
-    if (problem.v_in_k) return;
-    b.when((chunk < problem.head_dim_v / kChunkChannels) & differ(Tensor(b, &AppendArgs::new_v).address, 0),
-           [&] { store_value(piece); });
+    if (!problem.paged()) return store(piece);
+    const Value table = step(argument(b, &KernelArgs::block_table), sequence,
+                             argument(b, &KernelArgs::block_table_stride_bytes));
+    piece.outer = load_index(table, keys.first_page + piece.slot / page_size(b, problem));
+    piece.slot = piece.slot % page_size(b, problem);
+    b.when((piece.outer >= 0) & (piece.outer <= argument(b, &KernelArgs::last_page)), [&] { store(piece); });
   });
 }
 

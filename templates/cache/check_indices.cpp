@@ -19,12 +19,13 @@ class Checker {
 
   void check() {
     const Value queries = unpaged_length(kQueryOffsets, {&KernelArgs::seq_lens_q, Subject::kQueryLengths},
-                                         argument(b_, &CheckArgs::tokens_q));
+                                         argument(b_, &CheckArgs::tokens_q), b_.constant(ir::kBool, 1));
     expect(Subject::kQueryCount, sequence_, queries, 0, argument(b_, &KernelArgs::max_seqlen_q));
     Var first_page(b_.i32(0)), start(b_.i32(0));
-    const Value tokens = problem_.paged() ? paged_length(first_page)
-                                          : unpaged_length({&KernelArgs::cu_seqlens_k, Subject::kKeyOffsets},
-                                                           kKeyLengths, argument(b_, &CheckArgs::tokens_kv));
+    const Value tokens = problem_.paged()
+                             ? paged_length(first_page)
+                             : unpaged_length({&KernelArgs::cu_seqlens_k, Subject::kKeyOffsets}, kKeyLengths,
+                                              argument(b_, &CheckArgs::tokens_kv), appending());
     read({&KernelArgs::kv_starts, Subject::kKeyStarts}, sequence_, start, 0, tokens);
     const Value keys = tokens - start.get();
     expect(Subject::kKeyCount, sequence_, keys, select(appending(), queries, 0),
@@ -62,13 +63,17 @@ class Checker {
     });
   }
 
-  Value unpaged_length(const Array& offsets, const Array& lengths, Value tokens) {
+  Value unpaged_length(const Array& offsets, const Array& lengths, Value tokens, Value is_written) {
     Var begin(b_.i32(0)), end(tokens);
     read(offsets, sequence_, begin, 0, tokens);
     b_.when(equal(argument(b_, lengths.field), 0),
             [&] { read(offsets, sequence_ + 1, end, begin.get(), tokens); });
     Var length(end.get() - begin.get());
     read(lengths, sequence_, length, 0, length.get());
+    b_.when(sound() & is_written, [&] {
+      expect(lengths.subject, sequence_, length.get(), 0,
+             short_of_next(offsets.field, lengths.field, sequence_, begin.get(), length.get()));
+    });
     return length.get();
   }
 

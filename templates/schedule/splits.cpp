@@ -20,8 +20,8 @@ using Sought = std::function<Value(Value index, const Range<Value>& splits)>;
 Values read_bounds(const Problem& problem, Value index, Value first_split, Value end_split) {
   const QueryBounds queries(index);
   const KeyBounds keys(problem, index);
-  return {index,          first_split,           end_split,        queries.first_token,
-          queries.count,  queries.tokens_before, keys.first_token, keys.count,
+  return {index,           first_split,           end_split,        queries.first_token, queries.count,
+          queries.fitting, queries.tokens_before, keys.first_token, keys.count,          keys.fitting,
           keys.first_page};
 }
 
@@ -32,7 +32,7 @@ void for_each_cost(Builder& b, const Problem& problem,
   b.loop(0, batch, wave_size(b.arch()), [&](Value first) {
     const Value index = first + lane_index(b);
     const Value keys =
-        min(KeyBounds(problem, min(index, batch - 1)).count, problem.keys_in_reach(kMaxSeqlen));
+        unsigned_min(KeyBounds(problem, min(index, batch - 1)).fitting, problem.keys_in_reach(kMaxSeqlen));
     body(index, select(index < batch, min(keys / kKeysPerCost + 1, kMostCost), 0));
   });
 }
@@ -83,7 +83,7 @@ SequenceBounds find(const Variant& variant, Value default_index, const Sought& s
     });
   }
   const Values all = found.get();
-  return {all[0], all[1], all[2], all[3], all[4], all[5], all[6], all[7], all[8]};
+  return {all[0], all[1], all[2], all[3], all[4], all[5], all[6], all[7], all[8], all[9], all[10]};
 }
 
 }  // namespace

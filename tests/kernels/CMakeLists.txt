@@ -17,8 +17,8 @@ endforeach()
 add_custom_target(test-kernel-packs DEPENDS ${packs})
 
 attune_test(kernels
-  SOURCES accuracy_test.cpp extremes_test.cpp graph_test.cpp invariance_test.cpp known_faults_test.cpp
-          under_test.cpp utility_test.cpp
+  SOURCES accuracy_test.cpp append_test.cpp bounds_test.cpp extremes_test.cpp graph_test.cpp
+          index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp under_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)
 

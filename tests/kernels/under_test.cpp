@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <regex>
+#include <set>
 
 #include "core/digest.h"
 #include "core/pack.h"
@@ -62,6 +63,14 @@ std::vector<uint64_t> seeds_for(const Gpu& gpu, const Kernel& kernel, int count)
 void expect_right(const Accuracy& accuracy) {
   INFO(accuracy.failure);
   CHECK(accuracy.passed());
+}
+
+KernelFilter one_for_each(const std::function<std::optional<Problem>(const Problem&)>& key_of,
+                          const std::string& entry) {
+  return [key_of, entry, seen = std::set<std::pair<Arch, Problem>>()](const Kernel& kernel) mutable {
+    const std::optional<Problem> key = key_of(kernel.problem);
+    return kernel.attention().name == entry && key && seen.emplace(kernel.arch, *key).second;
+  };
 }
 
 bool is_plain(const Kernel& kernel) {

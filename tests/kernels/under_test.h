@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "core/kernel.h"
@@ -28,6 +29,10 @@ void expect_right(const Accuracy& accuracy);
 
 inline bool any_kernel(const Kernel& /*kernel*/) { return true; }
 inline bool is_decode(const Kernel& kernel) { return kernel.attention().name == "attune_decode"; }
+
+// The first kernel of a template for each thing that `key_of` makes of a Problem, if it makes any.
+KernelFilter one_for_each(const std::function<std::optional<Problem>(const Problem&)>& key_of,
+                          const std::string& entry = "attune_decode");
 
 // 16-bit and in rows, with at most the causal mask.
 bool is_plain(const Kernel& kernel);

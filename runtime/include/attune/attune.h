@@ -128,7 +128,7 @@ typedef struct attune_plan_desc {
   int32_t options;     /* ATTUNE_OPTION_* */
 
   /* Upper bounds, which fix the kernel, the grid and the workspace. Launches read the real lengths on the
-   * device, and those must not exceed these. The first three are at least 1. */
+   * device, and tokens past these may be dropped. The first three are at least 1. */
   int32_t max_batch;
   int32_t max_seqlen_q;
   int32_t max_seqlen_kv;
@@ -175,7 +175,10 @@ ATTUNE_API attune_status attune_plan_get_info(const attune_plan* plan, attune_pl
 /* ---- Launches ----
  *
  * Pointers are to device memory. attune_launch, attune_append and attune_merge only enqueue kernels: they do
- * not allocate, lock, load or synchronize, so a graph can capture them. */
+ * not allocate, lock, load or synchronize, so a graph can capture them.
+ *
+ * Whatever the lengths, offsets and page ids hold, kernels stay within the sizes that the call gives. Tokens
+ * that do not fit are dropped without an error; ATTUNE_OPTION_CHECK_INDICES reports them. */
 
 /* [outer, tokens, heads, channels], with the first three in any order in memory. Channels are contiguous. The
  * address and the strides are multiples of 8 elements. No stride is negative. An empty tensor may be null. */
@@ -279,6 +282,8 @@ typedef struct attune_launch_args {
    * of one. */
   attune_head_values q_descale;
   int64_t q_descale_group_stride_bytes;
+  /* Optional: the keys in a row of key_mask and of bias. Without it, no more than max_seqlen_kv are read. */
+  int64_t mask_width;
 } attune_launch_args;
 
 ATTUNE_API attune_status attune_launch(const attune_plan* plan, const attune_launch_args* args);
