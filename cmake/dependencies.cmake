@@ -24,7 +24,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
   add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
 endif()
 find_package(CLI11 REQUIRED)
-find_package(SQLite3 REQUIRED)
+find_package(SQLite3 3.37 REQUIRED) # The first with STRICT tables.
 if(NOT TARGET SQLite3::SQLite3)
   add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3) # Its name in older CMake.
 endif()

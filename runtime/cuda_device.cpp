@@ -31,8 +31,12 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-SharedLibrary cuda_library() {
-  return {"the CUDA driver", {environment("ATTUNE_CUDA_LIBRARY").value_or("libcuda.so.1")}};
+SharedLibrary cuda_library() { return {"the CUDA driver", {"libcuda.so.1"}, "ATTUNE_CUDA_LIBRARY"}; }
+
+std::string error_text(const SharedLibrary& library, int status) {
+  const char* text = nullptr;
+  library.required<int(int, const char**)>("cuGetErrorString")(status, &text);
+  return text != nullptr ? text : "error " + std::to_string(status);
 }
 
 class CudaDevice final : public Device {
@@ -87,11 +91,7 @@ class CudaDevice final : public Device {
     return value;
   }
 
-  std::string describe(int status) const override {
-    const char* text = nullptr;
-    required<int(int, const char**)>("cuGetErrorString")(status, &text);
-    return text != nullptr ? text : "error " + std::to_string(status);
-  }
+  std::string describe(int status) const override { return error_text(library(), status); }
 
   intptr_t current() const override {
     void* context = nullptr;
@@ -112,11 +112,12 @@ class CudaDevice final : public Device {
 
 int cuda_device_count() {
   const SharedLibrary library = cuda_library();
-  auto* initialize = library.find<int(unsigned)>("cuInit");
-  auto* get_count = library.find<int(int*)>("cuDeviceGetCount");
-  int count = 0;
-  if (initialize == nullptr || get_count == nullptr) return 0;
-  return initialize(0) == 0 && get_count(&count) == 0 ? count : 0;
+  int count = 0, status = library.required<int(unsigned)>("cuInit")(0);
+  if (status == 0) status = library.required<int(int*)>("cuDeviceGetCount")(&count);
+  if (status == 0) return count;
+  throw InputError("the driver failed to start with error " + std::to_string(status) + ", " +
+                   error_text(library, status) + ", in " + library.path() +
+                   ". ATTUNE_CUDA_LIBRARY can name another driver");
 }
 
 std::unique_ptr<Device> open_cuda_device(int ordinal) { return std::make_unique<CudaDevice>(ordinal); }

@@ -76,9 +76,7 @@ class Device {
   // For the calls that need no current device. Throws InputError if the driver lacks the function.
   template <class Function>
   Function* required(const char* name) const {
-    auto* function = library_.find<Function>(name);
-    if (function == nullptr) throw InputError(std::string("the GPU driver is too old: it lacks ") + name);
-    return function;
+    return library_.required<Function>(name);
   }
 
   virtual std::string describe(int status) const = 0;

@@ -39,10 +39,10 @@ std::optional<std::string> mapped_hip() {
 }
 
 SharedLibrary hip_library() {
-  if (const auto path = environment("ATTUNE_HIP_LIBRARY")) return {"HIP", {*path}};
-  if (const auto path = mapped_hip()) return {"HIP", {*path}};
   const std::string rocm = environment("ROCM_PATH").value_or("/opt/rocm");
-  return {"HIP 6 or later", {"libamdhip64.so.7", "libamdhip64.so.6", rocm + "/lib/libamdhip64.so"}};
+  std::vector<std::string> names = {"libamdhip64.so.7", "libamdhip64.so.6", rocm + "/lib/libamdhip64.so"};
+  if (const auto path = mapped_hip()) names = {*path};
+  return {"HIP 6 or later", names, "ATTUNE_HIP_LIBRARY"};
 }
 
 class HipDevice final : public Device {
@@ -95,9 +95,13 @@ class HipDevice final : public Device {
 }  // namespace
 
 int hip_device_count() {
-  auto* get_count = hip_library().find<int(int*)>("hipGetDeviceCount");
+  const SharedLibrary library = hip_library();
   int count = 0;
-  return get_count != nullptr && get_count(&count) == 0 ? count : 0;
+  const int status = library.required<int(int*)>("hipGetDeviceCount")(&count);
+  if (status == 0) return count;
+  throw InputError("hipGetDeviceCount failed with error " + std::to_string(status) + ", " +
+                   library.required<const char*(int)>("hipGetErrorString")(status) + ", in " +
+                   library.path() + ". ATTUNE_HIP_LIBRARY can name another HIP");
 }
 
 std::unique_ptr<Device> open_hip_device(int ordinal) {
@@ -105,10 +109,9 @@ std::unique_ptr<Device> open_hip_device(int ordinal) {
 }
 
 std::unique_ptr<Device> open_simulated_device(const std::string& chip) {
-  const std::string path = environment("ATTUNE_SIM_LIBRARY").value_or(installed_file("libattune_sim.so"));
-  const SharedLibrary library("the simulator", {path});
+  const SharedLibrary library("the simulator", {installed_file("libattune_sim.so")}, "ATTUNE_SIM_LIBRARY");
   auto* ordinal_of = library.find<int(const char*)>("attune_sim_device_ordinal");
-  if (ordinal_of == nullptr) throw InputError(path + " is not attune's simulator");
+  if (ordinal_of == nullptr) throw InputError(library.path() + " is not attune's simulator");
   const int ordinal = ordinal_of(chip.c_str());
   if (ordinal < 0) throw InputError("the simulator has no such chip; use sim:mi300x or sim:mi355x");
   return std::make_unique<HipDevice>(library, ordinal);

@@ -5,8 +5,6 @@
 
 #include <cstdlib>
 
-#include "core/error.h"
-
 namespace attune {
 namespace {
 
@@ -23,15 +21,28 @@ fs::path own_binary() {
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(std::string_view what, const std::vector<std::string>& names) {
-  std::string first_failure;
-  for (const std::string& name : names) {
+SharedLibrary::SharedLibrary(std::string_view what, const std::vector<std::string>& names,
+                             const char* variable) {
+  const auto chosen = variable != nullptr ? environment(variable) : std::nullopt;
+  std::string failures;
+  for (const std::string& name : chosen ? std::vector{*chosen} : names) {
     handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle_ != nullptr) return;
-    const char* failure = dlerror();
-    if (first_failure.empty()) first_failure = failure;
+    // The loader names the file that is at fault, which may be one that this one needs.
+    const std::string failure = dlerror();
+    failures.append(failures.empty() ? "" : "; ")
+        .append(failure.starts_with(name) ? "" : name + ": ")
+        .append(failure);
   }
-  throw InputError("cannot load " + std::string(what) + ": " + first_failure);
+  if (variable != nullptr)
+    failures += chosen ? std::string(". ") + variable + " names it"
+                       : std::string(". Set ") + variable + " to its path";
+  throw InputError("cannot load " + std::string(what) + ": " + failures);
+}
+
+std::string SharedLibrary::path() const {
+  link_map* map = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";
 }
 
 void* SharedLibrary::address_of(const char* name) const { return dlsym(handle_, name); }

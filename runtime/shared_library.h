@@ -6,18 +6,32 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.h"
+
 namespace attune {
 
 // A library opened with RTLD_LOCAL. It is never closed: GPU drivers do not survive being unloaded.
 class SharedLibrary {
  public:
-  // Opens the first of `names` that loads. Throws InputError, naming `what`, if none does.
-  SharedLibrary(std::string_view what, const std::vector<std::string>& names);
+  // Opens the one that the environment's `variable` names, or else the first of `names` that loads. Throws
+  // InputError, naming `what` and why each failed, if none does.
+  SharedLibrary(std::string_view what, const std::vector<std::string>& names, const char* variable = nullptr);
+
+  std::string path() const;
 
   // Null if the library lacks the symbol.
   template <class Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(address_of(name));
+  }
+
+  // The same for a GPU driver, but throws InputError.
+  template <class Function>
+  Function* required(const char* name) const {
+    auto* function = find<Function>(name);
+    if (function == nullptr)
+      throw InputError(path() + " is too old, or is not the GPU's driver: it lacks " + name);
+    return function;
   }
 
  private:

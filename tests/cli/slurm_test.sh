@@ -89,3 +89,10 @@ grep -q 'shapes_tuned: 2' team.db.shards/2.log
 submit_and_wait
 grep -q 'already_tuned: 2' team.db.shards/2.log
 "$ATTUNE" db export team.db | cmp - first.tsv
+
+# With an sbatch that only answers: a GPU that nobody asked Slurm for gets a note.
+mkdir fake
+printf '#!/bin/sh\necho 1\n' > fake/sbatch
+chmod +x fake/sbatch
+notes() { PATH=$folder/fake:$PATH "$source_dir/scripts/slurm/submit" 2 other.db "$@" -- --device hip:0 2>&1 > /dev/null; }
+[[ $(notes --time=5) == *--gpus=1* && -z $(notes --gpus=1) ]]
