@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "attune/attune.h"
-#include "core/process/main_support.h"
+#include "core/text/unicode.h"
 
 namespace attune {
 

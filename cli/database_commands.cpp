@@ -14,10 +14,10 @@ namespace attune {
 namespace {
 
 struct Options {
-  std::string file, other, output;
+  std::string file, other, output = "-";
   std::vector<std::string> inputs;
   Unwanted unwanted;
-  bool json = false, csv = false;
+  bool json = false, csv = false, skip_damaged = false;
 };
 
 Options& options_with_json(const Command& command) {
@@ -44,7 +44,8 @@ void add_check(const Command& command) {
   command.action([&] {
     const Database database = Database::reader(options.file);
     database.check();
-    Output output{.facts = {{"intact", true}, {"rows", database.size()}}};
+    Output output{
+        .facts = {{"intact", true}, {"rows", database.size()}, {"checksums", database.had_checksums()}}};
     if (const Toolchain* toolchain = toolchain_if_installed()) {
       const Review review(database, toolchain, {.jobs = usable_cores()});
       output.facts.emplace_back("winners", std::ssize(review.standings().winners));
@@ -54,6 +55,11 @@ void add_check(const Command& command) {
       output.facts.emplace_back("winners", std::ssize(standings.winners));
       output.notes = skip_notes(standings);
       output.notes.emplace_back("without the compiler, stale rows cannot be told apart");
+    }
+    if (!database.had_checksums()) {
+      output.notes.emplace_back(
+          "an older attune wrote these rows without checksums, so an altered number would pass; "
+          "they get them at the next write, or in the copy that `attune db merge` makes");
     }
     print(output, form_of(options.json));
     return 0;
@@ -70,7 +76,7 @@ void add_union(const Command& command, decltype(merge)* add) {
     const Addition addition = add(options.output, inputs);
     print({.facts = {{"new_rows", addition.new_rows}, {"rows", addition.total_rows}},
            .notes = addition.warnings},
-          form_of(options.json));
+          form_of(options.json), options.output);
     return 0;
   });
 }
@@ -79,14 +85,13 @@ void add_export(const Command& command) {
   auto& options = command.options<Options>();
   command.option("file", "FILE", options.file, "The database", Need::kRequired);
   command.option("-o,--output", "FILE", options.output, "(standard output)");
+  command.flag("--skip-damaged", options.skip_damaged, "Leave out the rows that `db check` would refuse");
   command.action([&] {
-    require_distinct(options.file, options.output);
-    const std::string text = export_text(Database::reader(options.file));
-    if (options.output.empty() || options.output == "-") {
-      fmt::print("{}", text);
-    } else {
-      write_file(options.output, text);
-    }
+    require_harmless(options.output, {options.file});
+    int64_t damaged = 0;
+    write_file(options.output,
+               export_text(Database::reader(options.file), options.skip_damaged ? &damaged : nullptr));
+    if (damaged > 0) warn(fmt::format("damaged rows that were left out: {}", damaged));
     return 0;
   });
 }
@@ -169,7 +174,7 @@ void add_report(const Command& command) {
   command.option("--db", "FILE", options.file, "The database", Need::kRequired);
   command.option("-o,--output", "FILE", options.output, "The page", Need::kRequired);
   command.action([&] {
-    require_distinct(options.file, options.output);
+    require_harmless(options.output, {options.file});
     write_file(options.output,
                render_report(Database::reader(options.file), std::filesystem::path(options.file).filename()));
     return 0;

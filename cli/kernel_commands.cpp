@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "core/file.h"
@@ -75,13 +73,8 @@ void add_generate(const Command& command) {
   command.option("-o,--output", "FILE", options.output, "Or - for standard output", Need::kRequired);
   command.action([&] {
     const Problem problem = options.problem();
-    const std::string bytes = installed_toolchain().emit(options.arch, problem, options.template_name,
-                                                         options.schedule, options.stage);
-    if (options.output == "-") {
-      fmt::print("{}", bytes);
-    } else {
-      write_file(options.output, bytes);
-    }
+    write_file(options.output, installed_toolchain().emit(options.arch, problem, options.template_name,
+                                                          options.schedule, options.stage));
     return 0;
   });
 }
@@ -111,7 +104,7 @@ void add_run(const Command& command) {
   command.flag("--json", options.json, "Print JSON");
   command.action([&] {
     require_at_least("--splits", options.splits, 1);
-    for (const std::string& input : {options.inputs, options.pack}) require_distinct(input, options.output);
+    require_harmless(options.output, {options.inputs, options.pack});
     const SavedBatch batch(read_safetensors(options.inputs), options.call);
     const Replay result = replay(batch, options.device, options.pack, options.splits.value_or(0));
     write_safetensors(options.output, result.outputs);
@@ -122,7 +115,7 @@ void add_run(const Command& command) {
                                                {"worst_row_error", accuracy.worst_row},
                                                {"lse_error", accuracy.lse}});
     }
-    print(output, form_of(options.json));
+    print(output, form_of(options.json), options.output);
     if (!accuracy.passed()) throw Error(accuracy.failure);
     return 0;
   });

@@ -16,7 +16,6 @@ struct Options {
 };
 
 Pack pack_of_database(const Options& options, Output& report) {
-  require_distinct(options.database, options.output);
   const Database database = Database::reader(options.database);
   // Without the compiler, winners that have no stored code are skipped, which --strict must not allow.
   const bool needs_compiler = !options.packing.trust_code || options.strict;
@@ -60,6 +59,9 @@ void add_packer(const Command& command, const std::string& placeholder,
   command.action([&options, write] {
     if (options.database.empty() == options.problems.empty())
       throw InputError("give one of --db and --problem");
+    if (write == write_library && is_stream(options.output))
+      throw InputError("a library is a folder, so it cannot be written to " + options.output);
+    require_harmless(options.output, {options.database});
     Output output;
     const Pack pack = (options.problems.empty() ? pack_of_database : pack_of_problems)(options, output);
     write(pack, options.output);
@@ -68,7 +70,7 @@ void add_packer(const Command& command, const std::string& placeholder,
                                                {"kernels", std::ssize(pack.kernels)},
                                                {"measured_shapes", measured},
                                                {"estimated_shapes", std::ssize(pack.tuned) - measured}});
-    print(output, form_of(options.json));
+    print(output, form_of(options.json), options.output);
     return 0;
   });
 }

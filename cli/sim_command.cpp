@@ -123,7 +123,7 @@ void add_profile(const Command& command) {
     const Json profile =
         Json::parse(replay(options, options.warm ? ATTUNE_SIM_ESTIMATE_WARM : ATTUNE_SIM_ESTIMATE));
     if (options.json) {
-      fmt::print("{}\n", profile.dump(2));
+      fmt::print("{}\n", profile.dump(2, ' ', /*ensure_ascii=*/true));
     } else {
       print(profile_tables(profile, options.lines), Form::kText);
     }

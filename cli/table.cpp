@@ -4,7 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "core/process/main_support.h"
+#include "core/file.h"
+#include "core/text/unicode.h"
 
 namespace attune {
 namespace {
@@ -42,7 +43,7 @@ std::string csv_of(const Cell& cell) {
   return quoted + '"';
 }
 
-void print_text(const Table& table) {
+void print_text(std::FILE* to, const Table& table) {
   const auto in = [&](size_t column, Column::Place place) { return table.columns[column].place == place; };
   std::vector<Cell> names;
   std::vector<size_t> widths;
@@ -59,7 +60,7 @@ void print_text(const Table& table) {
       line += fmt::format(fmt::runtime(is_text ? "{:<{}}  " : "{:>{}}  "), text_of(cells[column]),
                           widths[column]);
     }
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    fmt::print(to, "{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   };
   std::optional<std::string> last_heading;
   for (const auto& row : table.rows) {
@@ -69,7 +70,7 @@ void print_text(const Table& table) {
       heading += (heading.empty() || text.empty() ? "" : "  ") + text;
     }
     if (heading != last_heading) {
-      fmt::print("{}{}{}", last_heading ? "\n" : "", heading, heading.empty() ? "" : "\n");
+      fmt::print(to, "{}{}{}", last_heading ? "\n" : "", heading, heading.empty() ? "" : "\n");
       print_line(names);
     }
     last_heading = heading;
@@ -77,16 +78,16 @@ void print_text(const Table& table) {
   }
 }
 
-void print_csv(const Table& table) {
-  const auto print_line = [](const auto& cells, const auto& format) {
+void print_csv(std::FILE* to, const Table& table) {
+  const auto print_line = [&](const auto& cells, const auto& format) {
     for (size_t at = 0; at < cells.size(); ++at)
-      fmt::print("{}{}", format(cells[at]), at + 1 < cells.size() ? "," : "\n");
+      fmt::print(to, "{}{}", format(cells[at]), at + 1 < cells.size() ? "," : "\n");
   };
   print_line(table.columns, [](const Column& column) { return column.name; });
   for (const auto& row : table.rows) print_line(row, csv_of);
 }
 
-void print_json(const Output& output) {
+void print_json(std::FILE* to, const Output& output) {
   Json root = Json::object();
   for (const Table& table : output.tables) {
     Json& list = root[table.name] = Json::array();
@@ -98,7 +99,7 @@ void print_json(const Output& output) {
   }
   for (const auto& [name, value] : output.facts) root[name] = json_of(value);
   root["notes"] = output.notes;
-  fmt::print("{}\n", root.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+  fmt::print(to, "{}\n", root.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
 }  // namespace
@@ -109,18 +110,19 @@ Form form_of(bool json, bool csv) {
   return csv ? Form::kCsv : Form::kText;
 }
 
-void print(const Output& output, Form form) {
-  if (form == Form::kJson) return print_json(output);
+void print(const Output& output, Form form, const std::filesystem::path& written) {
+  std::FILE* to = summary_stream(written);
+  if (form == Form::kJson) return print_json(to, output);
   for (const std::string& note : output.notes) warn(note);
-  if (form == Form::kCsv) return print_csv(output.tables.front());
+  if (form == Form::kCsv) return print_csv(to, output.tables.front());
   const char* gap = "";
   for (const Table& table : output.tables) {
     if (table.rows.empty()) continue;
-    fmt::print("{}", std::exchange(gap, "\n"));
-    print_text(table);
+    fmt::print(to, "{}", std::exchange(gap, "\n"));
+    print_text(to, table);
   }
   for (const auto& [name, value] : output.facts)
-    fmt::print("{}{}: {}\n", std::exchange(gap, ""), name, text_of(value));
+    fmt::print(to, "{}{}: {}\n", std::exchange(gap, ""), name, text_of(value));
 }
 
 }  // namespace attune

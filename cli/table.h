@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <variant>
@@ -34,8 +35,9 @@ struct Output {
 
 enum class Form { kText, kJson, kCsv };
 
-// CSV holds the first table.
-void print(const Output& output, Form form);
+// CSV holds the first table. If the file that the command has `written` is standard output, all goes to
+// standard error.
+void print(const Output& output, Form form, const std::filesystem::path& written = {});
 
 // From the flags --json and --csv. Throws InputError if both are set.
 Form form_of(bool json, bool csv = false);

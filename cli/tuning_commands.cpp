@@ -148,7 +148,7 @@ int write_job(const TuneArguments& arguments, const Job& job, std::vector<std::s
                    {"shapes", std::ssize(job.tasks)},
                    {"kernels", std::ssize(job.kernels)}},
          .notes = std::move(notes)},
-        form_of(arguments.source.json));
+        form_of(arguments.source.json), arguments.job);
   return 0;
 }
 
@@ -163,9 +163,8 @@ Output summary_output(const Standings& standings, const JobSummary& summary) {
 
 int emit_job(const TuneArguments& arguments, const Workload& workload) {
   require_supported(*arguments.arch, workload);
-  for (const std::string& input :
-       {arguments.database, arguments.source.workload, config_file(arguments.source.model).string()})
-    require_distinct(input, arguments.job);
+  require_harmless(arguments.job,
+                   {arguments.database, arguments.source.workload, config_file(arguments.source.model)});
   std::optional<Database> database;
   if (!arguments.database.empty()) database = Database::reader(arguments.database);
   const Job job = make_job(installed_toolchain(), workload, *arguments.arch, database ? &*database : nullptr,
@@ -198,7 +197,7 @@ std::vector<std::string> notes_on_lost(const Review& review, std::span<const Sta
 }
 
 int emit_refresh_job(const TuneArguments& arguments) {
-  require_distinct(arguments.database, arguments.job);
+  require_harmless(arguments.job, {arguments.database});
   const Toolchain& toolchain = installed_toolchain();
   const Review review(Database::reader(arguments.database), &toolchain,
                       {.arch = arguments.arch, .jobs = arguments.tuning.jobs});
@@ -280,7 +279,7 @@ void add_tune(const Command& command) {
   command.flag("--exhaustive", tuning.search.exhaustive, "Time every candidate in full, whatever the budget");
   command.option("-j,--jobs", "N", tuning.jobs, "Compilers or simulators at a time (one for each core)");
   command.option("--timeout", "SECONDS", tuning.timeout_seconds,
-                 "A kernel that takes longer has hung (60; simulated, 300)");
+                 "A kernel that twice takes longer has hung (60; simulated, 300)");
   command.option("--emit-job", "FILE", arguments.job, "Only compile, for attune-worker on another machine");
   command.option("--arch", "ARCH", arguments.arch, "With --emit-job: gfx942, gfx950 or sm_90a");
   command.action([&] {

@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <optional>
 #include <random>
 #include <system_error>
 
 #include "core/error.h"
+#include "core/interruption.h"
 
 namespace attune {
 namespace {
@@ -35,46 +38,78 @@ std::string failure(std::string_view action, const fs::path& path) {
   return "cannot " + std::string(action) + " " + path.string() + ": " + cause;
 }
 
-bool write_all(const Descriptor& file, std::string_view bytes) {
+bool write_all(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = ::write(file.get(), bytes.data(), bytes.size());
+    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) return false;
     if (count > 0) bytes.remove_prefix(count);
   }
   return true;
 }
 
-}  // namespace
-
-std::string read_file(const fs::path& path) {
-  const Descriptor file(path, O_RDONLY);
-  if (file.get() < 0) throw InputError(failure("read", path));
-  std::string bytes;
+// Appends until `bytes` has `size`, or the file ends.
+void read_up_to(const Descriptor& file, const fs::path& path, size_t size, std::string& bytes) {
   std::array<char, 1 << 16> buffer;
-  while (const ssize_t count = ::read(file.get(), buffer.data(), buffer.size())) {
+  while (const ssize_t count =
+             ::read(file.get(), buffer.data(), std::min(buffer.size(), size - bytes.size()))) {
     if (count < 0 && errno != EINTR) throw InputError(failure("read", path));
     if (count > 0) bytes.append(buffer.data(), count);
   }
+}
+
+// Opening such a path again would lose the descriptor's place in its file, and that it appends.
+std::optional<int> descriptor_named(fs::path path) {
+  constexpr int kMostLinks = 40;
+  if (path == "-") return STDOUT_FILENO;
+  std::error_code ignored;
+  for (int links = 0; links < kMostLinks && fs::is_symlink(path, ignored); ++links) {
+    const fs::path folder = fs::absolute(path).parent_path();
+    if (fs::equivalent(folder, "/proc/self/fd", ignored)) return std::stoi(path.filename());
+    path = folder / fs::read_symlink(path, ignored);
+  }
+  return std::nullopt;
+}
+
+void write_in_place(int descriptor, const fs::path& path, std::string_view bytes) {
+  if (descriptor < 0) throw InputError(failure("write", path));
+  if (bytes.find('\0') != std::string_view::npos && ::isatty(descriptor) != 0)
+    throw InputError("the output is binary, and " + path.string() +
+                     " is a terminal; name a file, or use a pipe");
+  if (!write_all(descriptor, bytes)) throw Error(failure("write", path));
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path) {
+  return read_file(path, 0, [](std::string_view) {});
+}
+
+std::string read_file(const fs::path& path, size_t head_bytes,
+                      const std::function<void(std::string_view)>& vet) {
+  const Descriptor file(path, O_RDONLY);
+  if (file.get() < 0) throw InputError(failure("read", path));
+  std::string bytes;
+  read_up_to(file, path, head_bytes, bytes);
+  vet(bytes);
+  read_up_to(file, path, bytes.max_size(), bytes);
   return bytes;
 }
 
 void write_file(const fs::path& path, std::string_view bytes) {
+  require_harmless(path);
+  if (const auto descriptor = descriptor_named(path)) return write_in_place(*descriptor, path, bytes);
+  if (is_stream(path)) return write_in_place(Descriptor(path, O_WRONLY).get(), path, bytes);
   std::error_code ignored;
-  if (path == "-") throw InputError("'-' is no file here; for standard output, name /dev/stdout");
+  if (fs::is_directory(path, ignored)) throw InputError("cannot write " + path.string() + ": Is a directory");
   const bool exists = fs::exists(path, ignored);
-  if (exists && !fs::is_regular_file(path, ignored)) {
-    const Descriptor file(path, O_WRONLY);
-    if (file.get() < 0) throw InputError(failure("write", path));
-    if (!write_all(file, bytes)) throw Error(failure("write", path));
-    return;
-  }
+  const DeferredInterruption until_renamed;
   // Renaming over a symbolic link would replace the link and not its file.
   const fs::path target = exists ? fs::canonical(path) : path;
   const fs::path temporary = target.parent_path() / (".attune-" + std::to_string(std::random_device()()));
   const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (file.get() < 0) throw InputError(failure("write", path));
   if (exists) fs::permissions(temporary, fs::status(target).permissions(), ignored);
-  if (write_all(file, bytes) && ::fsync(file.get()) == 0 &&
+  if (write_all(file.get(), bytes) && ::fsync(file.get()) == 0 &&
       ::rename(temporary.c_str(), target.c_str()) == 0) {
     return;
   }
@@ -83,13 +118,39 @@ void write_file(const fs::path& path, std::string_view bytes) {
   throw Error(message);
 }
 
-void require_distinct(const fs::path& input, const fs::path& output) {
-  if (input.empty() || output.empty()) return;
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return descriptor_named(path) || fs::is_other(path, ignored);
+}
+
+std::FILE* summary_stream(const fs::path& output) {
+  return descriptor_named(output) == STDOUT_FILENO ? stderr : stdout;
+}
+
+bool is_database(const fs::path& path) {
+  constexpr size_t kIdOffset = 68;
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return false;
+  std::string head(kIdOffset + kDatabaseId.size(), '\0');
+  return ::read(Descriptor(path, O_RDONLY).get(), head.data(), head.size()) > 0 &&
+         head.starts_with("SQLite format 3") && head.ends_with(kDatabaseId);
+}
+
+void require_harmless(const fs::path& output, std::initializer_list<fs::path> inputs) {
+  if (output.empty()) return;
+  const fs::path file = output == "-" ? "/dev/stdout" : output;
   std::error_code missing;
   const auto name = [&](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path), missing); };
-  const bool same =
-      fs::exists(input, missing) ? fs::equivalent(input, output, missing) : name(input) == name(output);
-  if (same) throw InputError(output.string() + " is an input, and would be overwritten");
+  for (const fs::path& input : inputs) {
+    if (input.empty()) continue;
+    if (fs::exists(input, missing) ? fs::equivalent(input, file, missing) : name(input) == name(file))
+      throw InputError(file.string() + " is an input, and would be overwritten");
+  }
+  if (is_database(file)) {
+    throw InputError(
+        file.string() +
+        " is a tuning database, and would be overwritten; name another file, or remove it first");
+  }
 }
 
 }  // namespace attune

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -9,11 +11,28 @@ namespace attune {
 // Throws InputError, with the path and the cause, if the file cannot be read.
 std::string read_file(const std::filesystem::path& path);
 
-// Replaces the file at once or not at all, so that no reader and no crash sees half of it. A device or a
-// pipe, such as /dev/stdout, is written in place.
+// The same, but `vet` first gets up to `head_bytes`, so that it can refuse a large file of the wrong kind.
+std::string read_file(const std::filesystem::path& path, size_t head_bytes,
+                      const std::function<void(std::string_view head)>& vet);
+
+// Replaces the file at once or not at all, so that no reader and no crash sees half of it. A stream is
+// written in place. Throws InputError sooner than replace a database, or send binary data to a terminal.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-// Throws InputError if writing `output` would replace `input`, which need not exist yet. Either may be empty.
-void require_distinct(const std::filesystem::path& input, const std::filesystem::path& output);
+// A device, a pipe, or a descriptor that is open already: "-" for standard output, /dev/stdout or /dev/fd/3.
+bool is_stream(const std::filesystem::path& path);
+
+// Where a command that writes `output` prints its summary: on standard output, unless that is `output`.
+std::FILE* summary_stream(const std::filesystem::path& output);
+
+inline constexpr std::string_view kDatabaseId = "atun";  // SQLite's application_id.
+
+// Whether it is one of attune's.
+bool is_database(const std::filesystem::path& path);
+
+// Throws InputError if writing `output` would replace a database or one of `inputs`, which need not exist
+// yet. Any of them may be empty. Commands ask before they start to work.
+void require_harmless(const std::filesystem::path& output,
+                      std::initializer_list<std::filesystem::path> inputs = {});
 
 }  // namespace attune

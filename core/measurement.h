@@ -1,4 +1,4 @@
-// One immutable row of a tuning database, and its text form.
+// One immutable row of a tuning database.
 //
 // The architecture, Problem, Shape and Schedule are held by name, so that a row from another version of
 // attune survives a merge. They are parsed, or skipped with a reason, where they are used.
@@ -6,8 +6,6 @@
 
 #include <array>
 #include <compare>
-#include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 
@@ -29,7 +27,6 @@ enum class Status {
   kHang,
   kUncompiled,  // The compiler failed, the kernel spills registers, or the driver would not load it.
   kDiffers,     // It is accurate, but its bits are not those of its invariant contract.
-
 };
 
 constexpr std::array<std::string_view, 8> enum_names(Status) {
@@ -102,14 +99,5 @@ void for_each_column(Row& row, const auto& visit) {
 
 // Throws InputError if the row contradicts itself.
 void validate(const Measurement& row);
-
-// A row is one line of tab-separated columns, without the newline. A file of rows begins with the header.
-std::string measurement_header();
-std::string to_string(const Measurement& row);
-Measurement parse_measurement(std::string_view line);
-
-// Visits the rows of a file. A last line with no newline is what a killed writer leaves: it is not visited,
-// and its size is returned. Throws InputError, with the line, at anything else that is not a row.
-size_t read_measurements(const std::filesystem::path& path, const std::function<void(Measurement)>& visit);
 
 }  // namespace attune

@@ -7,10 +7,11 @@
 #include <string>
 
 #include "core/error.h"
+#include "core/interruption.h"
 
 namespace attune {
 
-// A new folder, which is removed with all that it holds.
+// A new folder, which is removed with all that it holds, even if Ctrl-C ends the process.
 class TemporaryFolder {
  public:
   TemporaryFolder() {
@@ -32,6 +33,7 @@ class TemporaryFolder {
   std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
 
  private:
+  DeferredInterruption until_removed_;
   std::filesystem::path path_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/digest.h"
 #include "core/file.h"
+#include "core/interruption.h"
 #include "core/pack.h"
 #include "db/schema.h"
 
@@ -14,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kRowValues = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-
 // Its cached ids hold only while its transaction does.
 class Writer final : public DatabaseWriter {
  public:
@@ -23,7 +22,9 @@ class Writer final : public DatabaseWriter {
 
   void add(const Measurement& row) override {
     validate(row);
-    run_with(insert_, row);
+    const Run& run = row.run;
+    run_with(insert_, row, run.id, run.arch, run.compute_units, run.model, run.driver, run.compiler,
+             to_string(run.source), row.problem, row.shape, row.schedule, row.code_digest);
   }
 
   void add(const Kernel& kernel) override {
@@ -45,11 +46,11 @@ class Writer final : public DatabaseWriter {
         .step();
   }
 
-  void run_with(Statement& statement, const Measurement& row) {
+  void run_with(Statement& statement, const Measurement& row, const auto&... more) {
     statement
         .with(id_of(row.run), id_of(row.problem), id_of(row.shape), id_of(row.schedule),
               id_of(row.code_digest), row.splits, to_string(row.status), int{row.baseline}, row.samples,
-              row.median_us, row.spread, row.error, row.detail, row.contract)
+              row.median_us, row.spread, row.error, row.detail, row.contract, more...)
         .step();
   }
 
@@ -82,12 +83,12 @@ class Writer final : public DatabaseWriter {
   Statement add_run_{connection_,
                      "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
                      " ON CONFLICT DO UPDATE SET name = name RETURNING id"};
-  Statement insert_{connection_, std::string("INSERT OR IGNORE INTO measurements VALUES ") + kRowValues};
-  Statement delete_{
-      connection_,
-      std::string("DELETE FROM measurements WHERE (run, problem, shape, schedule, code_digest, "
-                  "splits, status, baseline, samples, median_us, spread, error, detail, contract) = ") +
-          kRowValues};
+  Statement insert_{connection_, R"(
+    INSERT OR IGNORE INTO measurements VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
+      checksum(?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25)))"};
+  Statement delete_{connection_, R"(
+    DELETE FROM measurements WHERE (run, problem, shape, schedule, code_digest, splits, status, baseline, samples,
+      median_us, spread, error, detail, contract) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?))"};
   std::unordered_map<std::string, int64_t> names_;
   std::map<Run, int64_t> runs_;
 };
@@ -105,6 +106,10 @@ void read_row(const Statement& statement, Measurement& row) {
     ++column;
   });
   validate(row);
+  if (statement.integer(column) == 0) {
+    throw InputError("a row of run " + row.run.id + ", for " + row.problem + " at " + row.shape +
+                     ", was altered");
+  }
 }
 
 std::vector<Kernel> readable_kernels(std::string_view pack) {
@@ -122,11 +127,10 @@ int version_of(const Connection& connection) {
 
 // The file appears whole, so that a writer that is killed at once still leaves a database.
 void create_empty(const fs::path& path) {
-  const Connection empty({}, true);
-  migrate(empty);
   const fs::path temporary = path.parent_path() / (".attune-" + digest(new_run_id()));
+  const DeferredInterruption until_removed;
   try {
-    write_file(temporary, empty.bytes());
+    write_file(temporary, Database::in_memory().bytes());
   } catch (const InputError&) {
     return;  // Opening the real path gives the better message.
   }
@@ -147,7 +151,15 @@ Database Database::reader(const fs::path& path) {
   if (version == latest_schema_version()) return Database(std::move(connection));
   Connection copy = connection.copy_in_memory();
   migrate(copy);
-  return Database(std::move(copy));
+  Database database(std::move(copy));
+  database.had_checksums_ = version >= kFirstSchemaWithChecksums;
+  return database;
+}
+
+Database Database::in_memory() {
+  Connection connection({}, true);
+  migrate(connection);
+  return Database(std::move(connection));
 }
 
 Database Database::writer(const fs::path& path) {
@@ -200,12 +212,14 @@ int64_t Database::remove_if(const std::function<bool(const Measurement&)>& unwan
 
 int64_t Database::size() const { return connection_.integer("SELECT count(*) FROM measurements"); }
 
-void Database::select(const std::string& condition,
-                      const std::function<void(const Measurement&)>& visit) const {
+void Database::select(const std::string& condition, const std::function<void(const Measurement&)>& visit,
+                      int64_t* damaged) const {
   // The columns are in for_each_column's order.
   Statement statement(connection_, R"(
     SELECT arch, compute_units, p.text, s.text, name, c.text, splits, status, source, median_us, spread,
-           samples, baseline, error, d.text, model, driver, compiler, contract, detail
+           samples, baseline, error, d.text, model, driver, compiler, contract, detail,
+           checksum IS checksum(splits, status, baseline, samples, median_us, spread, error, detail, contract, name,
+                                arch, compute_units, model, driver, compiler, source, p.text, s.text, c.text, d.text)
     FROM measurements LEFT JOIN runs ON runs.id = run
       LEFT JOIN names p ON p.id = problem LEFT JOIN names s ON s.id = shape
       LEFT JOIN names c ON c.id = schedule LEFT JOIN names d ON d.id = code_digest
@@ -215,13 +229,20 @@ void Database::select(const std::string& condition,
     try {
       read_row(statement, row);
     } catch (const InputError& error) {
-      throw InputError(connection_.name() + " is damaged: " + error.what());
+      if (damaged == nullptr) {
+        throw InputError(connection_.name() + " is damaged: " + error.what() +
+                         "; `attune db export --skip-damaged` saves the other rows");
+      }
+      ++*damaged;
+      continue;
     }
     visit(row);
   }
 }
 
-void Database::for_each(const std::function<void(const Measurement&)>& visit) const { select("TRUE", visit); }
+void Database::for_each(const std::function<void(const Measurement&)>& visit, int64_t* damaged) const {
+  select("TRUE", visit, damaged);
+}
 
 std::vector<Measurement> Database::decisive_rows() const {
   std::vector<Measurement> rows;

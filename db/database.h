@@ -36,6 +36,12 @@ class Database {
   // memory, and leaves it as it is. A writer creates the file if there is none.
   static Database reader(const std::filesystem::path& path);
   static Database writer(const std::filesystem::path& path);
+  static Database in_memory();
+
+  // As its file would hold them.
+  std::string bytes() const { return connection_.bytes(); }
+  // False for a file from before rows had them. They were then computed from whatever it held.
+  bool had_checksums() const { return had_checksums_; }
 
   // Commits all that `fill` adds, or nothing if it throws. Returns the number of new rows.
   int64_t write(const std::function<void(DatabaseWriter&)>& fill);
@@ -44,8 +50,9 @@ class Database {
   int64_t remove_if(const std::function<bool(const Measurement&)>& unwanted);
 
   int64_t size() const;
-  // In no particular order.
-  void for_each(const std::function<void(const Measurement&)>& visit) const;
+  // In no particular order. Whatever reads a row that was altered throws InputError, unless it may count it
+  // as `damaged`.
+  void for_each(const std::function<void(const Measurement&)>& visit, int64_t* damaged = nullptr) const;
   // All that decides the winners: every row but the times of candidates that no run chose. Sorted.
   std::vector<Measurement> decisive_rows() const;
 
@@ -61,9 +68,11 @@ class Database {
  private:
   explicit Database(Connection connection) : connection_(std::move(connection)) {}
 
-  void select(const std::string& condition, const std::function<void(const Measurement&)>& visit) const;
+  void select(const std::string& condition, const std::function<void(const Measurement&)>& visit,
+              int64_t* damaged = nullptr) const;
 
   Connection connection_;
+  bool had_checksums_ = true;
 };
 
 }  // namespace attune

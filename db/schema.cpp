@@ -2,16 +2,19 @@
 
 #include <array>
 
+#include "core/file.h"
+
 namespace attune {
 namespace {
 
-constexpr int kApplicationId = 0x6174756E;  // "atun"
+constexpr int kApplicationId =
+    kDatabaseId[0] << 24 | kDatabaseId[1] << 16 | kDatabaseId[2] << 8 | kDatabaseId[3];
 
 // Step i takes a database from version i to i + 1. Files are compared with this text, so a released step
 // never changes, not even its spaces.
 //
 // A measurement's key is the whole row, which makes the table a set, and a merge a union. Ids are local to a
-// file.
+// file, so its checksum is of the values that they stand for.
 constexpr std::array kMigrations = {
     R"(
 CREATE TABLE names (id INTEGER PRIMARY KEY, text TEXT NOT NULL UNIQUE) STRICT;
@@ -41,6 +44,24 @@ CREATE TABLE measurements (
                spread, error, detail, contract)) STRICT, WITHOUT ROWID;
 INSERT INTO measurements SELECT *, '' FROM before_contracts;
 DROP TABLE before_contracts;
+)",
+    R"(
+ALTER TABLE measurements RENAME TO before_checksums;
+CREATE TABLE measurements (
+  run INTEGER REFERENCES runs, problem INTEGER REFERENCES names, shape INTEGER REFERENCES names,
+  schedule INTEGER REFERENCES names, code_digest INTEGER REFERENCES names, splits INTEGER, status TEXT,
+  baseline INTEGER, samples INTEGER, median_us REAL, spread REAL, error REAL, detail TEXT, contract TEXT,
+  checksum INTEGER NOT NULL,
+  PRIMARY KEY (run, problem, shape, schedule, code_digest, splits, status, baseline, samples, median_us,
+               spread, error, detail, contract)) STRICT, WITHOUT ROWID;
+INSERT INTO measurements
+  SELECT before_checksums.*,
+         checksum(splits, status, baseline, samples, median_us, spread, error, detail, contract, name, arch,
+                  compute_units, model, driver, compiler, source, p.text, s.text, c.text, d.text)
+  FROM before_checksums LEFT JOIN runs ON runs.id = run
+    LEFT JOIN names p ON p.id = problem LEFT JOIN names s ON s.id = shape
+    LEFT JOIN names c ON c.id = schedule LEFT JOIN names d ON d.id = code_digest;
+DROP TABLE before_checksums;
 )",
 };
 

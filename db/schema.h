@@ -4,6 +4,8 @@
 
 namespace attune {
 
+inline constexpr int kFirstSchemaWithChecksums = 4;
+
 int latest_schema_version();
 
 // 0 for an empty file. Throws InputError if the file is foreign, newer or cut short, or if its tables are not

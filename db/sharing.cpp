@@ -5,6 +5,9 @@
 #include <unordered_set>
 
 #include "core/digest.h"
+#include "core/file.h"
+#include "core/text/row_file.h"
+#include "core/text/row_text.h"
 
 namespace attune {
 namespace {
@@ -13,6 +16,18 @@ namespace fs = std::filesystem;
 
 Addition add_each(const fs::path& output, std::span<const fs::path> inputs,
                   const std::function<void(const fs::path&, DatabaseWriter&)>& add) {
+  const auto add_to = [&](Database& database) {
+    const int64_t new_rows = database.write([&](DatabaseWriter& writer) {
+      for (const fs::path& input : inputs) add(input, writer);
+    });
+    return Addition{new_rows, database.size()};
+  };
+  if (is_stream(output)) {
+    Database database = Database::in_memory();
+    Addition addition = add_to(database);
+    write_file(output, database.bytes());
+    return addition;
+  }
   std::error_code ignored;
   for (const fs::path& input : inputs) {
     if (fs::equivalent(input, output, ignored)) {
@@ -22,10 +37,7 @@ Addition add_each(const fs::path& output, std::span<const fs::path> inputs,
   const bool existed = fs::exists(output, ignored);
   try {
     Database database = Database::writer(output);
-    const int64_t new_rows = database.write([&](DatabaseWriter& writer) {
-      for (const fs::path& input : inputs) add(input, writer);
-    });
-    return {new_rows, database.size()};
+    return add_to(database);
   } catch (const Error&) {
     // Another process may have begun to write the new file meanwhile.
     if (!existed && fs::exists(output, ignored) && Database::reader(output).size() == 0)
@@ -44,17 +56,16 @@ Addition merge(const fs::path& output, std::span<const fs::path> inputs) {
 Addition import_text(const fs::path& output, std::span<const fs::path> inputs) {
   std::vector<std::string> warnings;
   Addition addition = add_each(output, inputs, [&](const fs::path& input, DatabaseWriter& writer) {
-    if (read_measurements(input, [&](const Measurement& row) { writer.add(row); }) > 0) {
-      warnings.push_back(input.string() + " ends within a line, which was left out");
-    }
+    const RowFile file = read_measurements(input, [&](const Measurement& row) { writer.add(row); });
+    if (!file.warning.empty()) warnings.push_back(file.warning);
   });
   addition.warnings = std::move(warnings);
   return addition;
 }
 
-std::string export_text(const Database& database) {
+std::string export_text(const Database& database, int64_t* damaged) {
   std::vector<std::string> lines;
-  database.for_each([&](const Measurement& row) { lines.push_back(to_string(row)); });
+  database.for_each([&](const Measurement& row) { lines.push_back(to_string(row)); }, damaged);
   std::ranges::sort(lines);
   std::string text = measurement_header() + '\n';
   for (const std::string& line : lines) text.append(line) += '\n';

@@ -18,14 +18,15 @@ struct Addition {
   std::vector<std::string> warnings;
 };
 
-// Adds the inputs' rows and code to `output`, which keeps what it has, or is created.
+// Adds the inputs' rows and code to `output`, which keeps what it has, or is created. A stream gets a new
+// database.
 Addition merge(const std::filesystem::path& output, std::span<const std::filesystem::path> inputs);
 
 // The same for text files: exports, and the results of attune-worker.
 Addition import_text(const std::filesystem::path& output, std::span<const std::filesystem::path> inputs);
 
-// A header and the sorted rows. Equal sets of rows give equal text.
-std::string export_text(const Database& database);
+// A header and the sorted rows. Equal sets of rows give equal text. `damaged` is as for Database::for_each.
+std::string export_text(const Database& database, int64_t* damaged = nullptr);
 
 struct Difference {
   struct Change {

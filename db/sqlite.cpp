@@ -2,18 +2,41 @@
 
 #include <sqlite3.h>
 
+#include <bit>
 #include <cstring>
+#include <span>
+
+#include "core/digest.h"
 
 namespace attune {
 namespace {
 
 // The locks are the operating system's, and die with their owner, so a wait is for a writer that is alive.
 constexpr int kBusyTimeoutMilliseconds = 120'000;
+constexpr int kLeastVersion = 3'037'000;  // The first with STRICT tables.
+
+// Files store its results, so they never change. Each value is 8 bytes, lowest first: a number's as a double,
+// or a text's size, which the text follows.
+void checksum(sqlite3_context* context, int count, sqlite3_value** values) {
+  std::string bytes;
+  for (sqlite3_value* value : std::span(values, count)) {
+    const bool is_text = sqlite3_value_type(value) == SQLITE_TEXT;
+    // SQLite stores -0 as 0.
+    const uint64_t word =
+        is_text ? sqlite3_value_bytes(value) : std::bit_cast<uint64_t>(sqlite3_value_double(value) + 0.0);
+    for (int shift = 0; shift < 64; shift += 8) bytes += static_cast<char>(word >> shift);
+    if (is_text) bytes.append(reinterpret_cast<const char*>(sqlite3_value_text(value)), word);
+  }
+  sqlite3_result_int64(context, std::stoll(digest(bytes).substr(0, 15), nullptr, 16));
+}
 
 }  // namespace
 
 Connection::Connection(const std::filesystem::path& path, bool create)
     : name_(path.string()), handle_(nullptr, sqlite3_close) {
+  if (sqlite3_libversion_number() < kLeastVersion)
+    throw Error(std::string("attune needs SQLite 3.37 or later, and this machine has ") +
+                sqlite3_libversion());
   // SQLite falls back to reading if the file is protected. Asking to write lets even a reader roll back what
   // a killed writer left. An absolute path is never taken for a URI or for ":memory:".
   const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (create ? SQLITE_OPEN_CREATE : 0);
@@ -28,6 +51,8 @@ Connection::Connection(const std::filesystem::path& path, bool create)
        {SQLITE_DBCONFIG_TRUSTED_SCHEMA, SQLITE_DBCONFIG_ENABLE_TRIGGER, SQLITE_DBCONFIG_ENABLE_VIEW}) {
     sqlite3_db_config(handle, off, 0, nullptr);
   }
+  require(sqlite3_create_function(handle, "checksum", -1, SQLITE_UTF8 | SQLITE_DIRECTONLY, nullptr, checksum,
+                                  nullptr, nullptr));
   execute("PRAGMA cell_size_check = ON");
 }
 

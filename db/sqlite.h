@@ -17,7 +17,7 @@ namespace attune {
 class Connection {
  public:
   // Treats the file as a stranger's: its triggers, views and functions never run. An empty path opens a
-  // database in memory.
+  // database in memory. Statements may call checksum(...), which makes an integer of its arguments.
   Connection(const std::filesystem::path& path, bool create);
 
   const std::string& name() const { return name_; }

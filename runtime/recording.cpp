@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "core/file.h"
 #include "runtime/shared_library.h"
 
 namespace attune {
@@ -11,6 +12,10 @@ namespace attune {
 void record_shape(const Problem& problem, const Shape& shape) {
   const auto path = environment("ATTUNE_RECORD");
   if (!path) return;
+  if (is_database(*path)) {
+    std::fprintf(stderr, "attune: cannot record to %s: it is a tuning database\n", path->c_str());
+    return;
+  }
   std::FILE* file = std::fopen(path->c_str(), "ae");
   if (file != nullptr) {
     // Held until the file is closed, so that only one process writes the header.

@@ -15,6 +15,8 @@
 #include <list>
 #include <utility>
 
+#include "core/temporary_folder.h"
+
 namespace attune {
 namespace {
 
@@ -131,8 +133,18 @@ Child::Child(const std::function<void(Channel&)>& main) {
 Ending Child::wait() {
   const pid_t pid = std::exchange(pid_, 0);
   int status = 0;
-  if (pid <= 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) return {};
+  if (pid <= 0) return {};
+  for (int result = -1; result < 0;) {
+    if (is_interrupted()) kill(pid, SIGKILL);
+    result = waitpid(pid, &status, 0);
+    if (result < 0 && errno != EINTR) return {};
+  }
   return WIFSIGNALED(status) ? Ending{.signal = WTERMSIG(status)} : Ending{.status = WEXITSTATUS(status)};
+}
+
+bool Child::is_paused() const {
+  siginfo_t change{};
+  return pid_ > 0 && waitid(P_PID, pid_, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid != 0;
 }
 
 Ending Child::stop() {
@@ -151,6 +163,7 @@ std::string in_child(const std::function<std::string()>& compute) {
 
 void run_in_children(size_t count, int jobs, const std::function<std::string(size_t)>& work,
                      const std::function<bool(size_t, ChildResult)>& done) {
+  const TemporaryFolder scratch;  // A child that is killed cannot remove its own files.
   std::list<Job> running;
   for (size_t next = 0; next < count || !running.empty();) {
     while (next < count && std::ssize(running) < std::max(jobs, 1)) {
@@ -158,13 +171,15 @@ void run_in_children(size_t count, int jobs, const std::function<std::string(siz
       job.index = next++;
       job.child.emplace([&](Channel& parent) {
         std::signal(SIGINT, SIG_IGN);  // The parent decides what Ctrl-C does.
+        setenv("TMPDIR", scratch.path().c_str(), /*replace=*/1);
         dup2(job.errors.descriptor(), STDERR_FILENO);
         parent.send(kResultMessage, work(job.index));
       });
     }
     std::vector<pollfd> channels;
     for (Job& job : running) channels.push_back({job.child->channel().descriptor(), POLLIN, 0});
-    if (poll(channels.data(), channels.size(), -1) < 0) continue;
+    if (!is_interrupted()) poll(channels.data(), channels.size(), -1);
+    if (is_interrupted()) throw Error("interrupted");
     auto job = running.begin();
     for (const pollfd& channel : channels) {
       if (channel.revents != 0 && !done(job->index, job->finish())) return;
@@ -178,13 +193,15 @@ std::string ProgramResult::cause() const {
   return signal == 0 ? line : strsignal(signal) + (line.empty() ? "" : ": " + line);
 }
 
-ProgramResult run_program(std::vector<std::string> words, const std::filesystem::path& folder) {
+ProgramResult run_program(std::vector<std::string> words, const std::filesystem::path& folder,
+                          bool is_scratch) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
   const Printed output, errors;
   Child child([&](Channel&) {
     dup2(output.descriptor(), STDOUT_FILENO);
     dup2(errors.descriptor(), STDERR_FILENO);
+    if (is_scratch) setenv("TMPDIR", ".", /*replace=*/1);
     if (folder.empty() || chdir(folder.c_str()) == 0) execvp(pointers[0], pointers.data());
     throw Error(std::strerror(errno));
   });

@@ -68,6 +68,10 @@ class Child {
 
   Channel& channel() { return *channel_; }
 
+  // Whether a signal has stopped it, until another lets it go on.
+  bool is_paused() const;
+
+  // Kills it if this process is_interrupted.
   Ending wait();
   // Kills it if it is alive.
   Ending stop();
@@ -105,6 +109,8 @@ class CannotRun : public Error {
 };
 
 // Runs the program words[0], which is looked for on PATH, in `folder`, and waits for it. Throws CannotRun.
-ProgramResult run_program(std::vector<std::string> words, const std::filesystem::path& folder = {});
+// A scratch folder takes the program's own temporary files too.
+ProgramResult run_program(std::vector<std::string> words, const std::filesystem::path& folder = {},
+                          bool is_scratch = false);
 
 }  // namespace attune

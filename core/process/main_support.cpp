@@ -2,22 +2,17 @@
 
 #include <sched.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdio>
 
 #include "core/error.h"
+#include "core/text/unicode.h"
 
 namespace attune {
 
 int usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return text;
 }
 
 int exit_status_of(const char* program, const std::function<int()>& body) {

@@ -2,15 +2,11 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 namespace attune {
 
 // The cores that this process may use.
 int usable_cores();
-
-// Text from a file must not steer the terminal, or break a line: control characters become '?'.
-std::string printable(std::string text);
 
 // Runs a program's body. An exception becomes one line on standard error, and exit status 2 for bad input or
 // 1 for a failure.

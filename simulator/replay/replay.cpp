@@ -1,11 +1,11 @@
 #include "simulator/replay/replay.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/Error.h>
-#include <llvm/Support/raw_ostream.h>
 
 #include <cstring>
 
+#include "core/error.h"
+#include "core/file.h"
 #include "simulator/code/code_object.h"
 #include "simulator/execute.h"
 #include "simulator/failure.h"
@@ -70,15 +70,14 @@ class Replay {
     return bytes;
   }
 
-  // The file appears whole or not at all.
   static void write_output(const Allocation& allocation, const std::filesystem::path& path) {
-    llvm::Error error = llvm::writeToOutput(path.string(), [&](llvm::raw_ostream& stream) {
-      std::string bytes(allocation.size_bytes(), 0);
-      allocation.read(allocation.address(), bytes.data(), bytes.size());
-      stream << bytes;
-      return llvm::Error::success();
-    });
-    if (error) fail(Status::invalid_value, "cannot write {}", llvm::toString(std::move(error)));
+    std::string bytes(allocation.size_bytes(), 0);
+    allocation.read(allocation.address(), bytes.data(), bytes.size());
+    try {
+      write_file(path, bytes);
+    } catch (const attune::Error& error) {
+      fail(Status::invalid_value, "{}", error.what());
+    }
   }
 
   Description description_;

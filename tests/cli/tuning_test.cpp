@@ -187,7 +187,6 @@ TEST_CASE_METHOD(Shell, "bad input gets one line, status 2 and no file") {
   for (const std::string input : {"empty.db", "shapes.csv"})
     refuses("attune tune --workload shapes.csv --arch gfx942 --db empty.db --emit-job " + input,
             "would be overwritten");
-  refuses("attune report --db empty.db -o -", "/dev/stdout");
   refuses("attune workload --problem causal=1 --shape batch=1 --page-size 16", "say everything");
   refuses("attune-worker --job shapes.csv --device sim:mi300x --results r.tsv", "not an attune job file");
 }

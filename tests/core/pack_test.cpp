@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/measurement.h"
+#include "core/text/row_text.h"
 #include "tests/core/sample_pack.h"
 
 namespace attune {

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "core/text/row_text.h"
 #include "db/schema.h"
 #include "tests/db/sample_rows.h"
 #include "tests/scratch_folder.h"

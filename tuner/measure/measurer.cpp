@@ -4,6 +4,7 @@
 #include <map>
 #include <sstream>
 
+#include "core/text/row_text.h"
 #include "tuner/measure/bench.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/verify/check.h"

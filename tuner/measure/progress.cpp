@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdio>
 
+#include "core/text/unicode.h"
+
 namespace attune {
 namespace {
 
@@ -29,7 +31,7 @@ void Progress::advance() {
 }
 
 void Progress::note(const std::string& line) {
-  print(line, "\n");
+  print(printable(line), "\n");
   draw();
 }
 

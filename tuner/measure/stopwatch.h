@@ -4,14 +4,24 @@
 
 namespace attune {
 
+// Counts the time in which the process runs. If it is stopped, as by Ctrl-Z or by a batch system, then all
+// the time between the readings before and after that is left out.
 class Stopwatch {
  public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  Stopwatch() = default;
+
+  double seconds() const;
 
  private:
-  using Clock = std::chrono::steady_clock;
+  struct Reading {
+    std::chrono::steady_clock::time_point time;
+    int pauses = 0;
+  };
 
-  Clock::time_point start_ = Clock::now();
+  static Reading read();
+
+  mutable Reading last_ = read();
+  mutable std::chrono::duration<double> total_{};
 };
 
 }  // namespace attune

@@ -10,6 +10,7 @@
 #include <sstream>
 #include <utility>
 
+#include "core/text/row_text.h"
 #include "runtime/device.h"
 #include "tuner/measure/measurer.h"
 #include "tuner/measure/progress.h"
@@ -120,11 +121,11 @@ class Supervisor {
         Seat& seat = *busy[index];
         if (descriptors[index].revents != 0) {
           listen(seat);
+        } else if (seat.child->is_paused()) {
+          seat.silence = {};
         } else if (const double limit = seat.suspect ? timeout_seconds_ : kHostTimeoutSeconds;
                    seat.silence.seconds() > limit) {
-          std::ostringstream cause;
-          cause << "no answer within " << limit << " s";
-          lose(seat, Status::kHang, cause.str());
+          time_out(seat, limit);
         }
       }
     }
@@ -166,6 +167,20 @@ class Supervisor {
       if (message->kind != kDeviceErrorMessage) seat.suspect.reset();
       lose(seat, Status::kFault, message->text);
     }
+  }
+
+  // A frozen container or a busy device can cause one timeout, so a kernel has hung only at its second.
+  void time_out(Seat& seat, double limit_seconds) {
+    std::ostringstream cause;
+    cause << "no answer within " << limit_seconds << " s";
+    if (!seat.suspect) return lose(seat, Status::kHang, cause.str());
+    if (!timed_out_.insert(seat.suspect->code_digest).second)
+      return lose(seat, Status::kHang, cause.str() + ", twice");
+    progress_->note("trying again: " + seat.suspect->schedule + ": " + cause.str());
+    seat.child.reset();
+    seat.rows.clear();
+    seat.suspect.reset();
+    queue_.push_front(*std::exchange(seat.item, std::nullopt));
   }
 
   // The seat's process is of no more use.
@@ -217,6 +232,7 @@ class Supervisor {
   std::list<Seat> seats_;
   std::deque<int> tasks_;
   std::vector<std::string> learned_;  // Rows that the processes must hear of.
+  std::set<std::string> timed_out_;   // The digests of code that has done so once.
   JobSummary summary_;
 
   char command_ = kCheckMessage;

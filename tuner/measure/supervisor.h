@@ -36,7 +36,7 @@ struct JobSummary {
 
 std::string to_string(const JobSummary& summary);
 
-// `store` gets the rows of each finished check or task together. A kernel that is silent for
+// `store` gets the rows of each finished check or task together. A kernel that twice runs for
 // `timeout_seconds` counts as hung; 0 chooses a limit that suits the device.
 JobSummary run_job(const Job& job, const Devices& devices, double timeout_seconds,
                    const std::function<void(std::span<const Measurement>)>& store);

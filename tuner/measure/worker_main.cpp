@@ -10,6 +10,9 @@
 
 #include "core/file.h"
 #include "core/process/main_support.h"
+#include "core/text/row_file.h"
+#include "core/text/row_text.h"
+#include "core/text/unicode.h"
 #include "tuner/measure/supervisor.h"
 #include "tuner/search/history.h"
 
@@ -27,7 +30,7 @@ Usage: attune-worker --job FILE --device DEV --results FILE [options]
   --results FILE      Rows for `attune db import` are appended here. A rerun goes on from them.
   --pack FILE         Also writes the winners as a pack, from the job's own code.
   --budget SECONDS    Replaces the job's budget.
-  --timeout SECONDS   A kernel that takes longer counts as hung.
+  --timeout SECONDS   A kernel that twice takes longer counts as hung.
 )";
 
 struct Arguments {
@@ -70,27 +73,36 @@ Arguments parse_arguments(int count, char** words) {
 
 // Adds an earlier attempt's rows to the job's history, and leaves the file ready to be appended to.
 void resume(const fs::path& results, Job& job) {
-  if (!fs::exists(results) || fs::is_empty(results)) {
-    write_file(results, measurement_header() + "\n");
-    return;
+  std::string text = measurement_header() + '\n';
+  if (!is_stream(results) && fs::exists(results) && !fs::is_empty(results)) {
+    const RowFile file = read_measurements(results, [&](Measurement row) {
+      text.append(to_string(row)) += '\n';
+      if (row.status != Status::kUncompiled) job.history.push_back(std::move(row));
+    });
+    if (!file.warning.empty())
+      std::fprintf(stderr, "attune-worker: note: %s\n", printable(file.warning).c_str());
+    if (file.appendable) return;
   }
-  const size_t unfinished_bytes = read_measurements(results, [&](Measurement row) {
-    if (row.status != Status::kUncompiled) job.history.push_back(std::move(row));
-  });
-  fs::resize_file(results, fs::file_size(results) - unfinished_bytes);
+  write_file(results, text);
 }
 
 int run_worker(const Arguments& arguments) {
   if (arguments.help) return std::fputs(kUsage, stdout) < 0;
-  require_distinct(arguments.job, arguments.results);
-  for (const fs::path& input : {arguments.job, arguments.results}) require_distinct(input, arguments.pack);
+  require_harmless(arguments.results, {arguments.job});
+  require_harmless(arguments.pack, {arguments.job, arguments.results});
+  if (summary_stream(arguments.results) == stderr && summary_stream(arguments.pack) == stderr)
+    throw InputError("only one of --results and --pack can be standard output");
   Job job = parse_job(read_file(arguments.job));
   if (arguments.budget_seconds) job.options.budget_seconds = *arguments.budget_seconds;
   const Devices devices = find_devices(arguments.devices, usable_cores());
   require_arch(devices, job.arch);
+  // Opened first if it is a pipe, whose reader would take the header's writer leaving for the end.
+  std::ofstream results;
+  const fs::path appended = arguments.results == "-" ? "/dev/stdout" : arguments.results;
+  if (is_stream(appended)) results.open(appended, std::ios::app);
   resume(arguments.results, job);
   History history(job, devices.kind);
-  std::ofstream results(arguments.results, std::ios::app);
+  if (!results.is_open()) results.open(appended, std::ios::app);
   const JobSummary summary = run_job(job, devices, arguments.timeout_seconds, [&](auto rows) {
     for (const Measurement& row : rows) {
       results << to_string(row) << '\n';
@@ -100,7 +112,8 @@ int run_worker(const Arguments& arguments) {
       throw Error("cannot write " + arguments.results.string() + ": " + std::strerror(errno));
   });
   if (!arguments.pack.empty()) write_file(arguments.pack, serialize(history.pack()));
-  std::puts(to_string(summary).c_str());
+  std::FILE* to = summary_stream(arguments.pack) == stderr ? stderr : summary_stream(arguments.results);
+  std::fprintf(to, "%s\n", to_string(summary).c_str());
   return summary.abandoned > 0;
 }
 

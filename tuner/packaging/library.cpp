@@ -19,7 +19,7 @@ void run_tool(const TemporaryFolder& folder, const std::vector<std::string>& pro
   for (const std::string& program : programs) {
     words.front() = program;
     try {
-      const ProgramResult result = run_program(words, folder.path());
+      const ProgramResult result = run_program(words, folder.path(), /*is_scratch=*/true);
       if (result.status != 0) throw Error(program + " failed: " + result.cause());
       return;
     } catch (const CannotRun&) {

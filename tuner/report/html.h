@@ -6,6 +6,8 @@
 #include <string>
 #include <type_traits>
 
+#include "core/text/unicode.h"
+
 namespace attune {
 
 struct Html {
@@ -25,10 +27,9 @@ auto html_argument(const Value& value) {
     return value;
   } else {
     std::string escaped;
-    for (unsigned char byte : std::string_view(value)) {
-      const bool special = std::string_view("<>&\"'").find(static_cast<char>(byte)) != std::string_view::npos;
-      escaped += special ? fmt::format("&#{};", int{byte})
-                         : std::string(1, byte < ' ' ? ' ' : static_cast<char>(byte));
+    for (char byte : replace_controls(value, [](std::string_view) { return " "; })) {
+      const bool special = std::string_view("<>&\"'").find(byte) != std::string_view::npos;
+      escaped += special ? fmt::format("&#{};", int{byte}) : std::string{byte};
     }
     return escaped;
   }

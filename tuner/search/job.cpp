@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/pack_container.h"
+#include "core/text/row_text.h"
 
 namespace attune {
 namespace {

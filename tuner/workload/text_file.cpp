@@ -1,9 +1,5 @@
 #include "tuner/workload/text_file.h"
 
-#include <unicode/errorcode.h>
-#include <unicode/ucnv.h>
-#include <unicode/unistr.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
@@ -11,10 +7,7 @@
 #include <fstream>
 
 #include "core/error.h"
-
-// Takes the place of ICU's 30 MB of tables, which its Unicode converters do not use.
-// It is visible, or the linker would refuse it where ICU is a shared library.
-extern "C" [[gnu::visibility("default")]] const int64_t U_ICUDATA_ENTRY_POINT[4] = {};
+#include "core/text/unicode.h"
 
 namespace attune {
 namespace {
@@ -34,31 +27,12 @@ std::string read_limited(const std::filesystem::path& path) {
   return bytes;
 }
 
-std::string decode(const std::string& bytes) {
-  icu::ErrorCode status;
-  int32_t mark_bytes = 0;
-  const icu::LocalUConverterPointer converter(
-      ucnv_open(ucnv_detectUnicodeSignature(bytes.data(), bytes.size(), &mark_bytes, status), status));
-  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_ESCAPE, UCNV_ESCAPE_ICU, nullptr, nullptr,
-                      status);
-  std::u16string units(4 * bytes.size() + 1, u'\0');  // An escaped byte takes four.
-  char16_t* end = units.data();
-  const char* source = bytes.data() + mark_bytes;
-  // Not flushed, which drops half a character at the end: the newline byte that a tool adds to UTF-16.
-  ucnv_toUnicode(converter.getAlias(), &end, end + units.size(), &source, bytes.data() + bytes.size(),
-                 nullptr,
-                 /*flush=*/false, status);
-  if (status.isFailure()) throw InputError(std::string("cannot decode the text: ") + status.errorName());
-  std::string text;
-  return icu::UnicodeString(units.data(), end - units.data()).toUTF8String(text);
-}
-
 }  // namespace
 
 std::string read_text_file(const std::filesystem::path& path) {
   std::string text;
   char previous = 0;
-  for (char character : decode(read_limited(path))) {
+  for (char character : decode_text(read_limited(path))) {
     if (character == '\0') throw InputError(path.string() + " is not text; save it as CSV or JSON in UTF-8");
     if (character != '\n' || previous != '\r') text += character == '\r' ? '\n' : character;
     previous = character;

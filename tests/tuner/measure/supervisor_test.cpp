@@ -90,10 +90,11 @@ TEST_CASE("an invariant candidate whose bits are not the default variant's is re
   CHECK(outcome.with(Status::kVerified).at(0).schedule == job.kernels[1].schedule);
 }
 
-TEST_CASE("a kernel that hangs is recorded, and its task is given up") {
+TEST_CASE("a kernel that times out twice is recorded as hung, and its task is given up") {
   // Well before the simulator gives up on it, which would count as a fault.
   const Outcome outcome = outcome_of(job_for({spinning_kernel()}), 1, /*timeout_seconds=*/0.2);
-  CHECK(outcome.with(Status::kHang).size() == 1);
+  REQUIRE(outcome.with(Status::kHang).size() == 1);
+  CHECK(outcome.with(Status::kHang)[0].detail == "no answer within 0.2 s, twice");
   CHECK(outcome.summary.abandoned == 1);
 }
 
