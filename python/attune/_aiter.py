@@ -20,7 +20,7 @@ def mha_batch_prefill_func(
     softmax_scale: float | None = None,
     logits_soft_cap: float = 0.0,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, ...] = (-1, -1),
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
@@ -39,7 +39,8 @@ def mha_batch_prefill_func(
     """Packed queries over pages. It returns out, then lse and an empty tensor if each is asked for.
 
     k's rank gives the layout: a pool of tokens [N, H, D], pages [N, P, H, D], or vectorized pages
-    [N, H, D / x, P, x]. As in AITER, `block_table` with `seqlen_k` takes the place of the three page lists.
+    [N, H, D / x, P, x]. As in AITER, `block_table` with `seqlen_k` takes the place of the three page lists,
+    and the sink tokens are `sink_size`, whatever a third entry of `window_size` says.
     """
     refuse_dropout(dropout_p)
     if kv_block_descale is not None:
@@ -51,24 +52,25 @@ def mha_batch_prefill_func(
         "cu_seqlens_q": cu_seqlens_q,
         "max_seqlen_q": max_seqlen_q,
         "max_seqlen_k": max_seqlen_k,
-        "seqlens_k": seqlen_k,
         "q_descale": q_descale,
         "k_descale": k_descale,
         "v_descale": v_descale,
         "sinks": sink_ptr,
         "sink_tokens": sink_size,
+        "index_names": "seqlens_k=seqlen_k kv_indices=kv_page_indices kv_last_page_len=kv_last_page_lens",
     }
     if block_table is not None:
-        options["block_table"] = block_table
+        options |= {"block_table": block_table, "seqlens_k": seqlen_k}
     else:
         require(kv_page_indices is not None, "give kv_page_indices or block_table")
-        one_token_pages = k.dim() == 4 and k.shape[1] == 1
-        has_lengths = kv_last_page_lens is not None or seqlen_k is not None
-        require(one_token_pages or has_lengths, "pages of more than one token need kv_last_page_lens")
         options |= {"kv_indptr": kv_indptr, "kv_indices": kv_page_indices}
-        if seqlen_k is None and kv_last_page_lens is not None:
+        # Where the lists give the lengths, AITER ignores seqlen_k.
+        if kv_last_page_lens is not None:
             # Engines pass a buffer that is made for the largest batch.
             options["kv_last_page_len"] = kv_last_page_lens[: len(cu_seqlens_q) - 1]
+        elif k.dim() != 4 or k.shape[1] != 1:
+            require(seqlen_k is not None, "pages of more than one token need kv_last_page_lens")
+            options["seqlens_k"] = seqlen_k
 
     results: tuple[Tensor, ...]
     if return_lse:

@@ -16,7 +16,7 @@ from attune._written_views import may_be_misplaced, outside_graph
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_SCHEMA_TYPES = {Tensor: "Tensor", int: "SymInt", float: "float", bool: "bool"}
+_SCHEMA_TYPES = {Tensor: "Tensor", int: "SymInt", float: "float", bool: "bool", str: "str"}
 _OPTIONS = {name: _SCHEMA_TYPES[get_args(kind)[0]] for name, kind in get_type_hints(Options).items()}
 _library = torch.library.Library("attune", "DEF")
 

@@ -12,14 +12,15 @@ from attune._options import Options
 
 
 def score_options(
-    scale: float | None, causal: bool, window: tuple[int, int], softcap: float, alibi_slopes: Tensor | None
+    scale: float | None, causal: bool, window: tuple[int, ...], softcap: float, alibi_slopes: Tensor | None
 ) -> Options:
-    require(len(window) == 2, "window_size must be (left, right)")
+    require(len(window) in (2, 3), "window_size must be (left, right), or AITER's (left, right, sink tokens)")
     return {
         "scale": scale,
         "causal": causal,
         "window_left": window[0],
         "window_right": window[1],
+        "sink_tokens": window[2] if len(window) == 3 else None,
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
     }
@@ -41,7 +42,7 @@ def flash_attn_func(
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, ...] = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
@@ -64,7 +65,7 @@ def flash_attn_varlen_func(
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, ...] = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
@@ -83,6 +84,7 @@ def flash_attn_varlen_func(
     else:
         options["block_table"] = block_table
         options["seqlens_k"] = cu_seqlens_k.diff()
+        options["index_names"] = "seqlens_k=cu_seqlens_k"
     return _forward(q, k, v, options, return_attn_probs)
 
 
@@ -100,7 +102,7 @@ def flash_attn_with_kvcache(
     block_table: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, ...] = (-1, -1),
     softcap: float = 0.0,
     rotary_interleaved: bool = True,
     alibi_slopes: Tensor | None = None,
@@ -114,11 +116,13 @@ def flash_attn_with_kvcache(
         )
     require(q.dim() == k_cache.dim() == 4, "q and the cache must have four axes")
     options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    names = "seqlens_k=cache_seqlens starts_k=cache_leftpad"
     if cache_batch_idx is not None:
         require(block_table is None, "give cache_batch_idx or block_table, and not both")
         require_dtype("cache_batch_idx", cache_batch_idx, torch.int32)
         # Each sequence is then one page.
         block_table = cache_batch_idx.unsqueeze(1)
+        names += " block_table=cache_batch_idx"
     elif block_table is None and len(k_cache) > len(q):
         # A cache is often made for the largest batch.
         k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]
@@ -142,6 +146,7 @@ def flash_attn_with_kvcache(
         "k_new": k,
         "v_new": v,
         "splits": num_splits,
+        "index_names": names,
     }
     if return_softmax_lse:
         return attention_with_lse(q, k_cache, v_cache, **options)

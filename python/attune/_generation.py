@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from attune import _runtime
 
@@ -31,6 +32,18 @@ def _cache_key(command: Path, arch: str, problem: str) -> str:
     return hashlib.sha256(repr((_runtime.version(), stamps, arch, problem)).encode()).hexdigest()[:32]
 
 
+def _open_lock(pack: Path) -> IO[str]:
+    try:
+        pack.parent.mkdir(parents=True, exist_ok=True)
+        return pack.with_suffix(".lock").open("a")
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"attune: cannot keep generated kernels in {pack.parent}: {error.strerror}. "
+            "Set ATTUNE_CACHE_DIR to a folder that can be written.",
+        ) from None
+
+
 def load_generated(
     command: Path, arch: str, problem: str, load: Callable[[Path], _runtime.Context]
 ) -> _runtime.Context:
@@ -45,8 +58,7 @@ def load_generated(
 
     if context := cached():
         return context
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_suffix(".lock").open("a") as lock:
+    with _open_lock(path) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if context := cached():
             return context

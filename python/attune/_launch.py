@@ -1,6 +1,9 @@
 """The operator's body: from tensors to the C API's structs."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from ctypes import Structure
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,8 +20,9 @@ from attune._geometry import (
     require_dtype,
     require_shape,
 )
+from attune._index_check import raise_if_bad, will_check
 from attune._options import Options
-from attune._plans import bound_for, plan_for
+from attune._plans import bound_for, exact_bound, plan_for
 
 _DTYPES = {
     torch.bfloat16: _runtime.DTYPE_BF16,
@@ -38,7 +42,8 @@ def _window_side(side: int | None) -> int:
 
 
 def _int32(name: str, value: int | None) -> int:
-    require(0 <= (value or 0) <= _INT32_MAX, f"{name} must be from 0 to 2**31 - 1")
+    if not 0 <= (value or 0) <= _INT32_MAX:
+        raise ValueError(f"attune: {name} must be from 0 to 2**31 - 1, not {value}")
     return value or 0
 
 
@@ -47,7 +52,14 @@ def _is_on(option: object) -> bool:
 
 
 def _describe(
-    q: Tensor, k: Tensor, out: Tensor, queries: Queries, keys: Keys, invariant: bool, options: Options
+    q: Tensor,
+    k: Tensor,
+    out: Tensor,
+    queries: Queries,
+    keys: Keys,
+    invariant: bool,
+    options: Options,
+    bound: Callable[[int], int],
 ) -> _runtime.PlanDesc:
     left, right = _window_side(options.get("window_left")), _window_side(options.get("window_right"))
     windowed = left != _NO_BOUND or right != _NO_BOUND
@@ -74,12 +86,24 @@ def _describe(
         numerics=_runtime.NUMERICS_INVARIANT if invariant else _runtime.NUMERICS_FAST,
         options=_runtime.OPTION_KV_STARTS * (options.get("starts_k") is not None)
         | _runtime.OPTION_V_IN_K * keys.hold_values,
-        max_batch=bound_for(queries.batch),
-        max_seqlen_q=bound_for(queries.longest),
-        max_seqlen_kv=min(bound_for(_int32("the longest sequence", keys.longest)), _INT32_MAX),
-        max_tokens_q=bound_for(queries.tokens) if q.dim() == 3 else 0,
+        max_batch=_int32("the batch", bound(queries.batch)),
+        max_seqlen_q=_int32("the longest query", bound(queries.longest)),
+        max_seqlen_kv=_int32("the longest sequence", bound(keys.longest)),
+        max_tokens_q=_int32("the number of queries", bound(queries.tokens)) if q.dim() == 3 else 0,
         splits=_int32("the number of splits", options.get("splits")),
     )
+
+
+def _find_plan(
+    device: Device, describe: Callable[[Callable[[int], int]], _runtime.PlanDesc], checks: bool
+) -> _runtime.Plan:
+    if not checks:
+        # Rounded bounds may pass a limit that the real sizes keep, and an error must give the real sizes.
+        with suppress(ValueError):
+            return plan_for(device, describe(bound_for))
+    desc = describe(exact_bound)
+    desc.options |= _runtime.OPTION_CHECK_INDICES * checks
+    return plan_for(device, desc)
 
 
 def _strides_bytes(tensor: Tensor) -> list[int]:
@@ -196,6 +220,8 @@ class _Binder:
             shape = (*q.shape[:-3], queries.heads, queries.tokens, keys.longest)
             bias = _with_unit_stride(_broadcast("bias", self._up_to_longest(bias), *shape)).transpose(-2, -3)
             args.bias = _runtime.Tensor(self.device.address(bias), *[0, *_strides_bytes(bias)[:-1]][-3:])
+        if mask is not None or bias is not None:
+            args.mask_width = keys.longest
 
 
 def _broadcast(name: str, tensor: Tensor, *shape: int) -> Tensor:
@@ -222,7 +248,8 @@ def launch(
     require((k_new is None) == (v_new is None), "new keys and new values go together")
 
     with device_of(q.device) as device:
-        plan = plan_for(device, _describe(q, k, out, queries, keys, invariant, options))
+        checks = will_check(device)
+        plan = _find_plan(device, partial(_describe, q, k, out, queries, keys, invariant, options), checks)
         bind = _Binder(device, queries, keys, options)
         cu_seqlens_q = bind.indices("cu_seqlens_q", options.get("cu_seqlens_q"), queries.batch + 1)
         args = _runtime.LaunchArgs(
@@ -256,7 +283,13 @@ def launch(
                     new_v=bind.rows("the new v", v_new),
                     new_tokens=_runtime.Sequences(tokens, cu_seqlens_q),
                     kv=args.kv,
+                    workspace=args.workspace,
+                    workspace_bytes=args.workspace_bytes,
                 )
             )
+            if checks:
+                raise_if_bad(plan, args, options)
         if out.numel() > 0:
             plan.launch(args)
+            if checks:
+                raise_if_bad(plan, args, options)

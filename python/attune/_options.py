@@ -51,3 +51,6 @@ class Options(TypedDict, total=False):
     v_descale: Tensor | None
 
     splits: int | None  # Into how many parts the keys are divided. 0 lets attune choose.
+
+    # What the errors of check_indices call the tensors above, such as "seqlens_k=lengths starts_k=padding".
+    index_names: str | None

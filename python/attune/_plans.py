@@ -16,9 +16,13 @@ _contexts: dict[tuple[str, Path | str], _runtime.Context] = {}
 _plans: dict[tuple[object, ...], _runtime.Plan] = {}
 
 
+def exact_bound(size: int) -> int:
+    return max(size, 1)
+
+
 def bound_for(size: int) -> int:
     """Rounds up to three significant bits, so that lengths which grow each step share few plans."""
-    size = max(size, 1)
+    size = exact_bound(size)
     step = 1 << max(size.bit_length() - 3, 0)
     return -(-size // step) * step
 

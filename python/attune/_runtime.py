@@ -13,8 +13,8 @@ DTYPE_BF16, DTYPE_FP16, DTYPE_E4M3FN, DTYPE_E4M3FNUZ, DTYPE_FP32 = 1, 2, 3, 4, 5
 KV_PACKED, KV_PAGED, KV_VECTORIZED = 0, 1, 2
 MASK_CAUSAL, MASK_WINDOW, MASK_TOP_LEFT, MASK_KEYS = 1, 2, 4, 8
 NUMERICS_FAST, NUMERICS_INVARIANT = 0, 1
-OPTION_V_IN_K, OPTION_KV_STARTS = 1, 2
-INVALID_ARGUMENT, INVALID_PACK, NO_KERNEL, UNSUPPORTED = 1, 2, 4, 7
+OPTION_V_IN_K, OPTION_KV_STARTS, OPTION_CHECK_INDICES = 1, 2, 4
+INVALID_ARGUMENT, INVALID_PACK, NO_KERNEL, UNSUPPORTED, BAD_INDEX = 1, 2, 4, 7, 9
 
 LIBRARY_PATH = Path(os.environ.get("ATTUNE_LIBRARY") or Path(__file__).with_name("libattune.so"))
 _library = ctypes.CDLL(str(LIBRARY_PATH))
@@ -134,10 +134,13 @@ _ERRORS: dict[int, type[Exception]] = {
 }
 
 
+def _last_error() -> str:
+    return str(_library.attune_last_error().decode(errors="replace"))
+
+
 def _check(status: int) -> None:
     if status != 0:
-        message = _library.attune_last_error().decode(errors="replace")
-        raise _ERRORS.get(status, RuntimeError)(f"attune: {message}")
+        raise _ERRORS.get(status, RuntimeError)(f"attune: {_last_error()}")
 
 
 def _text(function: Any, argument: Any) -> str:
@@ -182,3 +185,12 @@ class Plan:
 
     def append(self, args: AppendArgs) -> None:
         _check(_library.attune_append(self._handle, byref(args)))
+
+    def check_result(self, args: LaunchArgs) -> str | None:
+        """What is wrong with the first bad index, if there is one."""
+        stream, workspace = c_void_p(args.stream), c_void_p(args.workspace)
+        status = _library.attune_check_result(self._handle, stream, workspace, args.batch)
+        if status == BAD_INDEX:
+            return _last_error()
+        _check(status)
+        return None

@@ -15,6 +15,7 @@ class Settings:
     packs: tuple[Path, ...] = ()
     generate: bool = True
     simulator: str = ""
+    check_indices: bool = False
 
 
 settings = Settings()
@@ -26,6 +27,7 @@ def configure(
     pack: _PathLike | Sequence[_PathLike] | None = None,
     generate: bool | None = None,
     simulator: str | None = None,
+    check_indices: bool | None = None,
 ) -> AbstractContextManager[object]:
     """Changes the settings that are given, for every thread. A `with` statement puts them back.
 
@@ -33,13 +35,20 @@ def configure(
     pack: files from `attune pack`, which are searched in order.
     generate: whether the `attune` command may compile what those lack.
     simulator: "mi300x" or "mi355x" runs CPU tensors on that simulated chip, and "" refuses them.
+    check_indices: each call waits for the device, and a bad length or page id raises a RuntimeError.
     """
     if isinstance(pack, str | os.PathLike):
         pack = [pack] if pack else []
     if simulator:
         simulator = simulator.removeprefix("sim:")
     packs = None if pack is None else tuple(Path(path).absolute() for path in pack)
-    changes = {"invariant": invariant, "packs": packs, "generate": generate, "simulator": simulator}
+    changes = {
+        "invariant": invariant,
+        "packs": packs,
+        "generate": generate,
+        "simulator": simulator,
+        "check_indices": check_indices,
+    }
     undo = ExitStack()
     for name, value in changes.items():
         if value is not None:
@@ -60,4 +69,5 @@ configure(
     pack=[path for path in os.environ.get("ATTUNE_PACK", "").split(os.pathsep) if path],
     generate=_switch("ATTUNE_GENERATE"),
     simulator=os.environ.get("ATTUNE_SIMULATOR"),
+    check_indices=_switch("ATTUNE_CHECK_INDICES"),
 )

@@ -1,6 +1,16 @@
 import pytest
 import torch
-from reference import HAS_GPU, assert_right, attend_packed, ints, offsets, paginate, randn, random_sequences
+from reference import (
+    HAS_GPU,
+    assert_right,
+    attend_dense,
+    attend_packed,
+    ints,
+    offsets,
+    paginate,
+    randn,
+    random_sequences,
+)
 
 import attune
 
@@ -92,3 +102,21 @@ def test_what_is_missing_is_refused():
         attune.mha_batch_prefill_func(
             *arguments, causal=True, kv_last_page_lens=ints([1]), k_descale=torch.ones(1)
         )
+
+
+@pytest.mark.parametrize("page_size", [1, 16])
+def test_seqlen_k_counts_only_where_nothing_else_gives_the_lengths(page_size):
+    q, (keys, values) = randn(24, 4, 64), random_sequences(LENGTHS_K)
+    pages = (*paginate(keys, values, page_size, 80 // page_size), page_size)
+    expected = attend_packed(q, LENGTHS_Q, keys, values, causal=True)
+    assert_right(*prefill(q, *pages, seqlen_k=ints([70, 7, 3])), expected)
+    assert_right(*prefill(q, *pages, seqlen_k=ints(LENGTHS_K), kv_last_page_lens=None), expected)
+
+
+def test_a_window_size_of_three():
+    q, (keys, values) = randn(24, 4, 64), random_sequences(LENGTHS_K)
+    result = prefill(q, *paginate(keys, values, 16, 5), 16, window_size=(9, 0, 4), sink_size=2)
+    assert_right(*result, attend_packed(q, LENGTHS_Q, keys, values, window=(9, 0), sink_tokens=2))
+    q, k, v = randn(3, 1, 30, 2, 64)
+    out = attune.flash_attn_func(q, k, v, window_size=(9, 0, 2))
+    assert_right(out, None, attend_dense(q, k, v, window=(9, 0), sink_tokens=2))

@@ -224,3 +224,22 @@ def test_what_is_missing_is_refused():
 def test_bad_arguments_are_named(message, call):
     with pytest.raises(ValueError, match=message):
         call(randn(2, 4, 3, 64))
+
+
+def test_the_batch_is_held_to_its_limit_as_it_is_and_not_rounded_up():
+    def attend(batch):
+        q, cu_seqlens = randn(1, 2, 64), ints([0] * batch + [1])
+        return attune.flash_attn_varlen_func(q[:0], q, q, cu_seqlens * 0, cu_seqlens, 1, 1)
+
+    assert attend(60_000).shape == (0, 2, 64)
+    with pytest.raises(ValueError, match="80000"):
+        attend(80_000)
+
+
+def test_the_lse_under_causal_alibi_converts_to_flash_attentions_as_documented():
+    q, k, v, slopes = randn(1, 3, 2, 64), randn(1, 40, 2, 64), randn(1, 40, 2, 64), torch.tensor([0.5, 0.03])
+    _, lse, _ = attune.flash_attn_func(q, k, v, causal=True, alibi_slopes=slopes, return_attn_probs=True)
+    places, keys = torch.arange(37, 40), torch.arange(40)
+    scores = torch.einsum("bihd,bjhd->bhij", q.double(), k.double()) / 8 + slopes[:, None, None] * keys
+    theirs = scores.masked_fill(keys > places[:, None], -torch.inf).logsumexp(-1)
+    torch.testing.assert_close(lse + slopes[:, None] * places, theirs.float(), rtol=0, atol=3e-3)

@@ -101,3 +101,11 @@ def test_cpu_tensors_run_only_when_asked():
     q = torch.ones(1, 4, 2, 64, dtype=torch.bfloat16, device="cpu")
     with attune.configure(simulator=""), pytest.raises(ValueError, match="simulator="):
         attune.flash_attn_func(q, q, q)
+
+
+@needs_command
+def test_a_cache_folder_that_cannot_be_used_is_named_with_its_variable(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ATTUNE_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.raises(OSError, match=r"file/packs: Not a directory\. Set ATTUNE_CACHE_DIR"):
+        check_one_call()
