@@ -57,7 +57,7 @@ Addition import_text(const fs::path& output, std::span<const fs::path> inputs) {
   std::vector<std::string> warnings;
   Addition addition = add_each(output, inputs, [&](const fs::path& input, DatabaseWriter& writer) {
     const RowFile file = read_measurements(input, [&](const Measurement& row) { writer.add(row); });
-    if (!file.warning.empty()) warnings.push_back(file.warning);
+    warnings.insert(warnings.end(), file.warnings.begin(), file.warnings.end());
   });
   addition.warnings = std::move(warnings);
   return addition;

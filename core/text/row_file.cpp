@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/file.h"
+#include "core/text/row_columns.h"
 #include "core/text/row_text.h"
 #include "core/text/unicode.h"
 
@@ -24,28 +25,52 @@ std::string_view take_line(std::string_view& text) {
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(" \t") == std::string_view::npos; }
 
+// A file's first line that is not blank is its header.
+RowColumns columns_of(const std::filesystem::path& path, std::string_view text) {
+  std::string_view line;
+  while (is_blank(line) && !text.empty()) line = take_line(text);
+  try {
+    return RowColumns(line);
+  } catch (const InputError& error) {
+    throw InputError(
+        path.string() +
+        " is not a file of rows, which begins with the columns' names between tabs: " + error.what());
+  }
+}
+
+std::optional<RowColumns> as_header(std::string_view line) {
+  try {
+    return RowColumns(line);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 struct Line {
   int64_t number = 0;
-  std::string_view text;
   bool unfinished = false;  // The file ends within it.
+  bool ends_early = false;  // Before its last column.
   std::optional<Measurement> row;
   std::string fault;  // Why it has no row.
 };
 
-// Joined files repeat the header, and may repeat a byte order mark before it.
-void for_each_line(std::string_view text, const std::function<void(Line&)>& visit) {
-  const std::string header = measurement_header();
+// Each line but the blank ones and the headers, of which joined files have several.
+void for_each_line(std::string_view text, RowColumns columns, const std::function<void(Line&)>& visit) {
   for (int64_t number = 1; !text.empty(); ++number) {
     const size_t bytes_left = text.size();
-    Line line{number, take_line(text)};
-    if (is_blank(line.text) || line.text == header || line.text == "\xEF\xBB\xBF" + header) continue;
-    line.unfinished = line.text.size() == bytes_left;
+    const std::string_view cells = take_line(text);
+    if (is_blank(cells)) continue;
+    Line line{number, cells.size() == bytes_left, columns.ends_early(cells)};
     try {
-      line.row = parse_measurement(line.text);
+      line.row = columns.parse(cells);
     } catch (const InputError& error) {
       line.fault = error.what();
     }
-    visit(line);
+    if (const auto header = line.row ? std::nullopt : as_header(cells)) {
+      columns = *header;
+    } else {
+      visit(line);
+    }
   }
 }
 
@@ -85,33 +110,30 @@ class Witnesses {
   std::map<std::string, Seen> runs_;
 };
 
-void require_header(const std::filesystem::path& path, std::string_view head) {
-  const std::string decoded = as_utf8(std::string(head));
-  std::string_view text = decoded, line;
-  while (is_blank(line) && !text.empty()) line = take_line(text);
-  if (line == measurement_header()) return;
-  throw InputError(path.string() +
-                   " is not a file of rows from this version of attune: it does not begin with " +
-                   "the names of the columns that `attune db export` writes, between tabs");
-}
-
 }  // namespace
 
 RowFile read_measurements(const std::filesystem::path& path, const std::function<void(Measurement)>& visit) {
-  std::string bytes = read_file(path, kHeadBytes, [&](std::string_view head) { require_header(path, head); });
-  const std::string header = measurement_header();
-  RowFile file{.appendable = bytes.starts_with(header) && bytes.ends_with('\n')};
+  std::string bytes =
+      read_file(path, kHeadBytes, [&](std::string_view head) { columns_of(path, decode_text(head)); });
+  RowFile file{.appendable = bytes.starts_with(measurement_header() + '\n') && bytes.ends_with('\n')};
   const std::string text = as_utf8(std::move(bytes));
-  const auto is_short = [tabs = std::ranges::count(header, '\t')](const Line& line) {
-    return std::ranges::count(line.text, '\t') < tabs;
+  const RowColumns columns = columns_of(path, text);
+  for (const std::string& name : columns.unknown())
+    file.warnings.push_back(path.string() + ": the column '" + name + "' is unknown, and was left out");
+  const auto where = [&](const Line& line) {
+    return path.string() + ":" + std::to_string(line.number) + ": ";
+  };
+  const auto require_row = [&](const Line& line) {
+    if (!line.row && !line.unfinished) throw InputError(where(line) + line.fault);
   };
   std::optional<Witnesses> witnesses;
-  for_each_line(text, [&](Line& line) {
-    const bool in_doubt = line.row && is_short(line);
+  for_each_line(text, columns, [&](Line& line) {
+    const bool in_doubt = line.row && line.ends_early;
     if (in_doubt && !witnesses) {
       witnesses.emplace();
-      for_each_line(text, [&](const Line& other) {
+      for_each_line(text, columns, [&](const Line& other) {
         if (other.row) witnesses->add(*other.row);
+        require_row(other);
       });
     }
     const bool may_lose_detail = line.row && line.unfinished && is_failure(line.row->status);
@@ -119,15 +141,14 @@ RowFile read_measurements(const std::filesystem::path& path, const std::function
       line.row.reset();
       line.fault = "the row is cut short";
     }
-    const auto where = [&] { return path.string() + ":" + std::to_string(line.number) + ": "; };
-    if (!line.row && !line.unfinished) throw InputError(where() + line.fault);
+    require_row(line);
     if (!line.row) {
-      file.warning = where() + "the file ends within a line, which was left out: " + line.fault;
+      file.warnings.push_back(where(line) + "the file ends within a line, which was left out: " + line.fault);
       return;
     }
     if (may_lose_detail || (line.unfinished && in_doubt && !witnesses->has_others(*line.row)))
-      file.warning =
-          where() + "the last row was kept, but has no newline, so its last column may be cut short";
+      file.warnings.push_back(
+          where(line) + "the last row was kept, but has no newline, so its last column may be cut short");
     visit(std::move(*line.row));
   });
   return file;

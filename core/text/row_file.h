@@ -4,14 +4,15 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "core/measurement.h"
 
 namespace attune {
 
 struct RowFile {
-  std::string warning;      // About its last line, or empty.
-  bool appendable = false;  // It is UTF-8, and ends with a newline.
+  std::vector<std::string> warnings;
+  bool appendable = false;  // It is as attune writes it, and ends with a newline.
 };
 
 // Visits the rows. A last line that is cut short is what a killed writer leaves: it is left out, with a

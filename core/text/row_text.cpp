@@ -88,10 +88,7 @@ Measurement parse_measurement(std::string_view line) {
   Measurement row;
   size_t start = 0;
   for_each_column(row, [&]<class Value>(const char* name, Value& value) {
-    if (start > line.size()) {
-      if (const void* column = &value; column == &row.contract || column == &row.detail) return;
-      throw InputError(std::string("the row ends before its column ") + name);
-    }
+    if (start > line.size()) throw InputError(std::string("the row ends before its column ") + name);
     const std::string_view text = line.substr(start, line.find('\t', start) - start);
     start += text.size() + 1;
     if constexpr (std::is_same_v<Value, std::string>) {

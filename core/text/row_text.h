@@ -11,7 +11,7 @@ std::string measurement_header();
 // It holds no control code, and no column that a spreadsheet takes for a formula or an editor would trim.
 std::string to_string(const Measurement& row);
 
-// The last two columns, which are often empty, may be missing. Throws InputError.
+// Throws InputError.
 Measurement parse_measurement(std::string_view line);
 
 }  // namespace attune

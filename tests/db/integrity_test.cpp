@@ -30,7 +30,7 @@ struct Stored : ScratchFolder {
     std::ofstream(*this / "saved.tsv") << bytes;
     const RowFile file =
         read_measurements(*this / "saved.tsv", [&](const Measurement& row) { copy.insert({&row, 1}); });
-    return {export_text(copy), file.warning};
+    return {export_text(copy), file.warnings.empty() ? "" : file.warnings.back()};
   }
 
   fs::path path = *this / "a.db";
@@ -106,6 +106,19 @@ TEST_CASE_METHOD(Stored, "an export imports whole, however an editor saved it") 
     CAPTURE(saved);
     CHECK(imported(saved) == std::pair(text, std::string()));
   }
+}
+
+TEST_CASE_METHOD(Stored,
+                 "an export imports whole after a spreadsheet has quoted, padded and moved its columns") {
+  const std::string quoted = std::regex_replace(text, std::regex("([^\t\n]*)([\t\n])"), "\"$1\"$2");
+  CHECK(imported(quoted) == std::pair(text, std::string()));
+  std::string moved = std::regex_replace(text, std::regex("([^\t\n]*)\t(.*)\n"), "$2\t $1 \t\n");
+  moved.replace(moved.find("median_us"), 9, " Median_US");
+  CHECK(imported(moved) == std::pair(text, std::string()));
+  const auto [rows_kept, warning] = imported(std::regex_replace(text, std::regex("\n"), "\tmine\n"));
+  CHECK(rows_kept == text);
+  CHECK_THAT(warning, Contains("'mine' is unknown"));
+  CHECK_THROWS_WITH(imported(text.substr(text.find("problem"))), Contains("there is no column arch"));
 }
 
 TEST_CASE_METHOD(Stored, "a row that is cut anywhere is reported, and is not stored") {

@@ -76,7 +76,8 @@ TEST_CASE_METHOD(Files, "an export imports to the same rows, even with CRLF or a
   const Addition addition = import_text(*this / "copy.db", std::vector{write("a.tsv", text + "gfx942\t30")});
   CHECK(text_of(*this / "copy.db") == text_of(a));
   CHECK(addition.warnings.size() == 1);
-  CHECK_THROWS_WITH(import_text(b, std::vector{write("a.tsv", measurement_header() + "\n\ngfx942\tmany\n")}),
+  CHECK_THROWS_WITH(import_text(b, std::vector{write("a.tsv", measurement_header() + "\n\ngfx942\tmany" +
+                                                                  std::string(18, '\t') + "\n")}),
                     Contains("a.tsv:3: compute_units must be a whole number"));
 }
 

@@ -79,8 +79,8 @@ void resume(const fs::path& results, Job& job) {
       text.append(to_string(row)) += '\n';
       if (row.status != Status::kUncompiled) job.history.push_back(std::move(row));
     });
-    if (!file.warning.empty())
-      std::fprintf(stderr, "attune-worker: note: %s\n", printable(file.warning).c_str());
+    for (const std::string& warning : file.warnings)
+      std::fprintf(stderr, "attune-worker: note: %s\n", printable(warning).c_str());
     if (file.appendable) return;
   }
   write_file(results, text);
