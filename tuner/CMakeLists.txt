@@ -19,6 +19,6 @@ attune_component(attune_tuner
           replay/saved_inputs.cpp replay/tensor_reader.cpp
           report/charts.cpp report/report.cpp
           workload/json.cpp workload/model.cpp workload/model_config.cpp workload/spellings.cpp
-          workload/workload.cpp workload/workload_file.cpp
+          workload/workload.cpp workload/workload_file.cpp workload/workload_row.cpp
   USES attune_core attune_db attune_measure
   HIDES attune_text_file fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -244,12 +244,6 @@ DataType dtype_of(const Section& root, const Section& text, std::vector<std::str
   return DataType::kBf16;
 }
 
-// Which fp8 dialect a chip has is checked once the chip is known.
-std::optional<std::string> why_unsupported_everywhere(const Problem& problem) {
-  const bool fnuz = problem.kv_dtype() == fp8_dialect(Arch::kGfx942);
-  return why_unsupported(fnuz ? Arch::kGfx942 : Arch::kGfx950, problem);
-}
-
 bool mentions(std::string_view text, Keys words) {
   return std::ranges::any_of(words,
                              [&](const char* word) { return text.find(word) != std::string_view::npos; });

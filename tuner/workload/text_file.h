@@ -16,5 +16,6 @@ std::string read_text_file(const std::filesystem::path& path);
 
 // Lower case, without the spaces around it.
 std::string folded(std::string_view text);
+bool is_blank(std::string_view text);
 
 }  // namespace attune

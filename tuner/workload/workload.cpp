@@ -7,38 +7,78 @@
 #include "tuner/measure/least_cost.h"
 
 namespace attune {
+namespace {
+
+// Any number of rows may shrink to one shape.
+constexpr size_t kMaxNotes = 100;
+
+struct Excess {
+  const char* what;
+  double amount, limit;
+};
+
+std::optional<Excess> first_excess(const Problem& problem, const Shape& shape) {
+  constexpr double kGiB = 1 << 30;
+  const Cost cost = least_cost(problem, shape);
+  const Excess limits[] = {{"GiB of tensors", cost.bytes / kGiB, 64},
+                           // The host holds two sequences for the reference.
+                           {"GiB in one sequence", cost.bytes / kGiB / shape.batch, 4},
+                           {"tokens", 1.0 * shape.batch * std::max(shape.seqlen_q, shape.seqlen_kv), 1 << 26},
+                           // More would take a slow candidate long enough to be called hung.
+                           {"operations", cost.flops, 1e15}};
+  for (const Excess& excess : limits) {
+    if (excess.amount > excess.limit) return excess;
+  }
+  return std::nullopt;
+}
+
+bool is_empty(const Shape& shape) { return shape.batch == 0 || shape.seqlen_q == 0 || shape.seqlen_kv == 0; }
+
+}  // namespace
 
 void Workload::add(const WorkItem& item) {
   validate(item.problem);
   validate(item.shape);
-  if (const auto reason = why_past_limits(item.problem, item.shape)) throw InputError(*reason);
   constexpr double kMaxWeight = 1e15;
   if (!(item.weight > 0 && item.weight <= kMaxWeight))
     throw InputError("weight must be above 0 and at most 1e15");
-  const auto key = [](const WorkItem& one) { return std::pair(one.problem, one.shape); };
+  const auto key = [](const WorkItem& one) { return std::tie(one.problem, one.shape); };
   const auto place = std::ranges::lower_bound(items_, key(item), {}, key);
   if (place != items_.end() && key(*place) == key(item)) {
     place->weight += item.weight;
-  } else if (items_.size() == kMaxWorkloadShapes) {
-    throw InputError(fmt::format("a workload may have at most {} distinct shapes", kMaxWorkloadShapes));
-  } else {
-    items_.insert(place, item);
+    return;
   }
+  // What has no kernel is never timed, and its head size would only be reported as some other excess.
+  const auto unsupported = why_unsupported_everywhere(item.problem);
+  if (const auto reason = why_past_limits(item.problem, item.shape);
+      reason && (!unsupported || is_empty(item.shape))) {
+    throw InputError(*reason);
+  }
+  if (items_.size() == kMaxWorkloadShapes)
+    throw InputError(fmt::format("a workload may have at most {} distinct shapes", kMaxWorkloadShapes));
+  items_.insert(place, item);
+  if (unsupported) note_once("some shapes cannot be tuned: " + *unsupported);
 }
 
 void Workload::add_bounds(const WorkItem& item) {
   validate(item.problem);
   validate(item.shape);
+  if (is_empty(item.shape) || why_unsupported_everywhere(item.problem)) return add(item);
   Shape shape = item.shape;
-  const auto is_too_large = [&] { return why_past_limits(item.problem, shape).has_value(); };
-  while (shape.batch > 1 && is_too_large()) shape.batch /= 2;
-  while (std::max(shape.seqlen_q, shape.seqlen_kv) > 1 && is_too_large()) {
-    (shape.seqlen_q >= shape.seqlen_kv ? shape.seqlen_q : shape.seqlen_kv) /= 2;
+  while (first_excess(item.problem, shape)) {
+    int& longer = shape.seqlen_q >= shape.seqlen_kv ? shape.seqlen_q : shape.seqlen_kv;
+    (shape.batch > 1 ? shape.batch : longer) /= 2;
   }
   add({item.problem, shape, item.weight});
-  const std::string note =
-      fmt::format("{} is too large to time, so {} stands for it", to_string(item.shape), to_string(shape));
-  if (shape != item.shape && std::ranges::count(notes, note) == 0) notes.push_back(note);
+  if (shape == item.shape || notes.size() > kMaxNotes) return;
+  note_once(
+      fmt::format("{} is too large to time, so {} stands for it", to_string(item.shape), to_string(shape)));
+}
+
+void Workload::note_once(const std::string& note) {
+  if (notes.size() > kMaxNotes || std::ranges::count(notes, note) > 0) return;
+  notes.push_back(
+      notes.size() < kMaxNotes ? note : "further shapes are shrunk or cannot be tuned, and are not named");
 }
 
 Workload Workload::shard(const std::string& which) const {
@@ -54,28 +94,16 @@ Workload Workload::shard(const std::string& which) const {
 }
 
 std::optional<std::string> why_past_limits(const Problem& problem, const Shape& shape) {
-  constexpr double kGiB = 1 << 30;
-  constexpr double kMaxLaunchGiB = 64;
-  // The host holds two sequences for the reference.
-  constexpr double kMaxSequenceGiB = 4;
-  constexpr double kMaxTokens = 1 << 26;
-  // More would take a slow candidate long enough to be called hung.
-  constexpr double kMaxFlops = 1e15;
-  if (shape.batch == 0 || shape.seqlen_q == 0 || shape.seqlen_kv == 0) {
-    return "batch, seqlen_q and seqlen_kv must be at least 1";
-  }
-  const Cost cost = least_cost(problem, shape);
-  const auto over = [](const char* what, double amount, double limit) {
-    return fmt::format("the shape has {:.4g} {}, and the limit is {:.4g}", amount, what, limit);
-  };
-  const double gib = cost.bytes / kGiB;
-  const double tokens = 1.0 * shape.batch * std::max(shape.seqlen_q, shape.seqlen_kv);
-  if (gib > kMaxLaunchGiB) return over("GiB of tensors", gib, kMaxLaunchGiB);
-  if (gib / shape.batch > kMaxSequenceGiB)
-    return over("GiB in one sequence", gib / shape.batch, kMaxSequenceGiB);
-  if (tokens > kMaxTokens) return over("tokens", tokens, kMaxTokens);
-  if (cost.flops > kMaxFlops) return over("operations", cost.flops, kMaxFlops);
-  return std::nullopt;
+  if (is_empty(shape)) return "batch, seqlen_q and seqlen_kv must be at least 1";
+  const auto excess = first_excess(problem, shape);
+  if (!excess) return std::nullopt;
+  return fmt::format("the shape has {:.4g} {}, and the limit is {:.4g}", excess->amount, excess->what,
+                     excess->limit);
+}
+
+std::optional<std::string> why_unsupported_everywhere(const Problem& problem) {
+  const bool fnuz = problem.kv_dtype() == fp8_dialect(Arch::kGfx942);
+  return why_unsupported(fnuz ? Arch::kGfx942 : Arch::kGfx950, problem);
 }
 
 Shape divide_heads(Shape shape, int ranks) {

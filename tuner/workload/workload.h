@@ -48,6 +48,7 @@ struct Deployment {
 class Workload {
  public:
   // Adds up the weights of equal items. Throws InputError if the item has no meaning or is past a limit.
+  // One that no kernel can compute is kept, with a note.
   void add(const WorkItem& item);
   // The same for a plan's upper bounds, which no real batch reaches all at once. Those past a limit are
   // shrunk to fit, with a note.
@@ -62,11 +63,16 @@ class Workload {
   std::vector<std::string> notes;  // What was left out or assumed.
 
  private:
+  void note_once(const std::string& note);
+
   std::vector<WorkItem> items_;
 };
 
 // Why the tuner will not time a Shape, or nothing if it will.
 std::optional<std::string> why_past_limits(const Problem& problem, const Shape& shape);
+
+// Why no chip has a kernel for a Problem. Which fp8 dialect a chip has is checked once the chip is known.
+std::optional<std::string> why_unsupported_everywhere(const Problem& problem);
 
 // One rank's heads. KV heads are replicated if there are fewer than ranks. Throws InputError if they do not
 // divide.

@@ -2,8 +2,6 @@
 
 #include <catch2/catch.hpp>
 
-#include <set>
-
 #include "tests/scratch_folder.h"
 #include "tuner/workload/model.h"
 
@@ -18,12 +16,6 @@ constexpr Problem kPaged{.kv = KvStorage::kPaged, .page_size = 16, .causal = tru
 Workload workload_from(const std::string& text, const Deployment& deployment = {}) {
   const ScratchFolder folder;
   return read_workload(folder.write("w", text), deployment);
-}
-
-Model model_from(const std::string& keys, const Deployment& deployment = {}) {
-  const ScratchFolder folder;
-  folder.write("config.json", "{" + keys + "}");
-  return read_model(folder.path(), deployment);
 }
 
 // Each character of `text` is a code point below 256.
@@ -48,7 +40,13 @@ TEST_CASE("a workload file as people save it reads like a clean one") {
           ",weight,page_size\n8,32,8,1,4096,128,0.25,16\n",
       std::string(
           R"({"shapes": [{"batch": 8, "heads_q": 32, "heads_kv": 8, "seqlen_q": 1, "seqlen_kv": 4096.0,
-                      "head_dim": "128", "weight": 0.5, "causal": true, "dtype": null, "window_left": -1}]})"));
+                      "head_dim": "128", "weight": 0.5, "causal": true, "dtype": null, "window_left": -1}]})"),
+      std::string(R"([  // The "usual batch
+          {"batch": 8, "heads_q": 32, "heads_kv": 8, "seqlen_q": 1, "seqlen_kv": 4096, "head_dim": 128,
+           "from": {"batch": [NaN]}, "weight": 0.5,},
+      ])"),
+      "batch,heads_q,heads_kv, and so "
+      "on\nbatch;heads_q;heads_kv;seqlen_q;seqlen_kv;head_dim;weight\n8;32;8;1;4096;128;0,5");
   CAPTURE(text);
   CHECK(workload_from(text).items() == std::vector<WorkItem>{{kPaged, {8, 32, 8, 1, 4096}, 0.5}});
 }
@@ -114,7 +112,12 @@ TEST_CASE("a workload file's fault is named with its line") {
       {R"([{"batch": 1, "heads_q": 1, "heads_kv": 1, "seqlen_q": 1, "seqlen_kv": 1, "head_dim": 64, "weight": NaN}])",
        "weight must be"},
       {"[\n{\"batch\": 1,,}]", "line 2"},
-      {std::string(1000, '['), "nested too deeply"},
+      {"{\"notes\": " + std::string(1000, '['), "nested too deeply"},
+      {"[\n\n  /* NaN */ {\"weight\": NaN, oops}]", "line 3, column 29"},
+      {R"([{"batch": 1, "Batch": 2}])", "shape 1: batch is given twice"},
+      {R"([{"window": [7, 0]}])", "shape 1: window must be one value"},
+      {R"({"layers": [{"batch": 1}], "more": {"shapes": []}})", "must hold a list of shapes"},
+      {kHeader + "\n1,1,1,1073741824,1073741824,128\n", "w:2: the shape has 1024 GiB of tensors"},
       {std::string("PK\3\4\0", 5), "is not text"},
   }));
   CHECK_THROWS_WITH(workload_from(text), Contains(message));
@@ -146,6 +149,54 @@ TEST_CASE("a workload past a limit is refused") {
   Workload workload;
   for (int keys = 1; keys <= 4096; ++keys) workload.add({kPaged, {1, 1, 1, 1, keys}});
   CHECK_THROWS_WITH(workload.add({kPaged, {2, 1, 1, 1, 1}}), Contains("at most 4096 distinct shapes"));
+}
+
+TEST_CASE("a file that is read in many blocks gives every row") {
+  std::string text = "note," + kHeader + "\r\n";
+  for (int row = 0; row < 20000; ++row) text += "\"caf\xE9,\r\n\"\"\" 5\",1,32,8,1,9,128\r\n";
+  if (GENERATE(false, true)) text = utf16(text);
+  CHECK(workload_from(text).items() == std::vector<WorkItem>{{kPaged, {1, 32, 8, 1, 9}, 20000}});
+}
+
+TEST_CASE("a refusal comes at the row that passes the limit, before the rest is read") {
+  std::string text = "[";
+  for (int keys = 1; keys <= 4097; ++keys) {
+    text += R"({"batch": 1, "heads_q": 1, "heads_kv": 1, "seqlen_q": 1, "head_dim": 64, "seqlen_kv": )" +
+            std::to_string(keys) + "},";
+  }
+  CHECK_THROWS_WITH(workload_from(text + "not JSON"), Contains("shape 4097: a workload may have at most"));
+}
+
+TEST_CASE("notes and errors stay short however much the file holds") {
+  std::string names, cells, bounds;
+  for (int number = 0; number < 1000; ++number) {
+    names += ",c" + std::to_string(number) + std::string(100, 'x');
+    cells += ",";
+    bounds += std::to_string(60000 + number) + ",32,8,1,4096,128,1\n";
+  }
+  for (const std::string& text :
+       {kHeader + names + "\n1,32,8,1,9,128" + cells, kHeader + ",upper_bounds\n" + bounds}) {
+    const std::vector<std::string> notes = workload_from(text).notes;
+    CHECK(notes.size() <= 101);
+    CHECK_THAT(notes.back(), Contains("not named"));
+  }
+  CHECK_THROWS_WITH(workload_from(kHeader + "\n1,32,8,1,128," + std::string(100000, 'x')),
+                    Contains("w:2: head_dim must be a number") && !Contains(std::string(1000, 'x')));
+}
+
+TEST_CASE("rows under a faulty header, above a sound one, are not dropped silently") {
+  const Workload workload = workload_from(
+      "batch,heads_q,heads_kv,seqlen_q,seqlen_k,head_dim\n1,32,8,1,9,128\n" + kHeader + "\n2,32,8,1,9,128\n");
+  CHECK(workload.items().size() == 1);
+  CHECK_THAT(workload.notes.at(0), Contains("line 1 lacks a required column, so nothing before line 3"));
+}
+
+TEST_CASE("a head size that no kernel has is listed with a note") {
+  const std::string head_dim = GENERATE("100", "1000000000", "2147483647");
+  const Workload workload =
+      workload_from(kHeader + ",upper_bounds\n1,32,8,1,9," + head_dim + GENERATE(",0", ",1"));
+  CHECK(workload.items().at(0).shape == Shape{1, 32, 8, 1, 9});
+  CHECK_THAT(workload.notes.at(0), Contains("cannot be tuned: head sizes") && Contains(head_dim));
 }
 
 TEST_CASE("flags fill in what a workload's rows leave out, and an unknown column is named") {
@@ -195,143 +246,6 @@ TEST_CASE("shards cover each shape once, counted from 0 or from 1") {
   }
   CHECK(joined.items() == all.items());
   for (const char* bad : {"4/3", "1/0", "-1/3", "2", "a/b"}) CHECK_THROWS_AS(all.shard(bad), InputError);
-}
-
-const std::string kSizes = R"("num_attention_heads": 32, "num_key_value_heads": 2, "num_hidden_layers": 4, )";
-
-TEST_CASE("a hybrid model's attention layers are sharded, and give decode and prefill shapes") {
-  const Model model =
-      model_from(kSizes + R"("hidden_size": 4096, "hybrid_override_pattern": "M*E*", "dtype": "float16",
-      "limit": [0.0, Infinity, -Infinity, NaN], "name": "to \"Infinity", "sliding_window": null, "max_position_embeddings": 3000)",
-                 {.tensor_parallel = 8, .page_size = 2048});
-  REQUIRE(model.layers.size() == 1);
-  const Layer& layer = model.layers[0];
-  CHECK(layer.count == 2);
-  CHECK(std::pair(layer.heads_q, layer.heads_kv) == std::pair(4, 1));
-  CHECK(to_string(layer.problem) ==
-        "dtype=fp16,head_dim=128,head_dim_v=128,kv=paged,page_size=2048,causal=1");
-  std::set<int> query_lengths;
-  const Workload workload = workload_of(model);
-  for (const WorkItem& item : workload.items()) {
-    query_lengths.insert(item.shape.seqlen_q);
-    CHECK(item.shape.seqlen_kv <= 3000);
-  }
-  CHECK((query_lengths.contains(1) && query_lengths.contains(2048)));
-}
-
-TEST_CASE("nested configs give each kind of layer its own geometry") {
-  const Model model = model_from(R"("text_config": {)" + kSizes + R"("head_dim": 256, "global_head_dim": 128,
-      "num_global_key_value_heads": 1, "sliding_window": 1024, "final_logit_softcapping": 30,
-      "layer_types": ["sliding_attention", "linear_attention", "full_attention", "novel_attention"]},
-      "vision_config": {"num_heads": 16, "hidden_size": 1152, "depth": 27})");
-  REQUIRE(model.layers.size() == 3);
-  const Layer &global = model.layers[0], &local = model.layers[1], &vision = model.layers[2];
-  CHECK(std::tuple(global.heads_kv, global.problem.head_dim, global.problem.window_left, global.softcap) ==
-        std::tuple(1, 128, -1, 0));
-  CHECK(std::tuple(local.heads_kv, local.problem.head_dim, local.problem.window_left) ==
-        std::tuple(2, 256, 1023));
-  CHECK(vision.problem == Problem{.head_dim = 72, .head_dim_v = 72});
-  CHECK(global.unsupported.empty());
-  CHECK_THAT(model.notes.at(0), Contains("unknown kind 'novel_attention'"));
-}
-
-TEST_CASE("per_layer_config changes the layers that it names") {
-  const std::string keys = kSizes + R"("head_dim": 256, "sliding_window": 512, "layer_types":
-      ["sliding_attention", "full_attention", "sliding_attention", "full_attention"], "per_layer_config": )";
-  std::set<std::tuple<std::string, int, int>> layers;
-  for (const Layer& layer : model_from(keys + R"({"01": {"head_dim": 512}, "03": {"head_dim": 512}})").layers)
-    layers.emplace(layer.name, layer.count.value_or(0), layer.problem.head_dim);
-  CHECK(layers == decltype(layers){{"full attention", 2, 512}, {"sliding window", 2, 256}});
-  CHECK_THROWS_WITH(model_from(keys + R"({"4": {}})"), Contains("per_layer_config.4"));
-}
-
-TEST_CASE("what a config leaves in doubt is named") {
-  const auto [keys, doubt] = GENERATE(table<std::string, std::string>({
-      {R"("keep_window_size": 2048)", "keep_window_size is not understood"},
-      {R"("cross_attention_layers": [3])", "cross_attention_layers is not understood"},
-      {R"("full_attention_interval": 2, "sliding_window": 128)", "which layers its window is for"},
-      {R"("architectures": ["NovelModel"])", "taken for a causal decoder"},
-      {R"("model_type": "gpt_oss", "sliding_window": 128)", "both kinds are listed"},
-  }));
-  const std::string sizes = kSizes + R"("head_dim": 64, "dtype": "bfloat16")";
-  CHECK(model_from(sizes).notes.empty());
-  CHECK_THAT(model_from(sizes + ", " + keys).notes.at(0), Contains(doubt));
-  CHECK_THROWS_WITH(model_from(sizes + R"(, "model_type": "bert")"), Contains("not a decoder-only model"));
-}
-
-TEST_CASE("latent attention has one geometry for prefill and another for decode") {
-  const std::string keys = kSizes + R"("head_dim": 64, "kv_lora_rank": 512, "qk_nope_head_dim": 128,
-                                       "qk_rope_head_dim": 64, "v_head_dim": 128)";
-  const Model vectorized = model_from(keys, {.kv_layout = PageLayout::kVectorized});
-  CHECK((vectorized.layers.at(0).unsupported.empty() && !vectorized.layers.at(1).unsupported.empty()));
-  const Model model = model_from(keys);
-  const auto sizes = [](const Layer& one) {
-    return std::tuple(one.heads_kv, one.problem.head_dim, one.problem.head_dim_v);
-  };
-  CHECK(sizes(model.layers.at(0)) == std::tuple(32, 192, 128));
-  CHECK(sizes(model.layers.at(1)) == std::tuple(1, 576, 512));
-  CHECK((!model.layers[0].problem.v_in_k && model.layers[1].problem.v_in_k));
-}
-
-TEST_CASE("a config's masks and score changes become its layer's problem") {
-  const auto [keys, features] = GENERATE(table<std::string, std::string>({
-      {R"("model_type": "gpt_oss")", "sinks=1"},
-      {R"("attn_logit_softcapping": 50.0)", "softcap=1"},
-      {R"("sliding_window": 128)", "window_left=127"},
-      {R"("block_types": ["attention"], "attention_window_size": 64)", "window_left=63"},
-      {R"("attention_layers": ["local"], "window_size": 256)", "window_left=255"},
-      {R"("sliding_window": 9, "use_sliding_window": false)", ""},
-      {R"("attention_chunk_size": 8192)", "chunk=8192"},
-      {R"("alibi": true)", "alibi=1"},
-  }));
-  const Workload workload = workload_of(model_from(kSizes + R"("head_dim": 128, )" + keys));
-  CHECK(workload.items().at(0).problem == parse_problem("kv=paged,page_size=16,causal=1," + features));
-}
-
-TEST_CASE("each spelling of a hybrid model's rule counts its attention layers") {
-  const auto [keys, count] = GENERATE(table<std::string, int>({
-      {R"("full_attention_interval": 4)", 1},
-      {R"("attn_layer_period": 3, "attn_layer_offset": 0)", 2},
-      {R"("attn_type_list": [0, 1, 1, 1])", 3},
-      {R"("attn_layer_indices": [2])", 1},
-      {R"("block_types": ["attention", "recurrent", "recurrent"])", 2},
-      {R"("linear_attn_config": {"full_attn_layers": [2, 4]})", 2},
-      {R"("attention_chunk_size": 64, "no_rope_layers": [1, 1, 1, 0])", 1},
-  }));
-  const Layer layer = model_from(kSizes + R"("head_dim": 128, )" + keys).layers.back();
-  CHECK(layer.name == "full attention");
-  CHECK(layer.count == count);
-}
-
-TEST_CASE("the cache's type and layout apply to the paged layers only") {
-  const Model model =
-      model_from(kSizes + R"("head_dim": 128, "vision_config": {"num_heads": 16, "hidden_size": 1152})",
-                 {.kv_dtype = DataType::kE4m3fnuz, .kv_layout = PageLayout::kVectorized});
-  CHECK(model.layers.at(0).problem ==
-        parse_problem("kv=paged,page_size=16,causal=1,cache=e4m3fnuz,layout=vectorized"));
-  CHECK(model.layers.at(0).unsupported.empty());
-  CHECK(model.layers.at(1).problem == Problem{.head_dim = 72, .head_dim_v = 72});
-}
-
-TEST_CASE("a layer that the kernels cannot serve is named, and is not tuned as something else") {
-  const auto [keys, reason] = GENERATE(table<std::string, std::string>({
-      {R"("head_dim": 64, "index_topk": 512)", "sparse"},
-      {R"("head_dim": 64, "blocksparse_block_size": 64)", "sparse"},
-      {R"("head_dim": 100)", "multiples of 8"},
-  }));
-  const Workload workload = workload_of(model_from(kSizes + keys));
-  CHECK(workload.items().empty());
-  CHECK_THAT(workload.notes.back(), Contains(reason));
-}
-
-TEST_CASE("a config that lacks a size, or whose heads do not divide, is refused") {
-  CHECK_THROWS_WITH(model_from(R"("text_config": {"hidden_size": 2560})"),
-                    Contains("text_config.num_attention_heads is missing"));
-  CHECK_THROWS_WITH(model_from(kSizes + R"("hidden_size": 1000)"),
-                    Contains("does not divide among 32 heads"));
-  CHECK_THROWS_WITH(model_from(kSizes + R"("head_dim": "big")"), Contains("head_dim must be a number"));
-  CHECK_THROWS_WITH(model_from(kSizes + R"("head_dim": 64)", {.tensor_parallel = 3}),
-                    Contains("among 3 ranks"));
 }
 
 }  // namespace

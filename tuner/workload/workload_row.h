@@ -1,0 +1,53 @@
+// The columns of a workload file, and what one row of them means. CSV and JSON both become Rows of text.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tuner/workload/workload.h"
+
+namespace attune {
+
+inline constexpr std::array<std::string_view, 6> kRequiredColumns = {"batch",    "heads_q",   "heads_kv",
+                                                                     "seqlen_q", "seqlen_kv", "head_dim"};
+
+// The column that a heading names, if any: "Head Dim", "head-dim" and "headDim" are "head_dim".
+std::optional<std::string_view> known_column(std::string_view heading);
+
+class WorkloadRow {
+ public:
+  // Where ',' separates cells, '.' is surely the decimal point.
+  explicit WorkloadRow(bool point_is_decimal) : point_is_decimal_(point_is_decimal) {}
+
+  // `column` is from known_column. A blank cell is as if it were left out.
+  void set(std::string_view column, std::string_view cell);
+  void clear() { cells_.clear(); }
+
+  // Throws InputError that names the column.
+  void add_to(Workload& workload, const Deployment& deployment) const;
+
+ private:
+  const std::string* find(std::string_view column) const;
+  bool has(std::string_view column) const { return find(column) != nullptr; }
+
+  template <class Value>
+  Value get(std::string_view column, Value fallback) const;
+  template <class Value>
+  void update(std::string_view column, Value& value) const {
+    value = get(column, value);
+  }
+  double number(std::string_view column, std::string_view cell, bool may_be_fraction) const;
+
+  Problem starting_problem(const Deployment& deployment) const;
+  void read_storage(Problem& problem, const Deployment& deployment) const;
+  void read_masks(Problem& problem) const;
+  void read_scores(Problem& problem) const;
+
+  bool point_is_decimal_;
+  std::vector<std::pair<std::string_view, std::string>> cells_;
+};
+
+}  // namespace attune
