@@ -1,82 +1,84 @@
 // Typed reading of a model's config.json, with errors that name the key.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <optional>
+#include <set>
 #include <string>
+#include <unordered_set>
+#include <vector>
 
-#include "core/error.h"
 #include "core/shape.h"
 #include "tuner/workload/json.h"
 
 namespace attune::inline model_config {
 
+inline constexpr int kMaxLayers = 4096;
+
 using Keys = std::initializer_list<const char*>;
 
-// One object of the config. Of several spellings the first that is present counts, and null is absent.
+// What was taken for granted because no key gave it.
+enum class Fallback { kKvHeads, kHeadSize, kLayersAlike };
+
+// What reading a config has used, so that note_unread_keys can name the rest.
+struct Trail {
+  std::unordered_set<const Json*> values;
+  std::set<Fallback> fallbacks;
+};
+
+// An object of the config, or a stack of them in which the upper ones change the lower. Of several spellings
+// the first that is present counts, and null is absent. Every key that is asked for joins the Trail.
 class Section {
  public:
-  Section(const Json& object, std::string prefix) : object_(&object), prefix_(std::move(prefix)) {}
+  Section(const Json& object, std::string prefix, Trail& trail)
+      : objects_{{&object, std::move(prefix)}}, trail_(&trail) {}
 
-  const Json& json() const { return *object_; }
-  Section with(const Json& object) const { return {object, prefix_}; }
+  // Of the top object.
+  const Json& json() const { return *objects_.front().json; }
+  const std::string& prefix() const { return objects_.front().prefix; }
+  Trail& trail() const { return *trail_; }
 
-  bool has(Keys keys) const { return first_of(keys) != nullptr; }
+  Section changed_by(const Section& changes) const;
+  // From the result, `integer` takes a list for one number for each layer.
+  Section of_layer(int layer) const;
 
-  std::optional<Section> section(Keys keys) const {
-    const Json* value = find(keys, &Json::is_object, "an object");
-    if (value == nullptr) return std::nullopt;
-    return Section(*value, prefix_ + first_of(keys) + ".");
-  }
+  const Json* value(Keys keys) const { return find(keys).value; }
+  bool has(Keys keys) const { return value(keys) != nullptr; }
+  bool equals(const char* key, const Json& expected) const { return has({key}) && *value({key}) == expected; }
+  bool is_family(Keys families) const;
+  // For keys that are understood, but have no effect here.
+  void pass_over(Keys keys) const { find(keys); }
 
-  std::optional<int> integer(Keys keys, int least = 1) const {
-    const Json* value = find(keys, &Json::is_number, "a number");
-    if (value == nullptr) return std::nullopt;
-    const auto number = value->get<double>();
-    if (number < least || number > kMaxSeqlen || number != static_cast<int>(number)) {
-      fail(first_of(keys), fmt::format("a whole number from {} to {}", least, kMaxSeqlen));
-    }
-    return static_cast<int>(number);
-  }
+  std::optional<Section> section(Keys keys) const;
+  std::optional<int> integer(Keys keys, int least = 1, int most = kMaxSeqlen) const;
+  int required(Keys keys, int most = kMaxSeqlen) const;
+  double number(Keys keys) const;
+  std::string_view text(Keys keys) const;
+  const Json* list(Keys keys) const;
 
-  int required(Keys keys) const {
-    if (const auto value = integer(keys)) return *value;
-    throw InputError(fmt::format("{}{} is missing", prefix_, *keys.begin()));
-  }
-
-  double number(Keys keys) const { return value_or(find(keys, &Json::is_number, "a number"), 0.0); }
-  std::string text(Keys keys) const { return value_or(find(keys, &Json::is_string, "text"), std::string()); }
-  const Json* list(Keys keys) const { return find(keys, &Json::is_array, "a list"); }
-  bool equals(const char* key, const Json& value) const { return has({key}) && object_->at(key) == value; }
+  // With the objects that it lies in: "text_config.head_dim".
+  std::string name_of(Keys keys) const { return find(keys).name(); }
 
  private:
-  template <class Value>
-  static Value value_or(const Json* value, const Value& fallback) {
-    return value != nullptr ? value->get<Value>() : fallback;
-  }
+  struct Object {
+    const Json* json;
+    std::string prefix;
+  };
 
-  const char* first_of(Keys keys) const {
-    for (const char* key : keys) {
-      if (object_->contains(key) && !object_->at(key).is_null()) return key;
-    }
-    return nullptr;
-  }
+  struct Found {
+    const Json* value = nullptr;
+    std::string_view prefix;
+    const char* key = "";
 
-  const Json* find(Keys keys, bool (Json::*is_right_type)() const noexcept, const char* expected) const {
-    const char* key = first_of(keys);
-    if (key == nullptr) return nullptr;
-    if (!(object_->at(key).*is_right_type)()) fail(key, expected);
-    return &object_->at(key);
-  }
+    std::string name() const { return std::string(prefix) + key; }
+    const Json* as(bool (Json::*is_right_type)() const noexcept, const char* expected) const;
+    [[noreturn]] void fail(const std::string& expected) const;
+  };
 
-  [[noreturn]] void fail(const char* key, const std::string& expected) const {
-    throw InputError(fmt::format("{}{} must be {}, not {:.40}", prefix_, key, expected,
-                                 object_->at(key).dump(-1, ' ', /*ensure_ascii=*/true)));
-  }
+  Found find(Keys keys) const;
 
-  const Json* object_;
-  std::string prefix_;
+  std::vector<Object> objects_;  // From the top down.
+  Trail* trail_;
+  std::optional<int> layer_;
 };
 
 }  // namespace attune::inline model_config

@@ -29,11 +29,12 @@ struct Model {
   std::vector<std::string> notes;
 };
 
-// `path`, or if that is a folder, the config in it.
-std::filesystem::path config_file(const std::filesystem::path& path);
+// `model` is a config, a folder with one, or else a name in the local Hugging Face cache, such as
+// "Qwen/Qwen3-8B". Throws InputError, which says how to fetch it, for a name that is not there.
+std::filesystem::path config_file(const std::filesystem::path& model);
 
-// Throws InputError if a size is missing or contradicts another. It supplies no model class's defaults.
-Model read_model(const std::filesystem::path& path, const Deployment& deployment);
+// Throws InputError if a size is missing or contradicts another.
+Model read_model(const std::filesystem::path& model, const Deployment& deployment);
 
 // Decode, speculative decode, prefill and chunked prefill for the supported layers. The notes name the
 // others.
