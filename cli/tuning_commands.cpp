@@ -23,7 +23,8 @@ struct WorkloadOptions {
   bool operator==(const WorkloadOptions&) const = default;
 
   void declare(const Command& command) {
-    command.option("--model", "CONFIG", model, "A Hugging Face config.json, or its folder");
+    command.option("--model", "CONFIG", model,
+                   "A Hugging Face config.json, its folder, or a cached model's name");
     command.option("--workload", "FILE", workload, "A CSV or JSON file of shapes");
     command.option("--problem", "NAME", problem, "One problem by its name, with --shape");
     command.option("--shape", "NAME", shapes, "batch=8,heads_q=8,heads_kv=2,seqlen_q=1,seqlen_kv=4096");
