@@ -46,8 +46,7 @@ bool is_hub_name(std::string_view name) {
 std::optional<fs::path> cached_config(const fs::path& repository) {
   std::error_code ignored;
   if (fs::exists(repository / "refs/main", ignored)) {
-    const fs::path main =
-        repository / "snapshots" / folded(read_text_file(repository / "refs/main")) / kConfig;
+    fs::path main = repository / "snapshots" / folded(read_text_file(repository / "refs/main")) / kConfig;
     if (fs::exists(main, ignored)) return main;
   }
   std::optional<fs::path> only;

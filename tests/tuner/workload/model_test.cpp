@@ -238,7 +238,8 @@ TEST_CASE("each spelling of the heads, and of layers that differ, is read with n
   CAPTURE(keys);
   const Model model = model_from(kBare + keys);
   CHECK(summary_of(model) == summary);
-  CHECK(model.notes == std::vector<std::string>{});
+  CAPTURE(model.notes);
+  CHECK(model.notes.empty());
 }
 
 TEST_CASE("a model's code may say how many attention layers its depth means") {
@@ -274,7 +275,7 @@ TEST_CASE("keys that only resemble attention's get no note") {
   CHECK(model_from(kBare + R"("mamba_n_heads": 128, "linear_key_head_dim": 128, "lm_head_bias": true,
       "attention_dropout": 0.1, "attention_bias": true, "mlp_only_layers": [0], "qk_layernorm": true,
       "quantization_config": {"group_size": 128, "kv_cache_scheme": {"head_dim": 64}})")
-            .notes == std::vector<std::string>{});
+            .notes.empty());
 }
 
 TEST_CASE("a nested config's missing KV heads, and a tower that is not read, are named") {

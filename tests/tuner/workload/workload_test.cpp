@@ -174,8 +174,9 @@ TEST_CASE("notes and errors stay short however much the file holds") {
     cells += ",";
     bounds += std::to_string(60000 + number) + ",32,8,1,4096,128,1\n";
   }
-  for (const std::string& text :
-       {kHeader + names + "\n1,32,8,1,9,128" + cells, kHeader + ",upper_bounds\n" + bounds}) {
+  const std::string wide = kHeader + names + "\n1,32,8,1,9,128" + cells;
+  const std::string shrunk = kHeader + ",upper_bounds\n" + bounds;
+  for (const std::string& text : {wide, shrunk}) {
     const std::vector<std::string> notes = workload_from(text).notes;
     CHECK(notes.size() <= 101);
     CHECK_THAT(notes.back(), Contains("not named"));
