@@ -2,11 +2,15 @@
 
 import copy
 import functools
+import re
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from reference import on_both_chips
+from reference import HAS_GPU, on_both_chips
+from tiny_models import tiny_model
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import attune.transformers
@@ -26,6 +30,7 @@ CONFIGS = {
     "mistral": {**DECODER, "sliding_window": 6},
     "gemma2": {**DECODER, "sliding_window": 6, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 16},
     "gpt_oss": {**DECODER, "sliding_window": 6, "num_local_experts": 1, "num_experts_per_tok": 1},
+    "llama4_text": {**DECODER, "attention_chunk_size": 6, "moe_layers": [], "intermediate_size_mlp": 64},
     "bert": SIZES,
 }
 
@@ -36,9 +41,11 @@ def inference():
         yield
 
 
-def small_model(kind):
+def small_model(kind, implementation="eager"):
     factory = AutoModel if kind == "bert" else AutoModelForCausalLM
-    model = factory.from_config(AutoConfig.for_model(kind, **CONFIGS[kind]), attn_implementation="eager")
+    model = factory.from_config(
+        AutoConfig.for_model(kind, **CONFIGS[kind]), attn_implementation=implementation
+    )
     for name, parameter in model.named_parameters():
         if name.endswith("sinks"):
             parameter.normal_(3)
@@ -153,6 +160,179 @@ def test_sequences_packed_in_one_row_stay_apart():
     torch.testing.assert_close(flattened.float(), packed, atol=0.1, rtol=0)
 
 
+def packed(*lengths):
+    return torch.randint(1, 100, (1, sum(lengths))), torch.cat([torch.arange(n) for n in lengths])[None]
+
+
+def one_by_one(model, tokens, *lengths):
+    return torch.cat([model(sequence).logits for sequence in tokens.split(lengths, 1)], 1)
+
+
+@pytest.mark.parametrize("cache", ["default", "static"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "llama4_text"])
+def test_packed_sequences_stay_apart_with_a_cache(kind, cache):
+    tokens, positions = packed(10, 1, 14)
+    model = small_model(kind)
+    exact = one_by_one(copy.deepcopy(model).float(), tokens, 10, 1, 14)
+
+    def run(model):
+        if model.config._attn_implementation == "eager":
+            return one_by_one(model, tokens, 10, 1, 14)
+        static = transformers.StaticCache(model.config, 32) if cache == "static" else None
+        return model(tokens, position_ids=positions, past_key_values=static).logits
+
+    assert_as_close_as_pytorch(model, run, exact=exact)
+
+
+def test_each_row_has_its_own_packing():
+    tokens = torch.randint(1, 100, (3, 24))
+    positions = torch.cat([packed(*lengths)[1] for lengths in ((10, 14), (24,), (3, 20, 1))])
+    assert_as_close_as_pytorch(
+        small_model("llama"),
+        lambda model: model(
+            tokens, position_ids=positions, use_cache=model.config._attn_implementation == "attune"
+        ).logits,
+    )
+
+
+def test_a_new_sequence_does_not_see_the_cache():
+    tokens, positions = packed(10, 14)
+
+    def run(model):
+        if model.config._attn_implementation == "eager":
+            return one_by_one(model, tokens, 10, 14)[:, 6:]
+        cache = model(tokens[:, :6]).past_key_values
+        return model(tokens[:, 6:], position_ids=positions[:, 6:], past_key_values=cache).logits
+
+    assert_as_close_as_pytorch(small_model("llama"), run)
+
+
+def test_positions_that_jump_ahead_are_one_sequence():
+    tokens, positions = packed(20)
+    positions[:, 10:] += 5
+    assert_as_close_as_pytorch(
+        small_model("llama"), lambda model: model(tokens, position_ids=positions).logits
+    )
+
+
+def test_a_cache_of_packed_sequences_is_not_continued():
+    tokens, positions = packed(10, 14)
+    model = small_model("llama", "attune")
+    cache = transformers.StaticCache(model.config, 32)
+    model(tokens, position_ids=positions, past_key_values=cache)
+    with pytest.raises(NotImplementedError, match="attune cannot continue from a cache that holds packed"):
+        model(tokens[:, :1], position_ids=torch.tensor([[14]]), past_key_values=cache)
+    cache.reset()
+    reused, fresh = (
+        prefill_and_decode(model, tokens, torch.ones_like(tokens), 1, cache)
+        for cache in (cache, transformers.StaticCache(model.config, 32))
+    )
+    assert torch.equal(reused, fresh)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="a failed assertion on a GPU ends the process's use of it")
+def test_a_compiled_model_refuses_packing_with_a_cache():
+    tokens, positions = packed(10, 14)
+    model = small_model("llama", "attune")
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    assert torch.equal(compiled(tokens, position_ids=packed(24)[1]).logits, model(tokens).logits)
+    with pytest.raises(RuntimeError, match=r"attune: .* need use_cache=False"):
+        compiled(tokens, position_ids=positions)
+
+
+# Llama 4's chunks need a dense mask, which does not know of the lengths.
+@pytest.mark.parametrize("kind", ["llama", "llama4_text"])
+def test_lengths_alone_keep_sequences_apart_and_need_no_maximum(kind):
+    tokens, bounds = torch.randint(1, 100, (1, 24)), torch.tensor([0, 10, 24])
+    lengths = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "max_length_q": None, "max_length_k": None}
+    model = small_model(kind, "attune")
+    other_first = torch.cat([tokens[:, :10].flip(1), tokens[:, 10:]], 1)
+    first, second = (model(row, **lengths).logits for row in (tokens, other_first))
+    assert torch.equal(first[:, 10:], second[:, 10:])
+    assert torch.equal(first, model(tokens, **lengths | {"max_length_q": 14, "max_length_k": 14}).logits)
+    with pytest.raises(ValueError, match="attune: cu_seq_lens_q needs cu_seq_lens_k"):
+        model(tokens, cu_seq_lens_q=bounds)
+
+
+def test_lengths_that_are_not_a_layers_own_are_refused():
+    """VideoPrism appends a token to its text."""
+    model, bounds = tiny_model("videoprism", "attune").half(), torch.tensor([0, 4, 10])
+    with pytest.raises(ValueError, match="attune: cu_seq_lens_q ends at 10, and a layer has 11 tokens"):
+        model.get_text_features(packed(10)[0], cu_seq_lens_q=bounds, cu_seq_lens_k=bounds)
+
+
+def test_a_model_that_adds_the_mask_itself_sees_no_later_token():
+    model, tokens = tiny_model("git"), torch.randint(1, 99, (1, 12))
+    expected = model(tokens).logits
+    model.set_attn_implementation("attune")
+    tokens[0, -1] += 1
+    assert torch.equal(model(tokens).logits[:, :-1], expected[:, :-1])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda scores, mask: scores + mask,
+        lambda scores, mask: mask + scores,
+        lambda scores, mask: scores.masked_fill(mask, 0),
+        lambda scores, mask: torch.cat([scores, mask]),
+        lambda scores, mask: torch.nn.functional.scaled_dot_product_attention(scores, scores, scores, mask),
+        lambda _, mask: mask == 0,
+        lambda _, mask: mask < 0,
+        lambda _, mask: 1 - mask,
+        lambda _, mask: ~mask,
+        lambda _, mask: mask[:, 0],
+        lambda _, mask: mask.dtype,
+    ],
+)
+def test_nothing_else_can_use_a_mask_that_is_not_a_tensor(use):
+    config = AutoConfig.for_model("llama", attn_implementation="attune")
+    mask = transformers.masking_utils.create_causal_mask(config, torch.zeros(1, 4, 8), None, None)
+    with pytest.raises((NotImplementedError, AttributeError), match="attune cannot serve a model that takes"):
+        use(torch.zeros(1, 1, 4, 4), mask)
+
+
+def test_cross_attention_without_a_mask_sees_every_key():
+    """Mllama's has no `is_causal`."""
+    config = AutoConfig.for_model("mllama_text_model", **DECODER)
+    layer = transformers.models.mllama.modeling_mllama.MllamaTextCrossAttention(config, 0).bfloat16()
+    text, image, outputs = torch.randn(1, 6, 128).bfloat16(), torch.randn(1, 9, 128).bfloat16(), []
+    for config._attn_implementation in ("eager", "attune"):
+        outputs.append(layer(text, image)[0])
+    torch.testing.assert_close(*outputs, atol=0.02, rtol=0)
+
+
+def test_a_causal_layer_that_is_called_without_a_mask_is_causal():
+    model, hidden = small_model("llama", "attune").model, torch.randn(1, 8, 128).bfloat16()
+    rotation = model.rotary_emb(hidden, torch.arange(8)[None])
+    mask = transformers.masking_utils.create_causal_mask(model.config, hidden, None, None)
+    with_mask, without = (model.layers[0].self_attn(hidden, rotation, mask)[0] for mask in (mask, None))
+    assert torch.equal(with_mask, without)
+
+
+def test_a_static_decode_step_has_a_key_mask_and_no_bias(monkeypatch):
+    calls, attention = [], attune.attention
+    monkeypatch.setattr(
+        "attune._transformers_attention.attention",
+        lambda *qkv, **options: calls.append(options) or attention(*qkv, **options),
+    )
+    model = small_model("llama", "attune")
+    prefill_and_decode(model, *left_padded(5), 1, transformers.StaticCache(model.config, 32))
+    assert "key_mask" in calls[-1]
+    assert "bias" not in calls[-1]
+
+
+def test_an_old_transformers_is_refused_on_import(monkeypatch):
+    oldest = re.search(r"transformers>=([\d.]+)", (Path(__file__).parents[2] / "pyproject.toml").read_text())[
+        1
+    ]
+    monkeypatch.setattr("transformers.__version__", "5.3.0")
+    with pytest.raises(
+        ImportError, match=f"attune needs Transformers {oldest} or later, and 5.3.0 is installed"
+    ):
+        runpy.run_path(attune.transformers.__file__)
+
+
 def test_a_model_compiles_whole():
     tokens, mask = left_padded(5)
     model = small_model("llama")
@@ -161,6 +341,17 @@ def test_a_model_compiles_whole():
     assert torch.equal(
         compiled(tokens, mask, use_cache=False).logits, model(tokens, mask, use_cache=False).logits
     )
+
+
+def test_a_static_decode_step_compiles_whole():
+    tokens, mask = left_padded(5)
+    model = small_model("llama", "attune")
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    logits = (
+        prefill_and_decode(run, tokens, mask, 1, transformers.StaticCache(model.config, 32))
+        for run in (compiled, model)
+    )
+    assert torch.equal(*logits)
 
 
 def test_what_is_missing_is_refused():

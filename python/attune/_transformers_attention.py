@@ -1,0 +1,170 @@
+"""The attention function that attune registers with Transformers."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from attune._attention import attention, refuse_dropout
+from attune._options import Options
+from attune._transformers_masks import Pattern
+from attune._transformers_packing import can_read
+
+# Keywords with which a model asks for something that attune does not compute.
+_REFUSED = {
+    "output_attentions": "the attention weights",
+    "head_mask": "a head mask",
+    "indices": "sparse attention",
+    "block_indices": "sparse attention",
+    "cache": "continuous batching",
+}
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def _is_only_for_eager(modeling_module: str) -> bool:
+    """Eager attention does not read `is_causal`, so in such a model nothing keeps it right."""
+    classes = [value for value in vars(sys.modules[modeling_module]).values() if isinstance(value, type)]
+    flags = ("_supports_sdpa", "_supports_flash_attn")
+    return not any(getattr(value, flag, False) for value in classes for flag in flags)
+
+
+def _implied_pattern(module: torch.nn.Module, extra: dict[str, Any], keys: int) -> Pattern:
+    """For a layer that is given no mask.
+
+    Eager attention then hides nothing, while SDPA and FlashAttention go by the layer's flags. Transformers'
+    own models are right with eager attention, so their flags count only where a causal layer is called
+    directly, in a model that supports one of the other two.
+    """
+    source = type(module).__module__
+    built_in = source.startswith("transformers.models.")
+    causal, size = extra.get("is_causal"), extra.get("sliding_window")
+    if causal is None:
+        causal = getattr(module, "is_causal", not built_in) and not (built_in and _is_only_for_eager(source))
+    window = size - 1 if size is not None and (causal or not built_in) else None
+    return Pattern(causal, window, keys, None)
+
+
+def _pattern_options(pattern: Pattern, q: Tensor, k: Tensor) -> Options:
+    options: Options = {"causal": pattern.causal, "window_left": pattern.window}
+    if not pattern.causal:
+        options["window_right"] = pattern.window
+    if pattern.key_mask is not None:
+        options["key_mask"] = pattern.key_mask.to(q.device)
+    if isinstance(pattern.keys, Tensor):
+        options["seqlens_k"] = pattern.keys.to(q.device, torch.int32).expand(len(q))
+    elif pattern.causal and pattern.keys != k.shape[1]:
+        options["seqlens_k"] = q.new_full(q.shape[:1], pattern.keys, dtype=torch.int32)
+    return options
+
+
+def _bias_of(allowed: Tensor, q: Tensor) -> Tensor:
+    return q.new_zeros(allowed.shape).masked_fill(~allowed, -torch.inf)
+
+
+def _dense_options(mask: Tensor, q: Tensor, k: Tensor) -> Options:
+    if mask.dim() != 4:
+        raise ValueError("attune: a model's own attention mask must be [batch, heads, queries, keys]")
+    by_key_alone = mask.shape[1] == mask.shape[2] == 1
+    if by_key_alone and hasattr(mask, "made_by_attune"):
+        mask = mask == 0
+    mask = mask[..., : k.shape[1]]
+    if mask.dtype != torch.bool:
+        return {"bias": mask if mask.dtype == q.dtype else mask.float()}
+    if by_key_alone:
+        return {"key_mask": mask[:, 0, 0].expand(len(q), -1)}
+    return {"bias": _bias_of(mask, q)}
+
+
+def _add_bias(options: Options, more: Tensor) -> None:
+    bias = options.get("bias")
+    options["bias"] = more if bias is None else more + bias
+
+
+def _sequences(mask: Pattern | Tensor | None, extra: dict[str, Any], q: Tensor, k: Tensor) -> Options:
+    """The options for packed sequences, if any: from the caller's lengths, or else from the mask."""
+    # Whoever made a mask without attune has said by it which keys each query sees.
+    if isinstance(mask, Tensor) and not hasattr(mask, "made_by_attune"):
+        return {}
+    bounds_q, bounds_k = extra.get("cu_seq_lens_q"), extra.get("cu_seq_lens_k")
+    longest_q, longest_k = extra.get("max_length_q"), extra.get("max_length_k")
+    if bounds_q is None:
+        if not isinstance(mask, Pattern) or mask.bounds is None:
+            return {}
+        bounds_q = bounds_k = mask.bounds
+        longest_q = longest_k = mask.longest
+    if bounds_k is None:
+        raise ValueError("attune: cu_seq_lens_q needs cu_seq_lens_k")
+    # Models pass the caller's keywords on to every layer, even to one that sees an image and not the text.
+    if mask is None and can_read(bounds_q) and bounds_q[-1] != len(q) * q.shape[1]:
+        raise ValueError(
+            f"attune: cu_seq_lens_q ends at {int(bounds_q[-1])}, and a layer has {len(q) * q.shape[1]} tokens"
+        )
+    return {
+        "cu_seqlens_q": bounds_q.to(q.device, torch.int32),
+        "cu_seqlens_k": bounds_k.to(q.device, torch.int32),
+        "max_seqlen_q": len(q) * q.shape[1] if longest_q is None else int(longest_q),
+        "max_seqlen_k": len(k) * k.shape[1] if longest_k is None else int(longest_k),
+    }
+
+
+def _sequence_ids(bounds: Tensor | None, tokens: Tensor) -> Tensor:
+    """[batch, tokens]"""
+    assert bounds is not None
+    index = torch.arange(len(tokens) * tokens.shape[1], device=tokens.device)
+    return torch.bucketize(index, bounds, right=True).view(tokens.shape[:2])
+
+
+def attend(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Pattern | Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **extra: Any,
+) -> tuple[Tensor, None]:
+    refuse_dropout(dropout)
+    for name, what in _REFUSED.items():
+        if extra.get(name) is not None and extra[name] is not False:
+            raise NotImplementedError(f"attune cannot serve {what}: use another attn_implementation")
+    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    if torch.is_autocast_enabled(q.device.type):
+        dtype = torch.get_autocast_dtype(q.device.type)
+        q, k, v = q.to(dtype), k.to(dtype), v.to(dtype)
+
+    sequences = _sequences(attention_mask, extra, q, k)
+    if attention_mask is None:
+        attention_mask = _implied_pattern(module, extra, k.shape[1])
+    position_bias = extra.get("position_bias")
+    if isinstance(attention_mask, Tensor):
+        options = _dense_options(attention_mask, q, k)
+    else:
+        if dropped := attention_mask.dropped:
+            k, v = (pad(cached, (0, 0, 0, 0, dropped, 0)) for cached in (k, v))
+            position_bias = None if position_bias is None else pad(position_bias, (dropped, 0))
+        if attention_mask.bounds is not None:
+            # A static cache has more keys, which no sequence has filled.
+            k, v = k[:, : q.shape[1]], v[:, : q.shape[1]]
+            position_bias = None if position_bias is None else position_bias[..., : q.shape[1]]
+        options = _pattern_options(attention_mask, q, k)
+    options["scale"] = scaling
+    options["softcap"] = extra.get("softcap")
+    options["sinks"] = extra.get("s_aux", extra.get("sinks"))
+    if position_bias is not None:
+        _add_bias(options, position_bias.float())
+
+    if not sequences:
+        return attention(q, k, v, **options), None
+    if any(name in options for name in ("bias", "key_mask", "seqlens_k")):
+        # These are indexed by row, so the rows stay, and a bias keeps their sequences apart.
+        ids_q, ids_k = (
+            _sequence_ids(sequences["cu_seqlens_q"], q),
+            _sequence_ids(sequences["cu_seqlens_k"], k),
+        )
+        _add_bias(options, _bias_of(ids_q[:, None, :, None] == ids_k[:, None, None, :], q))
+        return attention(q, k, v, **options), None
+    out = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **options | sequences)
+    return out.unflatten(0, q.shape[:2]), None

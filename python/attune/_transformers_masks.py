@@ -1,0 +1,162 @@
+"""The mask function that attune registers with Transformers.
+
+A model may use the result itself, and not only hand it to the attention function. So it is one of two
+things: a `Pattern`, which refuses every such use, or the tensor that eager attention would get, which is
+right for all of them.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
+
+import torch
+from torch import Tensor
+from transformers import masking_utils
+
+from attune._settings import settings
+from attune._transformers_packing import Packing, can_read
+
+_MISUSE = "attune cannot serve a model that takes its mask for a tensor: use another attn_implementation"
+
+
+@dataclass(eq=False)
+class Pattern:
+    """A mask that the kernels compute, and whose blocks they skip. Models hand it on in place of a tensor."""
+
+    causal: bool
+    window: int | None  # The farthest that a query sees.
+    keys: int | Tensor  # Those of the cache that are in use.
+    key_mask: Tensor | None
+    # Keys that the cache no longer holds, and that `keys` and `key_mask` count all the same.
+    dropped: int = 0
+    # For packed sequences: where each starts in the flattened batch, and where the last ends.
+    bounds: Tensor | None = None
+    longest: int | None = None
+
+    # `generate` may make the mask ahead of the model, and this makes both treat it as finished.
+    ndim: ClassVar[int] = 4
+
+    def contiguous(self) -> "Pattern":
+        return self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{_MISUSE}. It reads .{name}")
+
+    @classmethod
+    def __torch_function__(cls, *_: object, **__: object) -> NoReturn:
+        raise NotImplementedError(_MISUSE)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise NotImplementedError(_MISUSE)
+
+    # Python looks these up on the class, without `__getattr__`. By default `mask == 0` would just be False.
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse
+    __and__ = __rand__ = __or__ = __ror__ = __invert__ = __getitem__ = __setitem__ = _refuse
+    __hash__ = object.__hash__
+
+
+def _key_mask(padding: Tensor | None, kv_length: int, kv_offset: int) -> Tensor | None:
+    """None if nothing is padded, where that can be read: kernels without a key mask are faster."""
+    if padding is None:
+        return None
+    if can_read(padding) and padding.shape[-1] == kv_offset + kv_length and padding.all():
+        return None
+    padded: Tensor = masking_utils.prepare_padding_mask(padding, kv_length, kv_offset)
+    return padded[:, kv_offset : kv_offset + kv_length]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def _computes_its_own_attention(config_module: str) -> bool:
+    """Such a model never calls attune, which whoever asked for attune should be told."""
+    module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
+    names = vars(module) if module and config_module.startswith("transformers.models.") else {}
+    return "ALL_ATTENTION_FUNCTIONS" not in names and any(name.endswith("Attention") for name in names)
+
+
+def _is_chunked(request: dict[str, Any]) -> bool:
+    size = request.get("local_size")
+    return size is not None and size == getattr(request.get("config"), "attention_chunk_size", None)
+
+
+def _usual_pattern(request: dict[str, Any]) -> tuple[bool, int | None] | None:
+    """`Pattern.causal` and `Pattern.window`, or None if those two cannot describe the mask function."""
+    # Transformers allows a skip only where it has laid nothing over the usual mask.
+    causal, size = request.get("allow_is_causal_skip", False), request.get("local_size")
+    if not causal and not request.get("allow_is_bidirectional_skip", False):
+        return None
+    plain = masking_utils.causal_mask_function if causal else masking_utils.bidirectional_mask_function
+    if request.get("mask_function") is plain:
+        return causal, None
+    if size is None or size != getattr(request.get("config"), "sliding_window", None) or _is_chunked(request):
+        return None
+    if causal:
+        return True, size - 1
+    # The kernels line up the last query with the last key. Cross-attention and a static cache do not.
+    queries_end = request.get("q_offset", 0) + request["q_length"]
+    aligned = (
+        not isinstance(queries_end, Tensor)
+        and queries_end == request.get("kv_offset", 0) + request["kv_length"]
+    )
+    return (False, size) if aligned else None
+
+
+def _within_sequences(request: dict[str, Any], starts: Tensor) -> Callable[..., Tensor]:
+    """The request's mask function, for packed sequences. Chunks count from each sequence's first token."""
+    allows, chunked = request["mask_function"], _is_chunked(request)
+
+    def allows_within(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        origin = starts[batch, query] if chunked else 0
+        allowed: Tensor = allows(batch, head, query - origin, key - origin)
+        return allowed & (starts[batch, query] == starts[batch, key])
+
+    return allows_within
+
+
+def _packed_mask(request: dict[str, Any], starts: Tensor) -> Pattern | Tensor:
+    usual, tokens = _usual_pattern(request), request["q_length"]
+    if usual is None or request["q_offset"] > 0:
+        return _dense_mask(
+            {**request, "attention_mask": None, "mask_function": _within_sequences(request, starts)}
+        )
+    is_first = starts[:, :tokens] == torch.arange(tokens, device=starts.device)
+    bounds = torch.cat([is_first.flatten(), is_first.new_ones(1)]).nonzero()[:, 0].int()
+    return Pattern(*usual, tokens, None, bounds=bounds, longest=int(bounds.diff().max()))
+
+
+def _dense_mask(request: dict[str, Any]) -> Tensor:
+    mask: Tensor = masking_utils.eager_mask(**{**request, "allow_is_bidirectional_skip": False})
+    # It adds nothing but 0 and the type's minimum, so a decode step's can be a key mask. A tensor that a
+    # model makes from it lacks this attribute.
+    mask.made_by_attune = True  # type: ignore[attr-defined]
+    return mask
+
+
+def make_mask(**request: Any) -> Pattern | Tensor:
+    config, padding = request.get("config"), request.get("attention_mask")
+    if config is not None and _computes_its_own_attention(type(config).__module__):
+        raise NotImplementedError(
+            f"attune cannot serve {config.model_type}, which does not use AttentionInterface: "
+            "use another attn_implementation"
+        )
+    if isinstance(padding, Pattern):
+        return padding
+    if isinstance(padding, Packing):
+        return _packed_mask(request, padding.starts)
+    kv_length, kv_offset = request["kv_length"], request.get("kv_offset", 0)
+    # Invariant numerics count keys from the sequence's first, even once a window has left it behind.
+    dropped = kv_offset if settings.invariant and request.get("local_size") is not None else 0
+    if (usual := _usual_pattern(request)) is None:
+        dense = _dense_mask(request)
+        if not dropped or request["q_length"] > 1:
+            return dense
+        # A decode step on a static cache.
+        row = dense[:, 0, 0] == 0
+        before = row.new_ones(len(row), dropped) if padding is None else padding[:, :dropped].bool()
+        return Pattern(True, kv_length - 1, dropped + kv_length, torch.cat([before, row], 1), dropped)
+
+    causal, window = usual
+    kv_length, kv_offset = kv_length + dropped, kv_offset - dropped
+    keys = request.get("q_offset", 0) + request["q_length"] - kv_offset if causal else kv_length
+    return Pattern(causal, window, keys, _key_mask(padding, kv_length, kv_offset), dropped)
