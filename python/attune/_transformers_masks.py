@@ -50,8 +50,12 @@ class Pattern:
     def _refuse(self, *_: object) -> NoReturn:
         raise NotImplementedError(_MISUSE)
 
-    # Python looks these up on the class, without `__getattr__`. By default `mask == 0` would just be False.
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    def __eq__(self, other: object) -> bool:
+        """By default `mask == 0` would just be False."""
+        return self._refuse() if isinstance(other, int | float | Tensor) else self is other
+
+    # Python looks these up on the class, without `__getattr__`.
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse
     __and__ = __rand__ = __or__ = __ror__ = __invert__ = __getitem__ = __setitem__ = _refuse
     __hash__ = object.__hash__

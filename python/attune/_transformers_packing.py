@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import masking_utils
+from transformers.utils.import_utils import is_tracing
 
 _preprocess = masking_utils._preprocess_mask_arguments
 # Some models pass them by name, and the cache's name depends on the version of Transformers.
 _FIRST_PARAMETERS = list(inspect.signature(_preprocess).parameters)[:5]
 
 
-class Packing(Tensor):  # type: ignore[misc, unused-ignore]
+class Packing(Tensor):
     """Stands in for the absent padding mask, which is how it reaches `make_mask`.
 
     It is [batch, keys], and keeps every key. `starts` has that shape too: where each key's sequence begins.
@@ -29,9 +30,7 @@ class Packing(Tensor):  # type: ignore[misc, unused-ignore]
 
 def can_read(tensor: Tensor) -> bool:
     """Whether Python may branch on its values."""
-    return not torch.compiler.is_compiling() and not (
-        tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-    )
+    return not is_tracing(tensor)
 
 
 def _refuse_to_continue(cache: Any, cached: int | Tensor) -> None:

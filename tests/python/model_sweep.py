@@ -210,7 +210,9 @@ def _with_attune(kind, model):
 def compare(kind):
     report, expected, failures = Report(), {}, []
     try:
-        model = tiny_model(kind)
+        # BLT pools the padding into its patches. A padded query sees no key: eager attention then gives it
+        # the mean of all values, future ones too, and SDPA gives it 0 as attune does.
+        model = tiny_model(kind, "sdpa" if kind == "blt" else "eager")
     except Exception as error:
         return Report(unbuilt=_message(error))
     for case, (run, _) in CASES.items():

@@ -184,6 +184,19 @@ def test_packed_sequences_stay_apart_with_a_cache(kind, cache):
     assert_as_close_as_pytorch(model, run, exact=exact)
 
 
+def test_the_manuals_packing_example_is_right():
+    page = (Path(__file__).parents[2] / "docs/transformers.md").read_text()
+
+    def run(model):
+        names = {"torch": torch, "model": model}
+        torch.manual_seed(0)
+        exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+        is_attune = model.config._attn_implementation == "attune"
+        return names["logits"] if is_attune else one_by_one(model, names["tokens"], 10, 14)
+
+    assert_as_close_as_pytorch(small_model("llama"), run)
+
+
 def test_each_row_has_its_own_packing():
     tokens = torch.randint(1, 100, (3, 24))
     positions = torch.cat([packed(*lengths)[1] for lengths in ((10, 14), (24,), (3, 20, 1))])
@@ -278,6 +291,7 @@ def test_a_model_that_adds_the_mask_itself_sees_no_later_token():
         lambda scores, mask: torch.cat([scores, mask]),
         lambda scores, mask: torch.nn.functional.scaled_dot_product_attention(scores, scores, scores, mask),
         lambda _, mask: mask == 0,
+        lambda _, mask: mask != 0,
         lambda _, mask: mask < 0,
         lambda _, mask: 1 - mask,
         lambda _, mask: ~mask,

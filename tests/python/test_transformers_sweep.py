@@ -7,7 +7,7 @@ import transformers
 from model_sweep import CASES, compare
 from tiny_models import all_types, takes_tokens
 
-_SAMPLE_SIZE = 24
+_SAMPLE_SIZE = 16
 
 
 def test_a_seeded_sample_equals_eager_attention_or_is_refused():

@@ -14,18 +14,12 @@ _MOST_PARAMETERS = 100_000_000
 
 # One geometry for all, so that few kernels are generated. Each size is followed by its names in the configs.
 _SIZES = [
-    (
-        _WIDTH,
-        "hidden_size d_model n_embd dim embed_dim emb_dim embedding_size embedding_dim word_embed_proj_dim",
-    ),
-    (
-        _WIDTH,
-        "intermediate_size d_ff d_inner n_inner ffn_dim ffn_hidden_size encoder_ffn_dim decoder_ffn_dim dff",
-    ),
+    (_WIDTH, "hidden_size d_model n_embd dim embed_dim emb_dim embedding_size embedding_dim"),
+    (_WIDTH, "intermediate_size d_ff d_inner n_inner ffn_dim ffn_hidden_size dff"),
     (_WIDTH, "hidden_dim moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size"),
     (_WIDTH, "moe_shared_expert_intermediate_size intermediate_size_mlp dense_intermediate_size lru_width"),
     (_WIDTH, "expert_ffn_hidden_size projection_dim out_hidden_size pooler_hidden_size text_hidden_size"),
-    (_WIDTH, "hidden_size_global"),
+    (_WIDTH, "hidden_size_global word_embed_proj_dim encoder_ffn_dim decoder_ffn_dim"),
     (_WIDTH, "cross_attention_hidden_size encoder_hidden_size mamba_d_ssm mamba_d_head mamba_head_dim"),
     (_HEADS, "num_attention_heads n_head n_heads num_heads attention_heads num_key_value_heads num_kv_heads"),
     (_HEADS, "encoder_attention_heads decoder_attention_heads num_global_key_value_heads num_query_groups"),
@@ -52,7 +46,6 @@ _SIZE_OF = {name: size for size, names in _SIZES for name in names.split()}
 _REQUIRED = {"head_dim", "num_key_value_heads", "vocab_size", "n_routed_experts", "num_experts_per_tok"}
 
 # What the rules above get wrong, by the config's own `model_type`.
-_HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
 _EXCEPTIONS = {
     "bamba": {"attn_layer_indices": [1]},
     "blip-2": {"image_token_index": 1},
@@ -76,7 +69,7 @@ _EXCEPTIONS = {
     "emu3_vqgan": {"base_channels": 32},
     "esm": {"pad_token_id": 0},
     "falcon_h1": {"mamba_d_head": _HEAD_DIM},
-    "granitemoehybrid": _HYBRID,
+    "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"]},
     "hrm_text": {"num_layers_per_stack": None},
     "instructblip": {"image_token_index": 1},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
