@@ -103,6 +103,8 @@ void note_doubts(Model& model, const Section& root, const Section& text) {
     model.notes.push_back(
         fmt::format("{:.80} may not generate text, but is taken for a causal decoder", classes));
   }
+  if (text.equals("attn_type", "bi"))
+    model.notes.emplace_back("attn_type is bi, but the layers are taken for a causal decoder's");
   if (!model.layers.empty()) add_notes(model, unread_keys(text));
   // Transformers used to save a nested config without the values that are its class's defaults.
   if (&text.json() != &root.json() && text.trail().fallbacks.contains(Fallback::kKvHeads)) {

@@ -73,6 +73,7 @@ TEST_CASE("what a config leaves in doubt is named") {
       {R"("full_attention_interval": 2, "sliding_window": 128)", "which layers its window is for"},
       {R"("layer_types": ["full_attention"])", "has 4 layers, but gives the kinds of 1"},
       {R"("architectures": ["NovelModel"])", "taken for a causal decoder"},
+      {R"("attn_type": "bi")", "attn_type is bi"},
       {R"("model_type": "gpt_oss", "sliding_window": 128)", "both kinds are listed"},
   }));
   const std::string sizes = kSizes + R"("head_dim": 64, "dtype": "bfloat16")";
