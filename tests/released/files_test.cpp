@@ -110,6 +110,17 @@ TEST_CASE("the first release's database and export give their rows, and can be a
   CHECK(Database::reader(stored).size() == 10);
 }
 
+TEST_CASE("a database of schema 4 gives the same rows, and its checksums still hold") {
+  const ScratchFolder folder;
+  for (const std::string schema : {"3", "4"})
+    Connection(folder / schema, true).execute(read_file(kFiles / ("schema-" + schema + ".sql")));
+  const Database before = Database::reader(folder / "3"), after = Database::reader(folder / "4");
+  after.check();
+  CHECK(export_text(after) == export_text(before));
+  CHECK(after.had_checksums());
+  CHECK_FALSE(before.had_checksums());
+}
+
 TEST_CASE("the first release's workloads, with every column, keep their meaning") {
   Workload expected;
   expected.add({kPlain, kShape});

@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "db/database.h"
 #include "tests/kernels/through_api.h"
 #include "tests/scratch_folder.h"
 #include "tests/tuner/small_kernels.h"
@@ -296,6 +297,18 @@ TEST_CASE_METHOD(Session, "plans from many threads are recorded as a workload, a
   const Shape shape{5, 4, 2, 4, 4096};
   CHECK(read_workload(folder / "live.csv", {}).items() ==
         std::vector<WorkItem>{{kSmallProblem, shape, 6}, {missing, shape, 2}});
+}
+
+TEST_CASE_METHOD(Session, "plans are not recorded into a database") {
+  const ScratchFolder folder;
+  Database::writer(folder / "team.db");
+  const std::string before = read_file(folder / "team.db");
+  setenv("ATTUNE_RECORD", (folder / "team.db").c_str(), 1);
+  attune_plan* made = nullptr;
+  CHECK(attune_plan_create(context, &desc, &made) == ATTUNE_OK);
+  attune_plan_destroy(made);
+  unsetenv("ATTUNE_RECORD");
+  CHECK(read_file(folder / "team.db") == before);
 }
 
 TEST_CASE("the batch that stands for a plan has no more tokens than the plan allows") {
