@@ -29,7 +29,7 @@ inline void prefetch_arguments(Builder& b) {
   using A = KernelArgs;
   Values all = read(&A::cu_seqlens_q, &A::seq_lens_q, &A::cu_seqlens_k, &A::seq_lens, &A::kv_starts,
                     &A::seqlen_q, &A::seqlen_kv, &A::kv_indptr, &A::kv_last_page_len, &A::max_seqlen_q,
-                    &A::splits, &A::batch, &A::max_tokens_q, &A::kv_room);
+                    &A::splits, &A::batch, &A::max_tokens_q, &A::kv_room, &A::last_page, &A::most_keys);
   for (size_t offset : {offsetof(A, q), offsetof(A, v)}) all.push_back(b.argument(ir::kI64, offset));
   std::string constraints = "s";
   for (size_t index = 1; index < all.size(); ++index) constraints += ",s";

@@ -58,17 +58,24 @@ Value hidden_run(Value mask, Value keys, bool from_end) {
 
 }  // namespace
 
-QueryBounds::QueryBounds(Value index) {
+QueryBounds::QueryBounds(Value index) : index(index) {
   Builder& b = index.builder();
   const OptionalArray starts(b, &KernelArgs::cu_seqlens_q), lengths(b, &KernelArgs::seq_lens_q);
-  const Value most = argument(b, &KernelArgs::seqlen_q), tokens = argument(b, &KernelArgs::max_tokens_q);
+  const Value most = argument(b, &KernelArgs::seqlen_q);
   const Values ends = starts.load(index, 2);
   const Value length = lengths.load(index)[0];
-  first_token = unsigned_min(ends[0], tokens);
+  first_token = unsigned_min(ends[0], argument(b, &KernelArgs::max_tokens_q));
   count = max(select(lengths.given(), length, select(starts.given(), ends[1] - ends[0], most)), 0);
-  fitting = short_of_next(&KernelArgs::cu_seqlens_q, &KernelArgs::seq_lens_q, index, first_token,
-                          min(count, select(starts.given(), tokens - first_token, most)));
   tokens_before = select(starts.given(), first_token, index * argument(b, &KernelArgs::max_seqlen_q));
+}
+
+Value QueryBounds::fitting() const {
+  Builder& b = index.builder();
+  const Value room =
+      select(differ(argument(b, &KernelArgs::cu_seqlens_q), 0),
+             argument(b, &KernelArgs::max_tokens_q) - first_token, argument(b, &KernelArgs::seqlen_q));
+  return short_of_next(&KernelArgs::cu_seqlens_q, &KernelArgs::seq_lens_q, index, first_token,
+                       min(count, room));
 }
 
 KeyBounds::KeyBounds(const Problem& problem, Value index, bool is_written) {

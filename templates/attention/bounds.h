@@ -12,7 +12,10 @@ namespace attune::inline kernel_parts {
 struct QueryBounds {
   explicit QueryBounds(Value index);
 
-  Value first_token, count, fitting;
+  // This waits for the loads above. So make a KeyBounds first, whose loads then overlap them.
+  Value fitting() const;
+
+  Value index, first_token, count;
   Value tokens_before;  // In the whole batch, as if it were packed.
 };
 
