@@ -64,11 +64,12 @@ def mha_batch_prefill_func(
     else:
         require(kv_page_indices is not None, "give kv_page_indices or block_table")
         options |= {"kv_indptr": kv_indptr, "kv_indices": kv_page_indices}
-        # Where the lists give the lengths, AITER ignores seqlen_k.
-        if kv_last_page_lens is not None:
+        # Where the lists give the lengths, AITER ignores seqlen_k. It takes a page of one token to be full.
+        has_partial_pages = k.dim() != 4 or k.shape[1] != 1
+        if has_partial_pages and kv_last_page_lens is not None:
             # Engines pass a buffer that is made for the largest batch.
             options["kv_last_page_len"] = kv_last_page_lens[: len(cu_seqlens_q) - 1]
-        elif k.dim() != 4 or k.shape[1] != 1:
+        elif has_partial_pages:
             require(seqlen_k is not None, "pages of more than one token need kv_last_page_lens")
             options["seqlens_k"] = seqlen_k
 

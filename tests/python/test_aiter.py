@@ -113,6 +113,15 @@ def test_seqlen_k_counts_only_where_nothing_else_gives_the_lengths(page_size):
     assert_right(*prefill(q, *pages, seqlen_k=ints(LENGTHS_K), kv_last_page_lens=None), expected)
 
 
+@pytest.mark.parametrize("last", [0, 16])
+@pytest.mark.parametrize("checks", [False, True])
+def test_pages_of_one_token_are_full_whatever_kv_last_page_lens_says(last, checks):
+    q, (keys, values) = randn(24, 4, 64), random_sequences(LENGTHS_K)
+    with attune.configure(check_indices=checks):
+        result = prefill(q, *paginate(keys, values, 1, 80), 1, kv_last_page_lens=ints([last] * 3))
+    assert_right(*result, attend_packed(q, LENGTHS_Q, keys, values, causal=True))
+
+
 def test_a_window_size_of_three():
     q, (keys, values) = randn(24, 4, 64), random_sequences(LENGTHS_K)
     result = prefill(q, *paginate(keys, values, 16, 5), 16, window_size=(9, 0, 4), sink_size=2)
