@@ -3,12 +3,15 @@
 `deterministic` concerns only its backward pass: attune's forward pass always repeats its bits.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from attune._attention import attention, attention_with_lse, refuse_dropout
 from attune._geometry import require, require_dtype
 from attune._options import Options
+from attune._settings import settings
 
 
 def score_options(
@@ -24,6 +27,16 @@ def score_options(
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
     }
+
+
+def _derived_lengths(given: Tensor, derive: Callable[[Tensor], Tensor]) -> Tensor:
+    """For the index check they saturate, since it would report a number that has wrapped.
+
+    Otherwise that is not worth more launches: the kernels bound whatever length they get.
+    """
+    if not settings.check_indices or given.dtype != torch.int32:
+        return derive(given)
+    return derive(given.long()).clamp(-(2**31), 2**31 - 1).int()
 
 
 def _forward(
@@ -83,7 +96,7 @@ def flash_attn_varlen_func(
         options["cu_seqlens_k"] = cu_seqlens_k
     else:
         options["block_table"] = block_table
-        options["seqlens_k"] = cu_seqlens_k.diff()
+        options["seqlens_k"] = _derived_lengths(cu_seqlens_k, torch.diff)
         options["index_names"] = "seqlens_k=cu_seqlens_k"
     return _forward(q, k, v, options, return_attn_probs)
 
@@ -134,7 +147,9 @@ def flash_attn_with_kvcache(
     appended = 0 if k is None else k.shape[1]
     capacity = k_cache.shape[1] * (1 if block_table is None else block_table.shape[-1])
     if isinstance(cache_seqlens, Tensor):
-        options["seqlens_k"] = cache_seqlens if k is None else cache_seqlens + appended
+        options["seqlens_k"] = (
+            cache_seqlens if k is None else _derived_lengths(cache_seqlens, lambda cached: cached + appended)
+        )
     elif cache_seqlens is not None or block_table is not None:
         length = capacity if cache_seqlens is None else cache_seqlens + appended
         require(appended <= length <= capacity, "cache_seqlens and the new tokens must fit in the cache")

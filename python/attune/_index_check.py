@@ -30,7 +30,7 @@ def will_check(device: Device) -> bool:
 
 def _names(options: Options) -> dict[str, str]:
     names = {name: name for name in Options.__annotations__}
-    names |= (pair.split("=") for pair in (options.get("index_names") or "").split())
+    names |= dict(pair.split("=") for pair in (options.get("index_names") or "").split())
 
     def first_given(*choices: str) -> str:
         return next((names[name] for name in choices if options.get(name) is not None), "k")

@@ -25,7 +25,8 @@ def decode(cache_seqlens, table=TABLE, **options):
 @pytest.mark.parametrize("invariant", [False, True])
 @pytest.mark.parametrize(
     ("length", "table"),
-    [(32, TABLE), (2**31 - 2, TABLE), (-9, TABLE), (20, [[0, 8], [2, 3]]), (20, [[0, -1], [2, 3]])],
+    [(length, TABLE) for length in (32, 2**31 - 2, 2**31 - 1, -9)]
+    + [(20, [[0, page], [2, 3]]) for page in (8, -1)],
 )
 def test_an_append_that_does_not_fit_is_dropped(length, table, invariant):
     with attune.configure(invariant=invariant):
@@ -35,6 +36,15 @@ def test_an_append_that_does_not_fit_is_dropped(length, table, invariant):
     assert_right(out[1:], None, attend_dense(q[1:], *expected[:, 2:3, :6], causal=True))
     if length == 32:
         assert_right(out[:1], None, attend_dense(q[:1], *expected[:, None, :2].flatten(2, 3)))
+
+
+@pytest.mark.parametrize("filler", [0, -1])
+def test_a_length_that_reaches_a_tables_filler_writes_to_the_page_that_it_names(filler):
+    _, expected, pools, new, _ = decode([20, 16], [[0, 1], [2, filler]])
+    expected[:, 1, 4] = new[:, 0, 0]
+    if filler == 0:
+        expected[:, 0, 0] = new[:, 1, 0]
+    assert_same_bits(pools, expected)
 
 
 def test_a_dense_cache_keeps_its_next_sequence():
@@ -76,6 +86,7 @@ def by_index(indices):
     ("call", "message"),
     [
         (lambda: decode([32, 5]), "sequence 0: the length that cache_seqlens gives is 33, .* 0 to 32"),
+        (lambda: decode([2**31 - 1, 5]), "sequence 0: the length that cache_seqlens gives is 2147483647,"),
         (lambda: decode([3, -1]), "sequence 1: the number of keys that cache_seqlens gives is 0"),
         (lambda: decode([3, 20], [[0, 1], [2, 8]]), r"sequence 1: its entry \[1\] in block_table is 8"),
         (lambda: decode([20, 3], [[-1, 1], [2, 3]]), r"sequence 0: its entry \[0\] in block_table is -1"),
@@ -86,6 +97,7 @@ def by_index(indices):
         (lambda: varlen(longest=(1, 20)), "queries that cu_seqlens_q gives is 2, .* 0 to 1"),
         (lambda: varlen(longest=(2, 19)), "keys that cu_seqlens_k gives is 20, .* 0 to 19"),
         (lambda: varlen(cu_k=(0, 20, 53), block_table=ints(TABLE)), "that cu_seqlens_k gives is 33"),
+        (lambda: varlen(cu_k=(-9, 2**31 - 1, 0), block_table=ints(TABLE)), "gives is 2147483647,"),
         (lambda: prefill(indptr=(0, 2, 4)), r"kv_indptr\[2\] is 4"),
         (lambda: prefill(indices=(5, 6, 8)), r"its entry \[2\] in kv_page_indices is 8"),
         (lambda: prefill(last=(4, 17)), r"kv_last_page_lens\[1\] is 17"),
