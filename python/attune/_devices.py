@@ -9,7 +9,7 @@ from ctypes import byref, c_size_t, c_void_p
 import torch
 
 from attune import _runtime
-from attune._generation import find_command
+from attune._generation import find_command, why_no_command
 from attune._settings import settings
 
 
@@ -53,8 +53,10 @@ def _simulator() -> ctypes.CDLL:
         places.append(command.parent.parent / "lib" / name)
     path = os.environ.get("ATTUNE_SIM_LIBRARY") or next((place for place in places if place.exists()), None)
     if path is None:
+        cause = f"there is no {places[-1]}" if command else why_no_command()
         raise RuntimeError(
-            "attune: the simulator comes with the attune command: put that on PATH, or set ATTUNE_SIM_LIBRARY"
+            f"attune: the simulator comes with the attune command, and {cause}. "
+            "Put the command on PATH or in ATTUNE_COMMAND, or set ATTUNE_SIM_LIBRARY."
         )
     library = ctypes.CDLL(str(path))
     library.attune_sim_last_failure.restype = ctypes.c_char_p

@@ -19,6 +19,13 @@ def find_command() -> Path | None:
     return None if found is None else Path(found).resolve()
 
 
+def why_no_command() -> str:
+    """For an error message, where `find_command` has found none."""
+    if chosen := os.environ.get("ATTUNE_COMMAND"):
+        return f"ATTUNE_COMMAND is {chosen!r}, which names no executable file"
+    return "the attune command is not on PATH or in ATTUNE_COMMAND"
+
+
 def _cache_folder() -> Path:
     if chosen := os.environ.get("ATTUNE_CACHE_DIR"):
         return Path(chosen) / "packs"

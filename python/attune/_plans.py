@@ -7,7 +7,7 @@ import torch
 
 from attune import _runtime
 from attune._devices import Device, device_of
-from attune._generation import find_command, load_generated
+from attune._generation import find_command, load_generated, why_no_command
 from attune._settings import settings
 
 _making = threading.Lock()
@@ -47,11 +47,7 @@ def _generated_context(device: Device, problem: str) -> _runtime.Context:
         arch = _runtime.device_arch(device.name)
         command = find_command() if settings.generate else None
         if command is None:
-            cause = (
-                "the attune command is not on PATH or in ATTUNE_COMMAND"
-                if settings.generate
-                else "generating is turned off"
-            )
+            cause = why_no_command() if settings.generate else "generating is turned off"
             raise _runtime.NoKernelError(
                 f"attune: no pack has this kernel, and {cause}. Where the command is installed, run "
                 f"`attune pack --arch {arch} --problem {problem} -o FILE`, and name FILE in ATTUNE_PACK."

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 import torch
-from reference import assert_right, attend_dense, randn
+from reference import HAS_GPU, assert_right, attend_dense, randn
 
 import attune
-from attune import _generation, _plans
+from attune import _devices, _generation, _plans
 
 COMMAND = _generation.find_command()
 needs_command = pytest.mark.skipif(COMMAND is None, reason="the attune command is not installed")
@@ -57,8 +57,27 @@ def test_a_latent_cache_is_served_by_the_kernel_that_is_tuned_for_it(tmp_path):
 
 def test_without_the_command_the_error_says_so(monkeypatch):
     monkeypatch.setattr(_plans, "find_command", lambda: None)
+    if not HAS_GPU:
+        _devices._simulator()  # It is found through the command, and then stays loaded.
+    monkeypatch.delenv("ATTUNE_COMMAND", raising=False)
     with pytest.raises(attune.NoKernelError, match=r"not on PATH.*attune pack --arch"):
         check_one_call()
+    monkeypatch.setenv("ATTUNE_COMMAND", "/no/such/attune")
+    with pytest.raises(attune.NoKernelError, match=r"ATTUNE_COMMAND is '/no/such/attune'.*attune pack"):
+        check_one_call()
+
+
+def test_a_missing_simulator_names_what_was_tried(tmp_path, monkeypatch):
+    command = tmp_path / "bin/attune"
+    monkeypatch.setattr(_devices._runtime, "LIBRARY_PATH", tmp_path / "libattune.so")
+    monkeypatch.delenv("ATTUNE_SIM_LIBRARY", raising=False)
+    monkeypatch.setenv("ATTUNE_COMMAND", str(command))
+    with pytest.raises(RuntimeError, match=f"ATTUNE_COMMAND is '{command}'"):
+        _devices._simulator.__wrapped__()
+    command.parent.mkdir()
+    command.touch(0o755)
+    with pytest.raises(RuntimeError, match=f"there is no {tmp_path}/lib/libattune_sim.so"):
+        _devices._simulator.__wrapped__()
 
 
 def test_a_bad_named_pack_is_an_error(tmp_path):
