@@ -9,8 +9,9 @@ from torch.nn.functional import pad
 
 from attune._attention import attention, refuse_dropout
 from attune._options import Options
-from attune._transformers_masks import Pattern
-from attune._transformers_packing import can_read
+from attune._transformers_lengths import Sequences, given_sequences, same_sequence
+from attune._transformers_masks import Pattern, allowed_by
+from attune._transformers_packing import MaskOrigin
 
 # Keywords with which a model asks for something that attune does not compute.
 _REFUSED = {
@@ -43,7 +44,7 @@ def _implied_pattern(module: torch.nn.Module, extra: dict[str, Any], keys: int) 
     if causal is None:
         causal = getattr(module, "is_causal", not built_in) and not (built_in and _is_only_for_eager(source))
     window = size - 1 if size is not None and (causal or not built_in) else None
-    return Pattern(causal, window, keys, None)
+    return Pattern(causal, window, keys, None, MaskOrigin())
 
 
 def _pattern_options(pattern: Pattern, q: Tensor, k: Tensor) -> Options:
@@ -67,8 +68,8 @@ def _dense_options(mask: Tensor, q: Tensor, k: Tensor) -> Options:
     if mask.dim() != 4:
         raise ValueError("attune: a model's own attention mask must be [batch, heads, queries, keys]")
     by_key_alone = mask.shape[1] == mask.shape[2] == 1
-    if by_key_alone and hasattr(mask, "made_by_attune"):
-        mask = mask == 0
+    if by_key_alone and hasattr(mask, "attune_origin"):
+        mask = allowed_by(mask)
     mask = mask[..., : k.shape[1]]
     if mask.dtype != torch.bool:
         return {"bias": mask if mask.dtype == q.dtype else mask.float()}
@@ -82,38 +83,17 @@ def _add_bias(options: Options, more: Tensor) -> None:
     options["bias"] = more if bias is None else more + bias
 
 
-def _sequences(mask: Pattern | Tensor | None, extra: dict[str, Any], q: Tensor, k: Tensor) -> Options:
-    """The options for packed sequences, if any: from the caller's lengths, or else from the mask."""
+def _sequences(
+    mask: Pattern | Tensor, extra: dict[str, Any], q: Tensor, k: Tensor, by_row: bool
+) -> Sequences | None:
+    """The packed sequences, if any: from the caller's lengths, or else from the mask."""
     # Whoever made a mask without attune has said by it which keys each query sees.
-    if isinstance(mask, Tensor) and not hasattr(mask, "made_by_attune"):
-        return {}
-    bounds_q, bounds_k = extra.get("cu_seq_lens_q"), extra.get("cu_seq_lens_k")
-    longest_q, longest_k = extra.get("max_length_q"), extra.get("max_length_k")
-    if bounds_q is None:
-        if not isinstance(mask, Pattern) or mask.bounds is None:
-            return {}
-        bounds_q = bounds_k = mask.bounds
-        longest_q = longest_k = mask.longest
-    if bounds_k is None:
-        raise ValueError("attune: cu_seq_lens_q needs cu_seq_lens_k")
-    # Models pass the caller's keywords on to every layer, even to one that sees an image and not the text.
-    if mask is None and can_read(bounds_q) and bounds_q[-1] != len(q) * q.shape[1]:
-        raise ValueError(
-            f"attune: cu_seq_lens_q ends at {int(bounds_q[-1])}, and a layer has {len(q) * q.shape[1]} tokens"
-        )
-    return {
-        "cu_seqlens_q": bounds_q.to(q.device, torch.int32),
-        "cu_seqlens_k": bounds_k.to(q.device, torch.int32),
-        "max_seqlen_q": len(q) * q.shape[1] if longest_q is None else int(longest_q),
-        "max_seqlen_k": len(k) * k.shape[1] if longest_k is None else int(longest_k),
-    }
-
-
-def _sequence_ids(bounds: Tensor | None, tokens: Tensor) -> Tensor:
-    """[batch, tokens]"""
-    assert bounds is not None
-    index = torch.arange(len(tokens) * tokens.shape[1], device=tokens.device)
-    return torch.bucketize(index, bounds, right=True).view(tokens.shape[:2])
+    if extra.get("cu_seq_lens_q") is not None and hasattr(mask, "attune_origin"):
+        return given_sequences(extra, mask.attune_origin, q, k, by_row)
+    if isinstance(mask, Tensor) or mask.bounds is None or mask.longest is None:
+        return None
+    bounds = mask.bounds.to(q.device)
+    return Sequences(bounds, bounds, mask.longest, mask.longest)
 
 
 def attend(
@@ -135,7 +115,6 @@ def attend(
         dtype = torch.get_autocast_dtype(q.device.type)
         q, k, v = q.to(dtype), k.to(dtype), v.to(dtype)
 
-    sequences = _sequences(attention_mask, extra, q, k)
     if attention_mask is None:
         attention_mask = _implied_pattern(module, extra, k.shape[1])
     position_bias = extra.get("position_bias")
@@ -156,15 +135,15 @@ def attend(
     if position_bias is not None:
         _add_bias(options, position_bias.float())
 
-    if not sequences:
+    # These are indexed by row, so the rows stay, and a bias keeps their sequences apart.
+    by_row = any(name in options for name in ("bias", "key_mask", "seqlens_k"))
+    sequences = _sequences(attention_mask, extra, q, k, by_row)
+    if sequences is None:
         return attention(q, k, v, **options), None
-    if any(name in options for name in ("bias", "key_mask", "seqlens_k")):
-        # These are indexed by row, so the rows stay, and a bias keeps their sequences apart.
-        ids_q, ids_k = (
-            _sequence_ids(sequences["cu_seqlens_q"], q),
-            _sequence_ids(sequences["cu_seqlens_k"], k),
-        )
-        _add_bias(options, _bias_of(ids_q[:, None, :, None] == ids_k[:, None, None, :], q))
+    if by_row:
+        _add_bias(options, _bias_of(same_sequence(sequences, q, k), q))
         return attention(q, k, v, **options), None
-    out = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **options | sequences)
+    options["cu_seqlens_q"], options["max_seqlen_q"] = sequences.bounds_q, sequences.longest_q
+    options["cu_seqlens_k"], options["max_seqlen_k"] = sequences.bounds_k, sequences.longest_k
+    out = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **options)
     return out.unflatten(0, q.shape[:2]), None

@@ -1,10 +1,12 @@
 """The mask function that attune registers with Transformers.
 
 A model may use the result itself, and not only hand it to the attention function. So it is one of two
-things: a `Pattern`, which refuses every such use, or the tensor that eager attention would get, which is
-right for all of them.
+things: a `Pattern`, which refuses every such use, or the tensor that the model's default attention would get.
+That is SDPA's booleans if the model supports SDPA, and otherwise eager attention's addends. Neither is right
+for all models: GIT adds its mask to the scores, and Nemotron's speech encoder takes its own for booleans.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,10 +14,10 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor
-from transformers import masking_utils
+from transformers import PreTrainedModel, masking_utils
 
 from attune._settings import settings
-from attune._transformers_packing import Packing, can_read
+from attune._transformers_packing import MaskOrigin, can_read
 
 _MISUSE = "attune cannot serve a model that takes its mask for a tensor: use another attn_implementation"
 
@@ -28,6 +30,7 @@ class Pattern:
     window: int | None  # The farthest that a query sees.
     keys: int | Tensor  # Those of the cache that are in use.
     key_mask: Tensor | None
+    attune_origin: MaskOrigin  # A dense mask has this attribute too.
     # Keys that the cache no longer holds, and that `keys` and `key_mask` count all the same.
     dropped: int = 0
     # For packed sequences: where each starts in the flattened batch, and where the last ends.
@@ -71,12 +74,38 @@ def _key_mask(padding: Tensor | None, kv_length: int, kv_offset: int) -> Tensor 
     return padded[:, kv_offset : kv_offset + kv_length]
 
 
+def _modeling_names(config_module: str) -> dict[str, Any]:
+    """The globals of the module that has the models for a module of configs."""
+    module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
+    return vars(module) if module else {}
+
+
 @torch.compiler.assume_constant_result  # type: ignore[misc]
 def _computes_its_own_attention(config_module: str) -> bool:
     """Such a model never calls attune, which whoever asked for attune should be told."""
-    module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
-    names = vars(module) if module and config_module.startswith("transformers.models.") else {}
+    names = _modeling_names(config_module) if config_module.startswith("transformers.models.") else {}
     return "ALL_ATTENTION_FUNCTIONS" not in names and any(name.endswith("Attention") for name in names)
+
+
+@functools.cache
+def _models_support_sdpa(config_class: type) -> bool:
+    """A config that has no model class of its own, such as a tower's, goes by all those of its module."""
+    models: list[Any] = [
+        value
+        for base in config_class.__mro__
+        for value in _modeling_names(base.__module__).values()
+        if isinstance(value, type)
+        and issubclass(value, PreTrainedModel)
+        and getattr(value, "config_class", None)
+    ]
+    own = [model for model in models if issubclass(config_class, model.config_class)]
+    return bool(models) and all(model._supports_sdpa for model in own or models)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def _defaults_to_sdpa(config_class: type) -> bool:
+    """The compiler would trace through a bare `functools.cache`."""
+    return _models_support_sdpa(config_class)
 
 
 def _is_chunked(request: dict[str, Any]) -> bool:
@@ -118,23 +147,27 @@ def _within_sequences(request: dict[str, Any], starts: Tensor) -> Callable[..., 
     return allows_within
 
 
-def _packed_mask(request: dict[str, Any], starts: Tensor) -> Pattern | Tensor:
+def _packed_mask(request: dict[str, Any], origin: MaskOrigin, starts: Tensor) -> Pattern | Tensor:
     usual, tokens = _usual_pattern(request), request["q_length"]
     if usual is None or request["q_offset"] > 0:
-        return _dense_mask(
-            {**request, "attention_mask": None, "mask_function": _within_sequences(request, starts)}
-        )
+        return _dense_mask({**request, "mask_function": _within_sequences(request, starts)}, origin)
     is_first = starts[:, :tokens] == torch.arange(tokens, device=starts.device)
     bounds = torch.cat([is_first.flatten(), is_first.new_ones(1)]).nonzero()[:, 0].int()
-    return Pattern(*usual, tokens, None, bounds=bounds, longest=int(bounds.diff().max()))
+    return Pattern(*usual, tokens, None, origin, bounds=bounds, longest=int(bounds.diff().max()))
 
 
-def _dense_mask(request: dict[str, Any]) -> Tensor:
-    mask: Tensor = masking_utils.eager_mask(**{**request, "allow_is_bidirectional_skip": False})
-    # It adds nothing but 0 and the type's minimum, so a decode step's can be a key mask. A tensor that a
-    # model makes from it lacks this attribute.
-    mask.made_by_attune = True  # type: ignore[attr-defined]
+def _dense_mask(request: dict[str, Any], origin: MaskOrigin) -> Tensor:
+    is_boolean = _defaults_to_sdpa(type(request.get("config")))
+    make = masking_utils.sdpa_mask if is_boolean else masking_utils.eager_mask
+    mask: Tensor = make(**{**request, "allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})
+    # A tensor that a model makes from it lacks this attribute.
+    mask.attune_origin = origin  # type: ignore[attr-defined]
     return mask
+
+
+def allowed_by(mask: Tensor) -> Tensor:
+    """One of attune's dense masks, as booleans. Eager attention's adds only 0 or the type's minimum."""
+    return mask if mask.dtype == torch.bool else mask == 0
 
 
 def make_mask(**request: Any) -> Pattern | Tensor:
@@ -146,21 +179,25 @@ def make_mask(**request: Any) -> Pattern | Tensor:
         )
     if isinstance(padding, Pattern):
         return padding
-    if isinstance(padding, Packing):
-        return _packed_mask(request, padding.starts)
+    origin: MaskOrigin = getattr(padding, "attune_origin", None) or MaskOrigin(padding)
+    padding = request["attention_mask"] = origin.padding
+    if origin.starts is not None:
+        return _packed_mask(request, origin, origin.starts)
     kv_length, kv_offset = request["kv_length"], request.get("kv_offset", 0)
     # Invariant numerics count keys from the sequence's first, even once a window has left it behind.
     dropped = kv_offset if settings.invariant and request.get("local_size") is not None else 0
-    if (usual := _usual_pattern(request)) is None:
-        dense = _dense_mask(request)
-        if not dropped or request["q_length"] > 1:
-            return dense
+    usual = _usual_pattern(request)
+    if usual is None and (not dropped or request["q_length"] > 1):
+        return _dense_mask(request, origin)
+    if dropped and origin.filled is not None:
+        origin.filled = origin.filled + dropped
+    if usual is None:
         # A decode step on a static cache.
-        row = dense[:, 0, 0] == 0
+        row = allowed_by(_dense_mask(request, origin)[:, 0, 0])
         before = row.new_ones(len(row), dropped) if padding is None else padding[:, :dropped].bool()
-        return Pattern(True, kv_length - 1, dropped + kv_length, torch.cat([before, row], 1), dropped)
+        return Pattern(True, kv_length - 1, dropped + kv_length, torch.cat([before, row], 1), origin, dropped)
 
     causal, window = usual
     kv_length, kv_offset = kv_length + dropped, kv_offset - dropped
     keys = request.get("q_offset", 0) + request["q_length"] - kv_offset if causal else kv_length
-    return Pattern(causal, window, keys, _key_mask(padding, kv_length, kv_offset), dropped)
+    return Pattern(causal, window, keys, _key_mask(padding, kv_length, kv_offset), origin, dropped)

@@ -1,11 +1,13 @@
 """Finds the sequences that a Transformers model has packed in one row, when it also has a cache.
 
 Transformers finds them by their positions, but only without a cache, and a model makes a cache by default. A
-mask function is not shown the positions, and some models do not pass them to the attention function. So this
-wraps the one function that sees them for every model, `masking_utils._preprocess_mask_arguments`.
+mask function is shown neither the positions nor the cache, and some models do not pass the positions to the
+attention function. So this wraps the one function that sees both for every model,
+`masking_utils._preprocess_mask_arguments`.
 """
 
 import inspect
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,13 +21,18 @@ _preprocess = masking_utils._preprocess_mask_arguments
 _FIRST_PARAMETERS = list(inspect.signature(_preprocess).parameters)[:5]
 
 
-class Packing(Tensor):
-    """Stands in for the absent padding mask, which is how it reaches `make_mask`.
+@dataclass(eq=False)
+class MaskOrigin:
+    """What a mask was made from. The mask carries it to each layer's attention function."""
 
-    It is [batch, keys], and keeps every key. `starts` has that shape too: where each key's sequence begins.
-    """
-
-    starts: Tensor
+    padding: Tensor | None = None  # The caller's `attention_mask`.
+    cache: Any = None
+    # The keys that are in use, with this call's and any that `Pattern.dropped` puts back.
+    filled: int | Tensor | None = None
+    # If the positions restart: where each key's sequence begins, as [batch, keys].
+    starts: Tensor | None = None
+    # The lengths that an earlier layer has checked, for `given_sequences`.
+    checked: dict[object, Any] = field(default_factory=dict)
 
 
 def can_read(tensor: Tensor) -> bool:
@@ -35,16 +42,21 @@ def can_read(tensor: Tensor) -> bool:
 
 def _refuse_to_continue(cache: Any, cached: int | Tensor) -> None:
     """The positions of later tokens do not say which of the cache's keys are their own sequence's."""
-    if getattr(cache, "attune_is_packed", False):
-        if cached > 0:
-            raise NotImplementedError(
-                "attune cannot continue from a cache that holds packed sequences: give each its own row"
-            )
-        cache.attune_is_packed = False
+    if not getattr(cache, "attune_is_packed", False):
+        return
+    message = "attune cannot continue from a cache that holds packed sequences: give each its own row"
+    if isinstance(cached, Tensor) and not can_read(cached):
+        torch._assert_async(cached == 0, message)
+    elif cached > 0:
+        raise NotImplementedError(message)
+    cache.attune_is_packed = False
 
 
-def _find_packing(positions: Tensor, cached: int | Tensor, keys: int) -> Packing | None:
-    """A sequence begins where the position falls, or is 0 again. One that only jumps ahead goes on."""
+def _find_starts(positions: Tensor, cached: int | Tensor, keys: int) -> Tensor | None:
+    """A sequence begins where the position falls, or is 0 again. One that only jumps ahead goes on.
+
+    A call's first token always continues the cache, whose positions are not known.
+    """
     begins = (positions[:, 1:] < positions[:, :-1]) | (positions[:, 1:] == 0)
     if not can_read(begins):
         torch._assert_async(
@@ -55,9 +67,7 @@ def _find_packing(positions: Tensor, cached: int | Tensor, keys: int) -> Packing
         return None
     before = int(cached) + 1
     begins = pad(begins, (before, keys - before - begins.shape[1]))
-    packing: Packing = torch.ones_like(begins).as_subclass(Packing)
-    packing.starts = (begins * torch.arange(keys, device=begins.device)).cummax(1).values
-    return packing
+    return (begins * torch.arange(keys, device=begins.device)).cummax(1).values
 
 
 def _preprocess_with_packing(*args: Any, **kwargs: Any) -> Any:
@@ -69,13 +79,21 @@ def _preprocess_with_packing(*args: Any, **kwargs: Any) -> Any:
         return found
     finished, padding, sequence_ids, q_length, kv_length, q_offset, kv_offset = found
     _refuse_to_continue(cache, q_offset)
+    if padding is not None and not isinstance(padding, Tensor):
+        return found  # It is a mask that attune made ahead of the model.
+    origin = MaskOrigin(padding, cache, q_offset + q_length - kv_offset)
     # As in Transformers, a row that has a padding mask is one sequence.
     if padding is None and position_ids is not None and position_ids.dim() == 2 and q_length > 1:
         positions = position_ids.to(inputs_embeds.device).expand(len(inputs_embeds), -1)
-        padding = _find_packing(positions, q_offset, kv_offset + kv_length)
-        if padding is not None:
+        origin.starts = _find_starts(positions, q_offset, kv_offset + kv_length)
+        if origin.starts is not None:
             cache.attune_is_packed = True
-    return finished, padding, sequence_ids, q_length, kv_length, q_offset, kv_offset
+    # The origin reaches `make_mask` on a view of the padding mask, or on a stand-in that keeps every key.
+    if padding is None:
+        padding = inputs_embeds.new_ones(len(inputs_embeds), kv_offset + kv_length, dtype=torch.bool)
+    carrier: Any = padding.view(padding.shape)
+    carrier.attune_origin = origin
+    return finished, carrier, sequence_ids, q_length, kv_length, q_offset, kv_offset
 
 
 def watch_positions() -> None:

@@ -109,7 +109,10 @@ def _packed_by_eager(model, **inputs):
     """Eager attention keeps sequences apart only without a cache, and only in some types."""
     other_first = _tokens(1) + (torch.arange(_TOKENS) < _FIRST_SEQUENCE)
     first, second = (_packed(model, tokens, use_cache=False) for tokens in (_tokens(1), other_first))
-    if first.shape[1] != _TOKENS or _error(first[:, _FIRST_SEQUENCE:], second[:, _FIRST_SEQUENCE:]) > 1e-5:
+    if (
+        first.shape[1] != _TOKENS
+        or worst_error(first[:, _FIRST_SEQUENCE:], second[:, _FIRST_SEQUENCE:]) > 1e-5
+    ):
         raise NotImplementedError("the type has no packing")
     return _packed(model, use_cache=False, **inputs)
 
@@ -135,7 +138,7 @@ CASES = {name: (run, run) for name, run in _RUNS.items()} | {
 }
 
 
-def _error(ours, exact):
+def worst_error(ours, exact):
     errors = (ours - exact).norm(dim=-1) / exact.norm(dim=-1).clamp(min=1e-20)
     return float(errors.nan_to_num(torch.inf).max())
 
@@ -148,7 +151,7 @@ def _notices_its_mask(model, expected):
         _without_padding(model, expected["unpadded"], _left_padding()),
         expected["left padding"],
     )
-    return unmasked.shape != masked.shape or _error(unmasked, masked) > 2 * TOLERANCE
+    return unmasked.shape != masked.shape or worst_error(unmasked, masked) > 2 * TOLERANCE
 
 
 @dataclass
@@ -176,7 +179,7 @@ class Report:
 
 
 @contextlib.contextmanager
-def _in_float16(report):
+def in_float16(report):
     attend = ALL_ATTENTION_FUNCTIONS["attune"]
 
     def rounded(module, query, key, value, *args, **kwargs):
@@ -226,10 +229,10 @@ def compare(kind):
     report.sensitive = _notices_its_mask(model, expected)
 
     switched = functools.cache(lambda: _with_attune(kind, model))
-    with _in_float16(report):
+    with in_float16(report):
         for case, exact in expected.items():
             try:
-                report.errors[case] = _error(_seeded(CASES[case][1], switched()), exact)
+                report.errors[case] = worst_error(_seeded(CASES[case][1], switched()), exact)
             except Exception as error:
                 (report.refusals if "attune" in str(error) else report.crashes)[case] = _message(error)
     return report

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from model_sweep import TOLERANCE, Report, in_float16, worst_error
 from reference import HAS_GPU, on_both_chips
 from tiny_models import tiny_model
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
@@ -272,6 +273,175 @@ def test_lengths_that_are_not_a_layers_own_are_refused():
     model, bounds = tiny_model("videoprism", "attune").half(), torch.tensor([0, 4, 10])
     with pytest.raises(ValueError, match="attune: cu_seq_lens_q ends at 10, and a layer has 11 tokens"):
         model.get_text_features(packed(10)[0], cu_seq_lens_q=bounds, cu_seq_lens_k=bounds)
+
+
+def lengths_of(*bounds, longest=None):
+    bounds = torch.tensor(bounds, dtype=torch.int32)
+    return {
+        "cu_seq_lens_q": bounds,
+        "cu_seq_lens_k": bounds,
+        "max_length_q": longest,
+        "max_length_k": longest,
+    }
+
+
+# Two rows of 20, of which the second has 5 tokens of padding. The lengths may count it, or leave it out.
+@pytest.mark.parametrize("cache", ["default", "static"])
+@pytest.mark.parametrize(
+    ("kind", "side", "bounds"),
+    [
+        ("llama", "left", (0, 20, 35)),
+        ("llama", "left", (0, 8, 20, 24, 35)),
+        ("llama", "left", (0, 8, 20, 29, 40)),
+        ("llama", "right", (0, 8, 20, 24, 35)),
+        ("mistral", "left", (0, 8, 20, 24, 35)),
+    ],
+)
+def test_lengths_with_a_padding_mask(kind, side, bounds, cache):
+    tokens, mask = (x if side == "left" else x.flip(1) for x in left_padded(5))
+    sizes = (20, 15) if len(bounds) == 3 else (8, 12, 4, 11)
+    positions = torch.zeros_like(tokens).masked_scatter(mask.bool(), packed(*sizes)[1])
+
+    def run(model):
+        if model.config._attn_implementation == "eager":
+            return one_by_one(model, tokens[mask.bool()][None], *sizes)[0]
+        static = transformers.StaticCache(model.config, 32) if cache == "static" else None
+        return model(tokens, mask, positions, static, **lengths_of(*bounds)).logits[mask.bool()]
+
+    assert_as_close_as_pytorch(small_model(kind), run)
+
+
+def test_lengths_do_not_count_a_static_caches_free_slots():
+    tokens, model = left_padded(0)[0], small_model("llama", "attune")
+    dynamic, static = (
+        model(tokens, past_key_values=cache, **lengths_of(0, 8, 20, 24, 40)).logits
+        for cache in (None, transformers.StaticCache(model.config, 32))
+    )
+    torch.testing.assert_close(static, dynamic, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["llama", "llama4_text"])
+@pytest.mark.parametrize(
+    ("lengths", "message"),
+    [
+        (lambda: lengths_of(0, 10), "cu_seq_lens_q ends at 10, and a layer has 24 tokens"),
+        (lambda: lengths_of(0, 10, 30), "cu_seq_lens_q ends at 30, and a layer has 24 tokens"),
+        (lambda: lengths_of(10, 24), "cu_seq_lens_q must start at 0"),
+        (lambda: lengths_of(0, 14, 10, 24), "cu_seq_lens_q must start at 0, and never fall"),
+        (lambda: lengths_of(0), r"must both be \[sequences \+ 1\]"),
+        (lambda: lengths_of(0, 10, 24) | {"cu_seq_lens_k": torch.tensor([0, 24])}, "must both be"),
+        (lambda: lengths_of(0, 10, 24) | {"cu_seq_lens_k": torch.tensor([0, 10, 20])}, "k ends at 20"),
+    ],
+)
+def test_lengths_that_do_not_cover_the_rows_are_refused(kind, lengths, message):
+    with pytest.raises(ValueError, match=f"attune: .*{message}"):
+        small_model(kind, "attune")(packed(24)[0], **lengths())
+
+
+def test_a_sequence_that_leaves_its_row_is_refused_where_the_rows_stay():
+    with pytest.raises(ValueError, match="attune: cu_seq_lens_q has a sequence that runs on into the next"):
+        small_model("llama", "attune")(*left_padded(5), **lengths_of(0, 30, 40))
+
+
+def test_a_maximum_that_is_too_small_drops_nothing():
+    tokens, model = packed(24)[0], small_model("llama", "attune")
+    short, right = (model(tokens, **lengths_of(0, 10, 24, longest=longest)).logits for longest in (12, 14))
+    assert torch.equal(short, right)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("padding", [0, 5])
+def test_lengths_are_read_once_for_all_layers(padding, mode, monkeypatch):
+    model, copies, cpu = small_model("llama", "attune"), [], torch.Tensor.cpu
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: copies.append(tensor) or cpu(tensor))
+    with mode():
+        model(*left_padded(padding), **lengths_of(0, 8, 20, 40))
+    assert len(copies) == 1 < model.config.num_hidden_layers
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_model_with_lengths_compiles_whole(padded):
+    tokens, mask = left_padded(5)
+    inputs = lengths_of(0, 8, 20, 35 if padded else 40, longest=20) | {
+        "attention_mask": mask if padded else None
+    }
+    model = small_model("llama", "attune")
+    output = torch.compile(model, backend="aot_eager", fullgraph=True)(tokens, **inputs)
+    assert torch.equal(output.logits, model(tokens, **inputs).logits)
+    with pytest.raises(NotImplementedError, match="attune cannot continue"):
+        model(tokens[:, :1], past_key_values=output.past_key_values)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="a failed assertion on a GPU ends the process's use of it")
+def test_a_compiled_model_asserts_that_the_lengths_cover_the_rows():
+    torch.compiler.reset()
+    tokens = packed(24)[0]
+    compiled = torch.compile(small_model("llama", "attune"), backend="aot_eager", fullgraph=True)
+    with pytest.raises(RuntimeError, match="attune: cu_seq_lens_q must end at the number of tokens"):
+        compiled(tokens, **lengths_of(0, 10, 20, longest=12))
+    with pytest.raises(RuntimeError, match="attune: a sequence is longer than max_length_q"):
+        compiled(tokens, **lengths_of(0, 10, 24, longest=12))
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="graphs need a GPU")
+def test_a_captured_model_follows_its_lengths():
+    tokens, lengths, graph = packed(24)[0], lengths_of(0, 10, 24, longest=14), torch.cuda.CUDAGraph()
+    model = small_model("llama", "attune")
+    expected = model(tokens, **lengths_of(0, 14, 24)).logits
+    with torch.cuda.graph(graph):
+        logits = model(tokens, **lengths).logits
+    lengths["cu_seq_lens_q"][1] = 14
+    graph.replay()
+    assert torch.equal(logits, expected)
+
+
+@pytest.mark.parametrize("kind", ["llama", "llama4_text"])
+@pytest.mark.parametrize("with_mask", [False, True])
+def test_a_cache_that_lengths_have_packed_is_not_continued(kind, with_mask):
+    tokens, model = packed(24)[0], small_model(kind, "attune")
+    mask = torch.ones_like(tokens) if with_mask else None
+    cache = model(tokens, mask, **lengths_of(0, 10, 24)).past_key_values
+    with pytest.raises(NotImplementedError, match="attune cannot continue from a cache that holds packed"):
+        model(tokens[:, :1], past_key_values=cache)
+
+
+# Invariant mode puts back the keys that Mistral's cache drops.
+@pytest.mark.parametrize(("kind", "padding"), [("llama", 0), ("llama", 5), ("mistral", 5)])
+def test_lengths_that_give_each_row_one_sequence_let_the_cache_continue(kind, padding):
+    tokens, mask = left_padded(padding)
+
+    def run(model):
+        cache = model(tokens[:, :19], mask[:, :19], **lengths_of(0, 19, 38)).past_key_values
+        step = {"cu_seq_lens_q": torch.tensor([0, 1, 2]), "cu_seq_lens_k": torch.tensor([0, 20, 40])}
+        return model(tokens[:, 19:], mask, past_key_values=cache, **step).logits
+
+    with attune.configure(invariant=kind == "mistral"):
+        assert_as_close_as_pytorch(small_model(kind), run)
+
+
+def test_a_calls_first_token_continues_the_cache_even_at_position_0():
+    tokens, positions = packed(10, 14)
+
+    def run(model):
+        cache = model(tokens[:, :10]).past_key_values
+        return model(tokens[:, 10:], position_ids=positions[:, 10:], past_key_values=cache).logits
+
+    assert_as_close_as_pytorch(small_model("llama"), run)
+
+
+@pytest.mark.parametrize("kind", ["nemotron_asr_streaming_encoder", "nemotron3_5_asr"])
+def test_a_model_that_takes_its_mask_for_booleans_equals_sdpa(kind):
+    """Its eager attention is no reference, since that inverts the mask and sees later frames."""
+    model = tiny_model(kind, "sdpa")
+    encoder = getattr(model, "encoder", model)
+    frames = torch.randn(2, 256, encoder.config.num_mel_bins)
+    mask = (torch.arange(256) < torch.tensor([[256], [160]])).long()
+    expected = encoder(frames, mask).last_hidden_state
+    model.set_attn_implementation("attune")
+    with in_float16(report := Report()):
+        ours = encoder(frames, mask).last_hidden_state
+    assert report.calls
+    assert worst_error(ours, expected) <= TOLERANCE
 
 
 def test_a_model_that_adds_the_mask_itself_sees_no_later_token():
