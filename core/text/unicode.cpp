@@ -3,6 +3,7 @@
 #include <unicode/errorcode.h>
 #include <unicode/uchar.h>
 #include <unicode/ucnv.h>
+#include <unicode/ucnv_cb.h>
 #include <unicode/utf8.h>
 
 #include <array>
@@ -26,9 +27,23 @@ std::pair<const char*, int32_t> mark_of(std::string_view bytes) {
   constexpr size_t kLongestMark = 5;
   icu::ErrorCode status;
   int32_t mark_bytes = 0;
-  const char* encoding = ucnv_detectUnicodeSignature(
-      bytes.data(), static_cast<int32_t>(std::min(bytes.size(), kLongestMark)), &mark_bytes, status);
+  bytes = bytes.substr(0, kLongestMark);
+  const char* encoding =
+      ucnv_detectUnicodeSignature(bytes.data(), static_cast<int32_t>(bytes.size()), &mark_bytes, status);
   return {encoding != nullptr ? encoding : "UTF-8", mark_bytes};
+}
+
+// ICU calls this for invalid bytes. Each that is spelled out takes four, so `count` keeps their number.
+void replace_invalid(const void* count, UConverterToUnicodeArgs* output, const char* bytes, int32_t size,
+                     UConverterCallbackReason reason, UErrorCode* status) {
+  constexpr size_t kMaxSpelledOut = 1 << 20;
+  if (reason > UCNV_IRREGULAR) return;  // Not an error: the converter is being reset or closed.
+  size_t& invalid_bytes = *static_cast<size_t*>(const_cast<void*>(count));
+  invalid_bytes += size;
+  if (invalid_bytes <= kMaxSpelledOut)
+    return UCNV_TO_U_CALLBACK_ESCAPE(UCNV_ESCAPE_ICU, output, bytes, size, reason, status);
+  *status = U_ZERO_ERROR;
+  ucnv_cbToUWriteUChars(output, u"%", 1, 0, status);
 }
 
 }  // namespace
@@ -39,7 +54,8 @@ std::string decode_text(std::string_view bytes) {
   const auto [encoding, mark_bytes] = mark_of(bytes);
   const icu::LocalUConverterPointer from(ucnv_open(encoding, status));
   const icu::LocalUConverterPointer to(ucnv_open("UTF-8", status));
-  ucnv_setToUCallBack(from.getAlias(), UCNV_TO_U_CALLBACK_ESCAPE, UCNV_ESCAPE_ICU, nullptr, nullptr, status);
+  size_t invalid_bytes = 0;
+  ucnv_setToUCallBack(from.getAlias(), replace_invalid, &invalid_bytes, nullptr, nullptr, status);
   std::string text;
   text.reserve(4 * bytes.size());  // An escaped byte takes four.
   std::array<char16_t, 1024> pivot;
@@ -73,6 +89,7 @@ std::string replace_controls(std::string_view text,
   for (std::ptrdiff_t end = 0; end < std::ssize(text);) {
     const std::ptrdiff_t begin = end;
     UChar32 character = 0;
+    // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): it is within ICU's macro.
     U8_NEXT(text, end, std::ssize(text), character);
     const std::string_view bytes = text.substr(begin, end - begin);
     if (is_control(character)) {
