@@ -65,6 +65,7 @@ bool parse(std::string_view text, char separator, size_t plain_from, const CsvVi
   csv_set_delim(&parser, separator);
   csv_set_blk_size(&parser, text.size() + 1);
   Records records;
+  records.text.reserve(text.size() + 1);  // Growing would hold a long record twice.
   size_t at = 0;
   const auto read_to = [&](size_t end, char quote) {
     csv_set_quote(&parser, quote);

@@ -32,7 +32,7 @@ class Collector {
     try {
       read();
     } catch (const InputError& error) {
-      // The cause may quote a cell of any length.
+      // The cause may quote a long cell.
       throw InputError(fmt::format("{}{}{}: {:.500}", source_, place, number, error.what()));
     }
   }
@@ -182,10 +182,12 @@ class CsvHeader {
 };
 
 void read_csv_rows(std::string_view text, Collector& collector) {
-  const auto place = find_header(text);
+  // The search reads its text up to twice for each separator.
+  const auto place = find_header(text.substr(0, kMaxPieceBytes));
   if (!place) {
-    throw InputError(fmt::format("{} has no header line with the columns {}", collector.source(),
-                                 fmt::join(kRequiredColumns, ", ")));
+    throw InputError(fmt::format(
+        "{} has no header line with the columns {}{}", collector.source(), fmt::join(kRequiredColumns, ", "),
+        text.size() > kMaxPieceBytes ? fmt::format(" in its first {} MiB", kMaxPieceBytes >> 20) : ""));
   }
   if (place->first_line + 1 < place->line) {
     collector.note(fmt::format("line {} lacks a required column, so nothing before line {} was used",
@@ -195,6 +197,8 @@ void read_csv_rows(std::string_view text, Collector& collector) {
   WorkloadRow row(/*point_is_decimal=*/place->separator == ',');
   read_csv(text, place->separator, [&](int line, CsvCells cells) {
     collector.at(":", line, [&] {
+      if (cells.bytes() > kMaxPieceBytes)
+        throw InputError(fmt::format("the row is over the limit of {} MiB", kMaxPieceBytes >> 20));
       if (line == place->line) {
         header.emplace(cells, collector);
       } else if (header && !is_blank_or_comment(cells) && !header->is_repeated_by(cells)) {
@@ -213,7 +217,7 @@ class JsonRows : public JsonVisitor {
   explicit JsonRows(Collector& collector) : collector_(collector) {}
 
   void read(std::string_view text) {
-    read_json(text, collector_.source(), *this);
+    read_json(text, collector_.source(), kMaxPieceBytes, *this);
     if (!has_list_)
       throw InputError(collector_.source() + " must hold a list of shapes, or one under \"shapes\"");
   }
