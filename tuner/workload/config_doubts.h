@@ -1,4 +1,4 @@
-// Names the keys of a config that were not read, but look as if they change its attention.
+// Names the keys of a config that may change its attention, but were not read or are not there.
 #pragma once
 
 #include "tuner/workload/config_section.h"
@@ -10,7 +10,10 @@ namespace attune::inline model_config {
 // The keys of a decoder, and of the objects within it.
 std::vector<std::string> unread_keys(const Section& decoder);
 
-// Only those that may give a size for which a Fallback was taken.
+// The keys that a decoder leaves out, and for which its class may have a default that attune does not know.
+std::vector<std::string> missing_keys(const Section& decoder);
+
+// Only the unread keys that may give a size for which a Fallback was taken.
 std::vector<std::string> unread_sizes(const Section& config);
 
 // The objects beside the decoder's that have attention heads of their own, such as an audio encoder.

@@ -38,14 +38,17 @@ int kv_heads_of(const Section& config, int heads) {
 }
 
 int head_dim_of(const Section& config, int heads) {
-  // Zamba2 has both attention_head_dim and kv_channels, and means the first.
+  // Zamba attends to the hidden state and the embedding side by side, which its kv_channels does not count.
+  if (config.is_family({"zamba*"})) {
+    config.pass_over({"attention_hidden_size"});
+    const auto size = config.integer({"head_dim", "attention_head_dim"});
+    return size ? *size : 2 * config.required({"hidden_size"}, kMaxHeadSize) / heads;
+  }
   if (const auto size = config.integer({"head_dim", "attention_head_dim", "kv_channels",
                                         "hidden_size_per_head", "head_size", "d_head", "dim_head"})) {
     return *size;
   }
   config.trail().fallbacks.insert(Fallback::kHeadSize);
-  // Published configs of Gemma 3 and PaliGemma leave it to the class, whose default is not the quotient.
-  if (config.is_family({"gemma"}) && !config.text({"model_type"}).ends_with("vision")) return 256;
   // Where a vision tower has embed_dim, its hidden_size is that of the language model.
   const int hidden =
       config.has({"embed_dim"})
@@ -109,6 +112,7 @@ void read_masks(const ConfigLayer& source, Problem& problem) {
   if (source.kind == LayerKind::kChunked) problem.chunk = config.required({"attention_chunk_size"});
   if (source.kind != LayerKind::kSliding) return;
   const int window = required_window(config);
+  if (!config.has({"use_sliding_window"})) config.trail().fallbacks.insert(Fallback::kWindowInUse);
   problem.window_left = window - 1;
   // Without a causal mask it is the reach to each side, except that Gemma's is the two together.
   if (!problem.causal) problem.window_left = problem.window_right = by_gemma_flag ? window / 2 : window;
@@ -123,14 +127,15 @@ void read_scores(const ConfigLayer& source, Layer& layer) {
   const bool local_sinks = config.equals("add_swa_attention_sink_bias", true),
              global_sinks = config.equals("add_full_attention_sink_bias", true);
   // These families have no key for their sinks.
-  problem.sinks =
-      (source.kind == LayerKind::kFull ? global_sinks : local_sinks) || is_mimo_local(source) ||
-      config.is_family({"gpt_oss", "granite_swa", "granitemoe_swa", "flint", "deepseek_v4", "hy_v4"});
+  problem.sinks = (source.kind == LayerKind::kFull ? global_sinks : local_sinks) || is_mimo_local(source) ||
+                  config.is_family({"gpt_oss* granite_swa granitemoe_swa flint* deepseek_v4* hy_v4*"});
   // Baichuan's 7B models have rotary embeddings, and its 13B ones ALiBi.
   problem.alibi = config.equals("alibi", true) || config.equals("use_alibi", true) ||
-                  config.equals("position_embedding_type", "alibi") || config.equals("model_type", "bloom") ||
-                  (config.equals("model_type", "baichuan") && config.equals("hidden_size", 5120));
-  if (config.is_family({"inkling2"})) layer.unsupported.emplace_back("its sinks differ from query to query");
+                  config.equals("position_embedding_type", "alibi") || config.is_family({"bloom"}) ||
+                  (config.is_family({"baichuan"}) && config.equals("hidden_size", 5120));
+  // MPT has these whether ALiBi is on or off, and the slopes do not change the kernel.
+  if (config.has({"alibi", "use_alibi"})) config.pass_over({"alibi_bias_max", "alibi_max_bias"});
+  if (config.is_family({"inkling2*"})) layer.unsupported.emplace_back("its sinks differ from query to query");
 }
 
 // Latent attention expands K and V for prefill, and decodes straight from the latent cache, which is also V.

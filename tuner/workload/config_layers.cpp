@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/fields.h"
+#include "tuner/workload/notes.h"
 
 namespace attune::inline model_config {
 namespace {
@@ -14,8 +15,6 @@ namespace {
 using enum LayerKind;
 using Notes = std::vector<std::string>;
 
-constexpr Keys kWindowKeys = {"sliding_window", "sliding_window_size", "window_size", "attention_window_size",
-                              "window_length"};
 constexpr Keys kPatternKeys = {"sliding_window_pattern", "_sliding_window_pattern",
                                "global_attn_every_n_layers", "global_attention_every_n_layers"};
 constexpr Keys kKindListKeys = {"layer_types", "layers_block_type", "hybrid_layer_pattern",
@@ -24,8 +23,8 @@ constexpr Keys kKindListKeys = {"layer_types", "layers_block_type", "hybrid_laye
 bool has_window(const Section& config) {
   // Qwen's and SmolLM3's configs may carry a window that they do not use.
   const bool is_off = config.has({"use_sliding_window"}) ? config.equals("use_sliding_window", false)
-                                                         : config.is_family({"qwen2", "qwen3", "smollm3"});
-  return config.has(kWindowKeys) && !is_off && config.integer(kWindowKeys, -1).value_or(0) > 0;
+                                                         : config.is_family({"qwen2* qwen3* smollm3"});
+  return config.has(kWindowKeys) && !is_off && config.repeating_integer(kWindowKeys, -1).value_or(0) > 0;
 }
 
 // The kind of a layer that is not global.
@@ -54,7 +53,8 @@ std::vector<std::string> listed_labels(const Section& config) {
   std::vector<std::string> labels;
   if (const Json* list = config.list(kKindListKeys)) {
     for (const Json& label : *list)
-      labels.push_back(label.is_string() ? label.get<std::string>() : label.dump());
+      labels.push_back(label.is_string() ? label.get_ref<const std::string&>().substr(0, 60)
+                                         : excerpt(label));
     return labels;
   }
   const std::string_view pattern = config.text({"hybrid_override_pattern"});
@@ -72,9 +72,10 @@ std::vector<LayerKind> kinds_named(const std::vector<std::string>& labels, Notes
     kinds.push_back(kind.value_or(kNoAttention));
     if (!kind) ++unknown[label];
   }
+  NoteList named("further kinds of layer are unknown");
   for (const auto& [label, count] : unknown)
-    notes.push_back(
-        fmt::format("{} layers are of the unknown kind '{:.60}', and are left out", count, label));
+    named.add(fmt::format("{} layers are of the unknown kind '{}', and are left out", count, label));
+  notes.insert(notes.end(), named.all().begin(), named.all().end());
   return kinds;
 }
 
@@ -88,7 +89,7 @@ Rule last_of_each(int period) {
 Rule listed_in(const Json& list, int counted_from = 0) {
   std::set<double> numbers;
   for (const Json& number : list) {
-    if (!number.is_number()) throw InputError(fmt::format("{:.40} is no layer's number", number.dump()));
+    if (!number.is_number()) throw InputError(fmt::format("{:.40} is no layer's number", excerpt(number)));
     numbers.insert(number.get<double>());
   }
   return [=](int layer) { return numbers.contains(layer + counted_from); };
@@ -116,6 +117,9 @@ Rule attending_rule(const Section& config) {
   }
   const auto period = config.integer({"attn_layer_period"}),
              offset = config.integer({"attn_layer_offset"}, 0);
+  // Zamba always attends in its third layer, and counts its period from the fourth.
+  if (period && offset && config.is_family({"zamba"}))
+    return [=](int layer) { return layer < 3 ? layer == 2 : (layer - 3) % *period == *offset; };
   if (period && offset) return [=](int layer) { return layer % *period == *offset; };
   // Without attn_layer_indices, Bamba is all Mamba.
   if (config.is_family({"bamba"})) return [](int) { return false; };
@@ -133,7 +137,7 @@ Rule global_rule(const Section& config, LayerKind local) {
   if (const Json* layers = config.list({"local_layer_ids"})) return std::not_fn(listed_in(*layers));
   if (const auto bound = config.integer({"max_window_layers"}, 0)) {
     // Qwen's three kinds of model read it in three ways.
-    if (config.is_family({"qwen3_moe"})) return [](int) { return false; };
+    if (config.is_family({"qwen3_moe*"})) return [](int) { return false; };
     if (config.is_family({"qwen2_moe"})) return [=](int layer) { return layer % 2 == 1 || layer >= *bound; };
     return [=](int layer) { return layer < *bound; };
   }
@@ -181,12 +185,6 @@ bool is_replaced(const Section& layer) {
          kind_named(layer.text({"block_type"})) == kNoAttention;
 }
 
-// These families mix local and global layers by a rule in their code.
-bool mixes_by_code(const Section& config) {
-  return config.is_family({"gemma", "vaultgemma", "cohere", "llama4", "gpt_oss", "gpt_neo", "olmo3", "exaone",
-                           "afmoe", "cwm", "smollm3", "mimo_v2"});
-}
-
 // Empty if the config does not say which layers are of which kind.
 std::vector<LayerKind> kinds_by_rule(const Section& config, const std::vector<Section>& layers,
                                      Notes& notes) {
@@ -210,14 +208,15 @@ std::vector<LayerKind> kinds_by_rule(const Section& config, const std::vector<Se
   }
   config.trail().fallbacks.insert(Fallback::kLayersAlike);
   const bool is_hybrid = config.has({"attn_layer_period", "linear_attn_config"});
-  return (local == kFull ? is_hybrid : mixes_by_code(config)) ? std::vector<LayerKind>() : kinds;
+  return (local == kFull ? is_hybrid : config.is_family(kLocalFamilies)) ? std::vector<LayerKind>() : kinds;
 }
 
 std::vector<ConfigLayer> uncounted_layers(const Section& config, Notes& notes) {
   if (const auto changes = config.section({"per_layer_config"}); changes && !changes->json().empty())
     throw InputError("per_layer_config needs layer_types");
   const LayerKind local = local_kind(config);
-  if (local == kFull || !(mixes_by_code(config) || global_rule(config, local))) return {{local, config}};
+  if (local == kFull || !(config.is_family(kLocalFamilies) || global_rule(config, local)))
+    return {{local, config}};
   notes.emplace_back(
       "the config does not say which layers are local and which global, so both kinds are listed");
   return {{kFull, config}, {local, config}};
@@ -245,7 +244,7 @@ std::vector<ConfigLayer> layers_of(const Section& config, Notes& notes) {
       labels.empty() ? kinds_by_rule(config, configs, notes) : kinds_named(labels, notes);
   if (kinds.empty()) return uncounted_layers(config, notes);
   // Each of LongCat's num_layers attends twice.
-  const int count = config.is_family({"longcat_flash"}) && !config.has({"num_hidden_layers"}) ? 2 : 1;
+  const int count = config.is_family({"longcat_flash*"}) && !config.has({"num_hidden_layers"}) ? 2 : 1;
   std::vector<ConfigLayer> layers;
   for (int layer = 0; layer < *depth; ++layer) {
     if (kinds[layer] != kNoAttention && !is_replaced(configs[layer]))
@@ -281,6 +280,9 @@ std::optional<int> depth_of(const Section& config) {
       kMaxLayers);
 }
 
-int required_window(const Section& config) { return config.required(kWindowKeys); }
+int required_window(const Section& config) {
+  const auto window = config.repeating_integer(kWindowKeys);
+  return window ? *window : config.required(kWindowKeys);
+}
 
 }  // namespace attune::inline model_config

@@ -5,6 +5,9 @@
 
 namespace attune::inline model_config {
 
+inline constexpr Keys kWindowKeys = {"sliding_window", "sliding_window_size", "window_size",
+                                     "attention_window_size", "window_length"};
+
 // In the order in which layers are listed.
 enum class LayerKind { kChunked, kFull, kSliding, kSparse, kNoAttention };
 

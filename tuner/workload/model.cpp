@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "tuner/measure/least_cost.h"
+#include "tuner/workload/notes.h"
 
 namespace attune {
 namespace {
@@ -48,10 +49,10 @@ Workload workload_of(const Model& model) {
   Workload workload;
   workload.notes = model.notes;
   const int context = model.max_context.value_or(kMaxSeqlen);
+  NoteList left_out("further layers are not tuned");
   for (const Layer& layer : model.layers) {
     if (!layer.unsupported.empty()) {
-      workload.notes.push_back(
-          fmt::format("{} is not tuned: {}", layer.name, fmt::join(layer.unsupported, "; ")));
+      left_out.add(fmt::format("{} is not tuned: {}", layer.name, fmt::join(layer.unsupported, "; ")));
       continue;
     }
     for (const Sizes& sizes : sizes_for(layer)) {
@@ -61,6 +62,7 @@ Workload workload_of(const Model& model) {
       workload.add({layer.problem, shape, static_cast<double>(layer.count.value_or(1))});
     }
   }
+  workload.notes.insert(workload.notes.end(), left_out.all().begin(), left_out.all().end());
   return workload;
 }
 

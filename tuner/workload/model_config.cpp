@@ -14,7 +14,7 @@ namespace attune {
 namespace {
 
 // What is longer than any list of layers, such as a table of quantized weights, is not kept.
-constexpr JsonLimits kConfigLimits{.entries = kMaxLayers, .values = 1 << 18};
+constexpr JsonLimits kConfigLimits{.entries = kMaxLayers, .values = 1 << 18, .token_bytes = kMaxPieceBytes};
 
 void add_notes(Model& model, const std::vector<std::string>& notes) {
   model.notes.insert(model.notes.end(), notes.begin(), notes.end());
@@ -80,8 +80,11 @@ bool mentions(std::string_view text, Keys words) {
 
 // Empty if the config lists none.
 std::string class_names(const Section& root) {
-  const Json* classes = root.list({"architectures"});
-  return classes != nullptr ? classes->dump(-1, ' ', /*ensure_ascii=*/true) : "";
+  std::string names;
+  if (const Json* classes = root.list({"architectures"})) {
+    for (const Json& name : *classes) names += (names.empty() ? "" : ", ") + excerpt(name);
+  }
+  return names;
 }
 
 void require_decoder(const Section& root, const Section& text) {
@@ -91,7 +94,7 @@ void require_decoder(const Section& root, const Section& text) {
       (like_bert && !text.equals("is_decoder", true) && !mentions(classes, {"ForCausalLM"}))) {
     throw InputError("it is not a decoder-only model; list its shapes in a file for --workload");
   }
-  if (text.is_family({"mamba", "falcon_mamba", "xlstm", "rwkv"}))
+  if (text.is_family({"mamba* falcon_mamba xlstm rwkv*"}))
     throw InputError("the model has no softmax attention");
 }
 
@@ -105,13 +108,9 @@ void note_doubts(Model& model, const Section& root, const Section& text) {
   }
   if (text.equals("attn_type", "bi"))
     model.notes.emplace_back("attn_type is bi, but the layers are taken for a causal decoder's");
-  if (!model.layers.empty()) add_notes(model, unread_keys(text));
-  // Transformers used to save a nested config without the values that are its class's defaults.
-  if (&text.json() != &root.json() && text.trail().fallbacks.contains(Fallback::kKvHeads)) {
-    model.notes.push_back(fmt::format(
-        "{}num_key_value_heads is missing, and is taken to be the number of query heads, though the "
-        "model's class may have another default",
-        text.prefix()));
+  if (!model.layers.empty()) {
+    add_notes(model, unread_keys(text));
+    add_notes(model, missing_keys(text));
   }
   if (text.equals("use_bidirectional_attention", "vision")) {
     model.notes.emplace_back(
@@ -139,9 +138,15 @@ void deploy(Layer& layer, const Deployment& deployment, DataType dtype) {
   if (const auto reason = why_unsupported_everywhere(problem)) layer.unsupported.push_back(*reason);
 }
 
+// A nested decoder that names no family is of its parent's.
+Section decoder_of(const Section& outer) {
+  const Section text = outer.section({"text_config", "llm_config", "language_config"}).value_or(outer);
+  return text.of_family((text.has({"model_type"}) ? text : outer).text({"model_type"}));
+}
+
 Model model_of(const Section& root, const Deployment& deployment) {
   const Section outer = root.section({"thinker_config"}).value_or(root);
-  const Section text = outer.section({"text_config", "llm_config", "language_config"}).value_or(outer);
+  const Section text = decoder_of(outer);
   const auto vision = outer.section({"vision_config"});
   const bool has_audio = outer.has({"audio_config"});
   require_decoder(root, text);

@@ -206,7 +206,7 @@ TEST_CASE("each spelling of the heads, and of layers that differ, is read with n
       {R"("multi_query_attention": false, "multi_query_group_num": 1)", "4 of 32/32 x 64"},
       {R"("hidden_size_per_head": 128)", "4 of 32/32 x 128"},
       {R"("kv_channels": 64, "attention_head_dim": 128)", "4 of 32/32 x 128"},
-      {R"("model_type": "gemma3_text", "num_key_value_heads": 8)", "4 of 32/8 x 256"},
+      {R"("model_type": "gemma", "num_key_value_heads": 8)", "4 of 32/8 x 256"},
       {R"("num_key_value_heads": 8, "num_global_key_value_heads": 2, "attention_k_eq_v": false)",
        "4 of 32/8 x 64"},
       {R"("num_key_value_heads_per_layer": [4, 2, 2, 4])", "2 of 32/4 x 64, 2 of 32/2 x 64"},
@@ -218,9 +218,11 @@ TEST_CASE("each spelling of the heads, and of layers that differ, is read with n
       {R"("sliding_window": 512, "sliding_window_pattern": "LLLG")",
        "1 of 32/32 x 64, 3 of 32/32 x 64 < 511"},
       {R"("sliding_window": 512, "global_attn_every_n_layers": 4)", "1 of 32/32 x 64, 3 of 32/32 x 64 < 511"},
-      {R"("sliding_window": 512, "max_window_layers": 2, "model_type": "qwen2")", "4 of 32/32 x 64"},
-      {R"("sliding_window": 512, "max_window_layers": 2, "model_type": "qwen3_moe", "use_sliding_window": true)",
-       "4 of 32/32 x 64 < 511"},
+      {R"("sliding_window": 512, "max_window_layers": 2, "model_type": "qwen2", "num_key_value_heads": 8)",
+       "4 of 32/8 x 64"},
+      {R"("sliding_window": 512, "max_window_layers": 2, "model_type": "qwen3_moe", "use_sliding_window": true,
+          "num_key_value_heads": 8)",
+       "4 of 32/8 x 64 < 511"},
       {R"("sliding_window": 512, "local_layer_ids": [0], "swa_num_attention_heads": 16, "head_dim": 64)",
        "3 of 32/32 x 64, 1 of 16/16 x 64 < 511"},
       {R"("sliding_window": 512, "num_attention_groups": 8, "head_dim": 64, "num_nextn_predict_layers": 1,
@@ -250,6 +252,111 @@ TEST_CASE("a model's code may say how many attention layers its depth means") {
              Contains("no layer of the decoder"));
 }
 
+TEST_CASE("Zamba counts its period from its fourth layer, and its heads are twice as wide") {
+  const Model model = model_from(R"("model_type": "zamba", "num_hidden_layers": 76, "attn_layer_period": 6,
+      "attn_layer_offset": 4, "num_attention_heads": 8, "num_key_value_heads": 8, "hidden_size": 256)");
+  CHECK(summary_of(model) == "13 of 8/8 x 64");
+}
+
+TEST_CASE("a list of windows that is shorter than the model repeats") {
+  const std::string keys = R"("dim": 512, "n_layers": 36, "n_heads": 8, "n_kv_heads": 2, "sliding_window": )";
+  CHECK(summary_of(model_from(keys + "[null, 32768, 32768, 32768]")) ==
+        "9 of 8/2 x 64, 27 of 8/2 x 64 < 32767");
+  CHECK_THROWS_WITH(model_from(keys + "[]"), Contains("sliding_window must be a number, or a list"));
+}
+
+const std::string kDeep =
+    R"("dtype": "bfloat16", "num_attention_heads": 32, "hidden_size": 2048, "num_hidden_layers": 32, )";
+
+TEST_CASE("a key that is left out has the default of the model's class") {
+  const std::string grouped = R"(, "num_key_value_heads": 4)";
+  const auto [family, keys, summary] = GENERATE_COPY(table<std::string, std::string, std::string>({
+      {"falcon", "", "32 of 32/1 x 64"},
+      {"falcon", R"(, "multi_query": false)", "32 of 32/32 x 64"},
+      {"falcon", R"(, "multi_query": 0)", "32 of 32/32 x 64"},
+      {"gpt_bigcode", "", "32 of 32/1 x 64"},
+      {"llama", "", "32 of 32/32 x 64"},
+      {"mistral", "", "32 of 32/8 x 64 < 4095"},
+      {"mistral", R"(, "sliding_window": null, "num_key_value_heads": null)", "32 of 32/32 x 64"},
+      {"mistral", R"(, "sliding_window": null, "n_kv_heads": 2)", "32 of 32/2 x 64"},
+      {"qwen3", grouped, "32 of 32/4 x 128"},
+      {"qwen3_moe", grouped, "32 of 32/4 x 64"},
+      {"qwen3_next", grouped, "8 of 32/4 x 256"},
+      {"jamba", "", "4 of 32/8 x 64"},
+      {"jamba", R"(, "attn_layer_period": 16)", "2 of 32/8 x 64"},
+      {"qwen2", grouped + R"(, "use_sliding_window": true, "sliding_window": 512)",
+       "28 of 32/4 x 64, 4 of 32/4 x 64 < 511"},
+  }));
+  CAPTURE(family, keys);
+  const Model model = model_from(kDeep + R"("model_type": ")" + family + '"' + keys);
+  CHECK(summary_of(model) == summary);
+  CAPTURE(model.notes);
+  CHECK(model.notes.empty());
+}
+
+TEST_CASE("a nested config with no model_type has the defaults of the outer one's family") {
+  CHECK(summary_of(model_from(R"("model_type": "qwen3_5", "text_config": {)" + kDeep +
+                              R"("n_kv_heads": 4})")) == "8 of 32/4 x 256");
+}
+
+TEST_CASE("a key that is left to a default that attune does not know is named") {
+  const auto [keys, name] = GENERATE(table<std::string, std::string>({
+      {R"("model_type": "novel")", "num_key_value_heads"},
+      {R"("model_type": "glm4", "num_key_value_heads": 2)", "head_dim"},
+      {R"("model_type": "olmo3", "num_key_value_heads": 2)", "sliding_window"},
+      {R"("model_type": "minimax", "num_key_value_heads": 2)", "layer_types"},
+      {R"("model_type": "novel", "num_key_value_heads": 32, "kv_lora_rank": 512, "qk_nope_head_dim": 128,
+          "qk_rope_head_dim": 64)",
+       "v_head_dim"},
+  }));
+  const std::vector<std::string> notes = model_from(kDeep + keys).notes;
+  REQUIRE(notes.size() == 1);
+  CHECK_THAT(notes[0], Contains(name + " is missing"));
+}
+
+TEST_CASE("each way to spell what changes attention is named where it is not read") {
+  const auto [keys, name] = GENERATE(table<std::string, std::string>({
+      {R"("dense_attention_every_n_layers": 2)", "dense_attention_every_n_layers"},
+      {R"("attn_layer_index": [1, 3])", "attn_layer_index"},
+      {R"("global_attention_layer_index": [0], "sliding_window": 64)", "global_attention_layer_index"},
+      {R"("sink_token_count": 4)", "sink_token_count"},
+      {R"("causal": false)", "causal"},
+      {R"("use_causal_mask": 0)", "use_causal_mask"},
+      {R"("enable_swa": false, "sliding_window": 64)", "enable_swa"},
+      {R"("attention_type": "multi_query")", "attention_type"},
+      {R"("attn_type": "grouped_query_attention")", "attn_type"},
+      {R"("n_kvheads": 8)", "n_kvheads"},
+      {R"("numKVHeads": 8)", "numKVHeads"},
+      {R"("model_type": "mixtral", "gqa_groups": 4)", "gqa_groups"},
+      {R"("d_qk": 32)", "d_qk"},
+      {R"("bidirectional": true)", "bidirectional"},
+      {R"("attn_config": {"prefix_lm": true})", "attn_config.prefix_lm"},
+      {R"("moba_topk": 3)", "moba_topk"},
+      {R"("sparse_topk": 16)", "sparse_topk"},
+      {R"("attn_chunk_size": 64)", "attn_chunk_size"},
+      {R"("attn_logit_softcap": 50.0)", "attn_logit_softcap"},
+      {R"("attention_logit_cap": 30)", "attention_logit_cap"},
+      {R"("alibi_max_bias": 8)", "alibi_max_bias"},
+      {R"("positional_embedding": "alibi")", "positional_embedding"},
+      {R"("position_embedding_type": "relative_key")", "position_embedding_type"},
+  }));
+  CAPTURE(keys);
+  const std::vector<std::string> notes = model_from(kBare + keys).notes;
+  REQUIRE(notes.size() == 1);
+  CHECK_THAT(notes[0], Contains("the key " + name + " is not understood"));
+}
+
+TEST_CASE("a config's notes stay few however its layers differ") {
+  std::string entries = "1003";
+  for (int number = 2; number <= 4096; ++number) entries += ", " + std::to_string(2 * number + 1001);
+  const std::string key = GENERATE(R"("head_dim")", R"("head_dim": 64, "layer_types")");
+  const Workload workload = workload_of(
+      model_from(R"("num_attention_heads": 8, "num_hidden_layers": 4096, )" + key + ": [" + entries + "]"));
+  CHECK(workload.notes.size() < 30);
+  CHECK(std::ranges::any_of(workload.notes,
+                            [](const std::string& note) { return note.ends_with("not named"); }));
+}
+
 TEST_CASE("an unread key is named with the fallback that it may contradict") {
   const auto [keys, name, fallback] = GENERATE(table<std::string, std::string, std::string>({
       {R"("kv_head_count": 8)", "kv_head_count", "as many KV heads as query heads"},
@@ -275,6 +382,10 @@ TEST_CASE("an unread key is named with the fallback that it may contradict") {
 TEST_CASE("keys that only resemble attention's get no note") {
   CHECK(model_from(kBare + R"("mamba_n_heads": 128, "linear_key_head_dim": 128, "lm_head_bias": true,
       "attention_dropout": 0.1, "attention_bias": true, "mlp_only_layers": [0], "qk_layernorm": true,
+      "causal": true, "bidirectional": false, "use_swa": false, "first_k_dense_replace": 3, "index_n_heads": 64,
+      "final_logit_softcapping": 30, "logits_soft_cap": 30, "chunk_size": 128, "decoder_sparse_step": 1,
+      "attn_config": {"alibi": false, "alibi_bias_max": 8, "attn_type": "multihead_attention"},
+      "position_embedding_type": "rope", "_name_or_path": "sliding-gqa", "sliding_window": null,
       "quantization_config": {"group_size": 128, "kv_cache_scheme": {"head_dim": 64}})")
             .notes.empty());
 }
