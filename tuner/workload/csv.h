@@ -14,7 +14,6 @@ class CsvCells {
   explicit CsvCells(std::string_view text) : text_(text) {}
 
   bool empty() const { return text_.empty(); }
-  size_t bytes() const { return text_.size(); }
   std::string_view front() const { return text_.substr(0, text_.find('\0')); }
   std::string_view take() {
     const std::string_view cell = front();

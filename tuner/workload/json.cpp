@@ -33,7 +33,12 @@ size_t gap_length(std::string_view text) {
   return at;
 }
 
-bool is_digit(char mark) { return mark >= '0' && mark <= '9'; }
+size_t python_float_length(std::string_view text) {
+  for (std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+    if (text.starts_with(word)) return word.size();
+  }
+  return 0;
+}
 
 bool is_trailing_comma(std::string_view text) {
   if (text.front() != ',') return false;
@@ -41,55 +46,38 @@ bool is_trailing_comma(std::string_view text) {
   return text.starts_with(']') || text.starts_with('}');
 }
 
-struct Piece {
-  std::string_view strict;
-  size_t source_bytes = strict.size();
+struct StrictJson {
+  std::string text;
+  size_t source_bytes = 0;  // How much of the source it stands for.
 };
 
-// The start of `text` as strict JSON. Each gap becomes one space, because the parser copies every gap into
-// its errors, at eight bytes for a newline.
-Piece first_piece(std::string_view text) {
-  if (text.front() == '"') return {text.substr(0, string_length(text))};
-  if (is_digit(text.front())) return {{text.begin(), std::ranges::find_if_not(text, is_digit)}};
-  if (const size_t gap = gap_length(text); gap > 0) return {" ", gap};
-  for (std::string_view quoted : {R"("-Infinity")", R"("Infinity")", R"("NaN")"}) {
-    if (text.starts_with(quoted.substr(1, quoted.size() - 2))) return {quoted, quoted.size() - 2};
-  }
-  if (is_trailing_comma(text)) return {" "};
-  // It never closes, which the parser will say of its first character.
-  if (text.starts_with("/*")) return {"/", text.size()};
-  return {text.substr(0, 1)};
-}
-
-// "line 3, column 29", of the byte of `text` that comes after `strict_bytes` of strict JSON.
-std::string place_in(std::string_view text, size_t strict_bytes) {
-  size_t at = 0;
-  while (at < text.size() && strict_bytes > 0) {
-    const Piece piece = first_piece(text.substr(at));
-    const size_t passed = std::min(piece.strict.size(), strict_bytes);
-    at += passed == piece.strict.size() ? piece.source_bytes : passed;
-    strict_bytes -= passed;
-  }
-  const std::string_view before = text.substr(0, at);
-  return fmt::format("line {}, column {}", std::ranges::count(before, '\n') + 1,
-                     before.size() - before.rfind('\n'));
-}
-
-std::string to_strict(std::string_view text, const std::string& source, size_t token_bytes) {
-  std::string strict;
-  strict.reserve(2 * text.size());
-  size_t token_from = 0;
-  for (size_t at = 0; at < text.size();) {
-    const Piece piece = first_piece(text.substr(at));
-    if (piece.strict.front() == '"' || is_digit(piece.strict.front())) token_from = strict.size();
-    if (strict.size() + piece.strict.size() - token_from > token_bytes) {
-      throw InputError(fmt::format(
-          "{} has a string, a number or a stretch without either that is over the limit of {} MiB at {}",
-          source, token_bytes >> 20, place_in(text, token_from)));
+// Stops once it has `most` bytes. Each gap becomes one space, because the parser copies every gap into its
+// errors, at eight bytes for a newline.
+StrictJson to_strict(std::string_view source, size_t most = SIZE_MAX) {
+  StrictJson strict;
+  strict.text.reserve(std::min(2 * source.size(), most));
+  while (strict.source_bytes < source.size() && strict.text.size() < most) {
+    const std::string_view rest = source.substr(strict.source_bytes);
+    size_t length = 1;
+    if (rest.front() == '"') {
+      length = std::min(string_length(rest), most - strict.text.size());
+      strict.text += rest.substr(0, length);
+    } else if (const size_t gap = gap_length(rest); gap > 0) {
+      length = gap;
+      strict.text += ' ';
+    } else if (const size_t word = python_float_length(rest); word > 0) {
+      length = word;
+      strict.text.append(1, '"').append(rest, 0, word).append(1, '"');
+    } else if (is_trailing_comma(rest)) {
+      strict.text += ' ';
+    } else if (rest.starts_with("/*")) {
+      // It never closes, which the parser will say of its first character.
+      strict.text += '/';
+      break;
+    } else {
+      strict.text += rest.front();
     }
-    // Appending one character is much the faster.
-    piece.strict.size() == 1 ? strict += piece.strict.front() : strict += piece.strict;
-    at += piece.source_bytes;
+    strict.source_bytes += length;
   }
   return strict;
 }
@@ -122,8 +110,10 @@ class Events {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(' ') + 1);
     if (cause.starts_with("parse error")) cause.remove_prefix(cause.find(':') + 2);
-    throw InputError(fmt::format("{} is not valid JSON: parse error at {}: {}", source_,
-                                 place_in(text_, bytes_read - 1), cause.substr(0, 200)));
+    const std::string_view before = text_.substr(0, to_strict(text_, bytes_read - 1).source_bytes);
+    throw InputError(fmt::format("{} is not valid JSON: parse error at line {}, column {}: {}", source_,
+                                 std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'),
+                                 cause.substr(0, 200)));
   }
 
  private:
@@ -195,15 +185,15 @@ class Builder : public JsonVisitor {
 
 }  // namespace
 
-void read_json(std::string_view text, const std::string& source, size_t token_bytes, JsonVisitor& visitor) {
+void read_json(std::string_view text, const std::string& source, JsonVisitor& visitor) {
   Events events(text, source, visitor);
-  Json::sax_parse(to_strict(text, source, token_bytes), &events);
+  Json::sax_parse(to_strict(text).text, &events);
 }
 
 Json parse_json(std::string_view text, const std::string& source, JsonLimits limits) {
   Json root;
   Builder builder(root, source, limits);
-  read_json(text, source, limits.token_bytes, builder);
+  read_json(text, source, builder);
   return root;
 }
 

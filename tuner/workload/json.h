@@ -22,9 +22,8 @@ class JsonVisitor {
   virtual void close() = 0;
 };
 
-// Keeps nothing of the document. Throws InputError that begins with `source`. See JsonLimits for
-// `token_bytes`.
-void read_json(std::string_view text, const std::string& source, size_t token_bytes, JsonVisitor& visitor);
+// Keeps nothing of the document. Throws InputError that begins with `source`.
+void read_json(std::string_view text, const std::string& source, JsonVisitor& visitor);
 
 // A value takes up to 50 times the memory of its text, so a reader of small documents sets these.
 struct JsonLimits {
@@ -32,9 +31,6 @@ struct JsonLimits {
   size_t entries = SIZE_MAX;
   // A document that leaves more values to be kept is refused.
   size_t values = SIZE_MAX;
-  // So is one with more text from the start of a string or a number to that of the next, not counting spaces
-  // and comments. The parser keeps that text, and copies it several times into an error. In whole MiB.
-  size_t token_bytes = SIZE_MAX;
 };
 
 // Also refuses a key that is given twice.

@@ -14,7 +14,7 @@ namespace attune {
 namespace {
 
 // What is longer than any list of layers, such as a table of quantized weights, is not kept.
-constexpr JsonLimits kConfigLimits{.entries = kMaxLayers, .values = 1 << 18, .token_bytes = kMaxPieceBytes};
+constexpr JsonLimits kConfigLimits{.entries = kMaxLayers, .values = 1 << 18};
 
 void add_notes(Model& model, const std::vector<std::string>& notes) {
   model.notes.insert(model.notes.end(), notes.begin(), notes.end());

@@ -8,9 +8,6 @@
 namespace attune {
 
 inline constexpr size_t kMaxTextFileBytes = size_t{16} << 20;
-// Of a CSV row, of the lines up to a header, and of a JSON token. Readers and their errors copy these many
-// times over.
-inline constexpr size_t kMaxPieceBytes = size_t{1} << 20;
 
 // Returns UTF-8 whose lines end with '\n'. The file is UTF-8, unless a byte order mark says otherwise. A byte
 // that is invalid there, such as an accent in Windows-1252, is spelled out: "caf%XE9".

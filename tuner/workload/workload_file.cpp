@@ -32,7 +32,7 @@ class Collector {
     try {
       read();
     } catch (const InputError& error) {
-      // The cause may quote a long cell.
+      // The cause may quote a cell of any length.
       throw InputError(fmt::format("{}{}{}: {:.500}", source_, place, number, error.what()));
     }
   }
@@ -182,12 +182,10 @@ class CsvHeader {
 };
 
 void read_csv_rows(std::string_view text, Collector& collector) {
-  // The search reads its text up to twice for each separator.
-  const auto place = find_header(text.substr(0, kMaxPieceBytes));
+  const auto place = find_header(text);
   if (!place) {
-    throw InputError(fmt::format(
-        "{} has no header line with the columns {}{}", collector.source(), fmt::join(kRequiredColumns, ", "),
-        text.size() > kMaxPieceBytes ? fmt::format(" in its first {} MiB", kMaxPieceBytes >> 20) : ""));
+    throw InputError(fmt::format("{} has no header line with the columns {}", collector.source(),
+                                 fmt::join(kRequiredColumns, ", ")));
   }
   if (place->first_line + 1 < place->line) {
     collector.note(fmt::format("line {} lacks a required column, so nothing before line {} was used",
@@ -197,8 +195,6 @@ void read_csv_rows(std::string_view text, Collector& collector) {
   WorkloadRow row(/*point_is_decimal=*/place->separator == ',');
   read_csv(text, place->separator, [&](int line, CsvCells cells) {
     collector.at(":", line, [&] {
-      if (cells.bytes() > kMaxPieceBytes)
-        throw InputError(fmt::format("the row is over the limit of {} MiB", kMaxPieceBytes >> 20));
       if (line == place->line) {
         header.emplace(cells, collector);
       } else if (header && !is_blank_or_comment(cells) && !header->is_repeated_by(cells)) {
@@ -217,7 +213,7 @@ class JsonRows : public JsonVisitor {
   explicit JsonRows(Collector& collector) : collector_(collector) {}
 
   void read(std::string_view text) {
-    read_json(text, collector_.source(), kMaxPieceBytes, *this);
+    read_json(text, collector_.source(), *this);
     if (!has_list_)
       throw InputError(collector_.source() + " must hold a list of shapes, or one under \"shapes\"");
   }
@@ -225,9 +221,11 @@ class JsonRows : public JsonVisitor {
   void scalar(Json value) override {
     if (in_list()) begin_row(value.type());
     if (!in_row() || !column_ || value.is_null()) return;
-    if (value.is_string()) return row_.set(*column_, value.get_ref<const std::string&>());
-    // dump() is the slower.
-    row_.set(*column_, value.is_number_unsigned() ? fmt::to_string(value.get<uint64_t>()) : value.dump());
+    at_row([&] {
+      if (value.is_string()) return row_.set(*column_, value.get_ref<const std::string&>());
+      // dump() is the slower.
+      row_.set(*column_, value.is_number_unsigned() ? fmt::to_string(value.get<uint64_t>()) : value.dump());
+    });
   }
 
   void open(Json::value_t type) override {

@@ -56,7 +56,12 @@ std::optional<std::string_view> known_column(std::string_view heading) {
 }
 
 void WorkloadRow::set(std::string_view column, std::string_view cell) {
-  if (std::string value = folded(cell); !value.empty()) cells_.emplace_back(column, std::move(value));
+  constexpr size_t kLongerThanAnyValue = 1 << 20;
+  std::string value = folded(cell);
+  // Parsing it, and quoting it in the error, would copy it many times over.
+  if (value.size() > kLongerThanAnyValue)
+    throw InputError(fmt::format("{} cannot be '{:.60}...'", column, value));
+  if (!value.empty()) cells_.emplace_back(column, std::move(value));
 }
 
 const std::string* WorkloadRow::find(std::string_view column) const {

@@ -152,17 +152,11 @@ TEST_CASE("a workload past a limit is refused") {
   CHECK_THROWS_WITH(workload.add({kPaged, {2, 1, 1, 1, 1}}), Contains("at most 4096 distinct shapes"));
 }
 
-TEST_CASE("a file is refused at the limits that keep a refusal cheap") {
-  constexpr size_t kMiB = 1 << 20;
-  const std::string row = kHeader + ",note\n1,32,8,1,9,128,";
-  CHECK_THROWS_WITH(workload_from(row + std::string(kMiB, 'a')),
-                    Contains("w:2: the row is over the limit of 1 MiB"));
-  CHECK_THROWS_WITH(workload_from(std::string(kMiB, '\n') + row),
-                    Contains("no header line") && Contains("in its first 1 MiB"));
-  std::string lists;
-  while (lists.size() < 2 * kMiB) lists += "[],";
-  for (const std::string& value : {'"' + std::string(2 * kMiB, 'a'), std::string(2 * kMiB, '1'), '[' + lists})
-    CHECK_THROWS_WITH(workload_from("{\n\"note\": " + value), Contains("limit of 1 MiB at line 2"));
+TEST_CASE("a huge cell in a known column is refused by its start") {
+  CHECK_THROWS_WITH(workload_from(kHeader + "\n1,32,8,1,9," + std::string(2 << 20, 'a')),
+                    Contains("w:2: head_dim cannot be '" + std::string(60, 'a') + "...'"));
+  CHECK_THROWS_WITH(workload_from(R"([{"batch": ")" + std::string(2 << 20, 'a') + R"("}])"),
+                    Contains("w: shape 1: batch cannot be 'aaa"));
 }
 
 TEST_CASE("a file that is mostly invalid bytes is read whole, and its text is not much longer than it") {
@@ -176,19 +170,15 @@ TEST_CASE("a file that is mostly invalid bytes is read whole, and its text is no
                     Contains("w:8002: seqlen_kv must be a number"));
 }
 
-TEST_CASE("a file with long notes, in any encoding, is within the limits") {
-  const std::string note(200000, GENERATE('a', '\xE9'));
-  std::string csv = "# " + note + "\n" + kHeader + ",note\n", json = "[";
-  for (int row = 0; row < 10; ++row) {
-    csv += "1,32,8,1,9,128," + note + "\n";
-    json += R"({"batch": 1, "heads_q": 32, "heads_kv": 8, "seqlen_q": 1, "seqlen_kv": 9, "head_dim": 128,
-                "note": ")" +
-            note + R"(", "lengths": [)";
-    for (int number = 0; row == 0 && number < 400000; ++number) json += "-17,";
-    json += "]},";
-  }
-  for (const std::string& text : {csv, json + "]"})
-    CHECK(workload_from(text).items() == std::vector<WorkItem>{{kPaged, {1, 32, 8, 1, 9}, 10}});
+// A log of requests may keep each prompt in a column.
+TEST_CASE("a column that is not used may hold text of any length") {
+  const std::string note(2 << 20, GENERATE('a', '\xE9'));
+  const std::string csv = "# " + note + "\n" + kHeader + ",note\n1,32,8,1,9,128," + note;
+  const std::string json = R"([{"batch": 1, "heads_q": 32, "heads_kv": 8, "seqlen_q": 1, "seqlen_kv": 9,
+                                "head_dim": 128, "note": ")" +
+                           note + R"("}])";
+  for (const std::string& text : {csv, json})
+    CHECK(workload_from(text).items() == std::vector<WorkItem>{{kPaged, {1, 32, 8, 1, 9}, 1}});
 }
 
 TEST_CASE("a file that is read in many blocks gives every row") {
