@@ -89,8 +89,10 @@ void add_export(const Command& command) {
   command.action([&] {
     require_harmless(options.output, {options.file});
     int64_t damaged = 0;
-    write_file(options.output,
-               export_text(Database::reader(options.file), options.skip_damaged ? &damaged : nullptr));
+    std::string flaw;
+    const Database database = Database::reader(options.file, options.skip_damaged ? &flaw : nullptr);
+    write_file(options.output, export_text(database, options.skip_damaged ? &damaged : nullptr));
+    if (!flaw.empty()) warn(flaw + "; so rows may be missing");
     if (damaged > 0) warn(fmt::format("damaged rows that were left out: {}", damaged));
     return 0;
   });

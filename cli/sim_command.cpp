@@ -50,14 +50,21 @@ unsigned parse_checks(const std::string& list) {
   return checks;
 }
 
-std::string replay(const SimOptions& options, attune_sim_mode mode) {
+struct Replayed {
+  std::string report;
+  bool used_standard_output;
+};
+
+Replayed replay(const SimOptions& options, attune_sim_mode mode) {
   constexpr int kHipErrorInvalidValue = 1;
   const SharedLibrary simulator = open_device("sim:mi300x")->library();
   const char* report = nullptr;
   const int status = simulator.find<decltype(attune_sim_replay)>("attune_sim_replay")(
       options.code_object.c_str(), options.launch.c_str(), mode, parse_checks(options.checks),
       options.keep_going, &report);
-  if (status == 0) return report;
+  if (status == 0)
+    return {report,
+            simulator.find<decltype(attune_sim_replay_used_stdout)>("attune_sim_replay_used_stdout")() != 0};
   const char* failure = simulator.find<decltype(attune_sim_last_failure)>("attune_sim_last_failure")();
   if (status == kHipErrorInvalidValue) throw InputError(failure);
   throw Error(failure);
@@ -70,10 +77,11 @@ void add_run(const Command& command) {
   command.flag("--keep-going", options.keep_going, "Report what the checks find, and run on");
   command.action([&] {
     Table findings{"findings", {{"finding"}}};
-    std::istringstream lines(replay(options, ATTUNE_SIM_EXECUTE));
+    const Replayed replayed = replay(options, ATTUNE_SIM_EXECUTE);
+    std::istringstream lines(replayed.report);
     for (std::string line; std::getline(lines, line);) findings.rows.push_back({line});
     print({.tables = {findings}, .facts = {{"finding_count", std::ssize(findings.rows)}}},
-          form_of(options.json));
+          form_of(options.json), replayed.used_standard_output ? "-" : "");
     return 0;
   });
 }
@@ -121,7 +129,7 @@ void add_profile(const Command& command) {
   command.action([&] {
     require_at_least("--lines", options.lines, 0);
     const Json profile =
-        Json::parse(replay(options, options.warm ? ATTUNE_SIM_ESTIMATE_WARM : ATTUNE_SIM_ESTIMATE));
+        Json::parse(replay(options, options.warm ? ATTUNE_SIM_ESTIMATE_WARM : ATTUNE_SIM_ESTIMATE).report);
     if (options.json) {
       fmt::print("{}\n", profile.dump(2, ' ', /*ensure_ascii=*/true));
     } else {

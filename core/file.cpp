@@ -1,6 +1,7 @@
 #include "core/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -57,25 +58,32 @@ void read_up_to(const Descriptor& file, const fs::path& path, size_t size, std::
   }
 }
 
-// Opening such a path again would lose the descriptor's place in its file, and that it appends.
-std::optional<int> descriptor_named(fs::path path) {
-  constexpr int kMostLinks = 40;
-  if (path == "-") return STDOUT_FILENO;
+bool is_descriptor(const fs::path& link) {
   std::error_code ignored;
-  for (int links = 0; links < kMostLinks && fs::is_symlink(path, ignored); ++links) {
-    const fs::path folder = fs::absolute(path).parent_path();
-    if (fs::equivalent(folder, "/proc/self/fd", ignored)) return std::stoi(path.filename());
-    path = folder / fs::read_symlink(path, ignored);
-  }
+  return fs::equivalent(fs::absolute(link).parent_path(), "/proc/self/fd", ignored);
+}
+
+// Follows symbolic links to a file, which need not exist, or to the name of a descriptor.
+fs::path followed(fs::path path) {
+  constexpr int kMostLinks = 40;
+  std::error_code ignored;
+  for (int links = 0; links < kMostLinks && fs::is_symlink(path, ignored) && !is_descriptor(path); ++links)
+    path = path.parent_path() / fs::read_symlink(path, ignored);
+  return path;
+}
+
+// Opening such a path again would lose the descriptor's place in its file, and that it appends.
+std::optional<int> descriptor_named(const fs::path& path) {
+  if (path == "-") return STDOUT_FILENO;
+  const fs::path end = followed(path);
+  std::error_code ignored;
+  if (fs::is_symlink(end, ignored) && is_descriptor(end)) return std::stoi(end.filename());
   return std::nullopt;
 }
 
-void write_in_place(int descriptor, const fs::path& path, std::string_view bytes) {
-  if (descriptor < 0) throw InputError(failure("write", path));
-  if (bytes.find('\0') != std::string_view::npos && ::isatty(descriptor) != 0)
-    throw InputError("the output is binary, and " + path.string() +
-                     " is a terminal; name a file, or use a pipe");
-  if (!write_all(descriptor, bytes)) throw Error(failure("write", path));
+bool is_binary(std::string_view bytes) {
+  return std::ranges::any_of(bytes,
+                             [](unsigned char byte) { return byte < ' ' && byte != '\t' && byte != '\n'; });
 }
 
 }  // namespace
@@ -97,14 +105,12 @@ std::string read_file(const fs::path& path, size_t head_bytes,
 
 void write_file(const fs::path& path, std::string_view bytes) {
   require_harmless(path);
-  if (const auto descriptor = descriptor_named(path)) return write_in_place(*descriptor, path, bytes);
-  if (is_stream(path)) return write_in_place(Descriptor(path, O_WRONLY).get(), path, bytes);
+  if (is_stream(path)) return GrowingFile(path).append(bytes);
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) throw InputError("cannot write " + path.string() + ": Is a directory");
   const bool exists = fs::exists(path, ignored);
   const DeferredInterruption until_renamed;
   // Renaming over a symbolic link would replace the link and not its file.
-  const fs::path target = exists ? fs::canonical(path) : path;
+  const fs::path target = followed(path);
   const fs::path temporary = target.parent_path() / (".attune-" + std::to_string(std::random_device()()));
   const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (file.get() < 0) throw InputError(failure("write", path));
@@ -118,13 +124,35 @@ void write_file(const fs::path& path, std::string_view bytes) {
   throw Error(message);
 }
 
+GrowingFile::GrowingFile(const fs::path& path) : path_(path) {
+  const auto named = descriptor_named(path);
+  descriptor_ = named ? ::fcntl(*named, F_DUPFD_CLOEXEC, 0)
+                      : ::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) throw InputError(failure("write", path));
+}
+
+GrowingFile::~GrowingFile() { ::close(descriptor_); }
+
+void GrowingFile::append(std::string_view bytes) const {
+  if (::isatty(descriptor_) != 0 && is_binary(bytes)) {
+    throw InputError("the output is binary, and " + path_.string() +
+                     " is a terminal; name a file, or use a pipe");
+  }
+  if (!write_all(descriptor_, bytes)) throw Error(failure("write", path_));
+}
+
 bool is_stream(const fs::path& path) {
   std::error_code ignored;
   return descriptor_named(path) || fs::is_other(path, ignored);
 }
 
 std::FILE* summary_stream(const fs::path& output) {
-  return descriptor_named(output) == STDOUT_FILENO ? stderr : stdout;
+  const auto descriptor = descriptor_named(output);
+  struct stat named = {}, standard = {};
+  const bool is_shared = descriptor && ::fstat(*descriptor, &named) == 0 &&
+                         ::fstat(STDOUT_FILENO, &standard) == 0 && named.st_dev == standard.st_dev &&
+                         named.st_ino == standard.st_ino;
+  return is_shared ? stderr : stdout;
 }
 
 bool is_database(const fs::path& path) {
@@ -151,6 +179,10 @@ void require_harmless(const fs::path& output, std::initializer_list<fs::path> in
         file.string() +
         " is a tuning database, and would be overwritten; name another file, or remove it first");
   }
+  if (is_stream(output)) return;
+  if (fs::is_directory(file, missing)) throw InputError("cannot write " + file.string() + ": Is a directory");
+  if (!fs::exists(file, missing) && ::access((followed(file).parent_path() / ".").c_str(), W_OK) != 0)
+    throw InputError(failure("write", file));
 }
 
 }  // namespace attune

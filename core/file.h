@@ -19,6 +19,22 @@ std::string read_file(const std::filesystem::path& path, size_t head_bytes,
 // written in place. Throws InputError sooner than replace a database, or send binary data to a terminal.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
+// A file or a stream that is added to in place.
+class GrowingFile {
+ public:
+  explicit GrowingFile(const std::filesystem::path& path);
+  GrowingFile(const GrowingFile&) = delete;
+  GrowingFile& operator=(const GrowingFile&) = delete;
+  ~GrowingFile();
+
+  int descriptor() const { return descriptor_; }
+  void append(std::string_view bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
 // A device, a pipe, or a descriptor that is open already: "-" for standard output, /dev/stdout or /dev/fd/3.
 bool is_stream(const std::filesystem::path& path);
 
@@ -30,8 +46,8 @@ inline constexpr std::string_view kDatabaseId = "atun";  // SQLite's application
 // Whether it is one of attune's.
 bool is_database(const std::filesystem::path& path);
 
-// Throws InputError if writing `output` would replace a database or one of `inputs`, which need not exist
-// yet. Any of them may be empty. Commands ask before they start to work.
+// Throws InputError if `output` cannot be made, or would replace a database or one of `inputs`, which need
+// not exist yet. Any of them may be empty. Commands ask before they start to work.
 void require_harmless(const std::filesystem::path& output,
                       std::initializer_list<std::filesystem::path> inputs = {});
 

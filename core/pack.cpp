@@ -43,7 +43,7 @@ Pack parse_pack(std::string_view bytes) {
   for (int left = reader.number(); left > 0; --left) {
     pack.tuned.push_back({.kernel = reader.number(0, last_kernel),
                           .compute_units = reader.number(1),
-                          .shape = parse_shape(reader.text()),
+                          .shape = parse_shape(reader.name()),
                           .splits = reader.number(1, kMaxSplits),
                           .measured = reader.number(0, 1) == 1,
                           .carried_over = reader.version() > 1 && reader.number(0, 1) == 1});

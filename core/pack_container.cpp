@@ -85,6 +85,12 @@ int ContainerReader::number(int least, int most) {
 
 std::string_view ContainerReader::text() { return take(number()); }
 
+std::string ContainerReader::name() {
+  std::string result(text());
+  std::ranges::replace_if(result, [](char byte) { return byte < ' ' || byte > '~'; }, '?');
+  return result;
+}
+
 std::vector<Kernel> ContainerReader::kernels() {
   std::vector<Code> codes;
   for (int left = version_ > 1 ? number() : 0; left > 0; --left) codes.emplace_back(std::string(text()));
@@ -95,9 +101,9 @@ std::vector<Kernel> ContainerReader::kernels() {
 }
 
 Kernel ContainerReader::kernel_names() {
-  Kernel kernel{.arch = parse_value<Arch>(text(), "a kernel's architecture"),
-                .problem = parse_problem(text()),
-                .schedule = std::string(text())};
+  Kernel kernel{.arch = parse_value<Arch>(name(), "a kernel's architecture"),
+                .problem = parse_problem(name()),
+                .schedule = name()};
   if (std::max(kernel.problem.head_dim, kernel.problem.head_dim_v) > kMaxTile) fail("a head size is absurd");
   return kernel;
 }
@@ -108,10 +114,10 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
   kernel.keys_per_block = number(1, kMaxTile);
   kernel.resident_workgroups = number(0, kMaxThreads);
   kernel.balances_splits = number(0, 1) != 0;
-  kernel.contract = text();
+  kernel.contract = name();
   for (int left = number(); left > 0; --left) {
-    const auto role = parse_value<Role>(text(), "an entry point's role");
-    kernel.entries[role] = {.name = std::string(text()),
+    const auto role = parse_value<Role>(name(), "an entry point's role");
+    kernel.entries[role] = {.name = name(),
                             .threads = number(1, kMaxThreads),
                             .dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch)),
                             .code = codes[number(0, static_cast<int>(codes.size()) - 1)]};
@@ -123,16 +129,16 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
 // One code object holds all five entry points, and the file describes only attention's.
 Kernel ContainerReader::format_1_kernel() {
   Kernel kernel = kernel_names();
-  const std::string name(text());
+  const std::string entry = name();
   const int threads = number(1, kMaxThreads);
   kernel.rows_per_workgroup = number(1, kMaxTile);
   kernel.keys_per_block = number(1, kMaxTile);
   const int dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch));
   kernel.resident_workgroups = number(0, kMaxThreads);
   kernel.balances_splits = number(0, 1) != 0;
-  kernel.contract = text();
+  kernel.contract = name();
   const Code code{std::string(text())};
-  kernel.entries = {{Role::kAttention, {name, threads, dynamic_shared_bytes, code}},
+  kernel.entries = {{Role::kAttention, {entry, threads, dynamic_shared_bytes, code}},
                     {Role::kCombine, {"attune_combine", 256, 0, code}},
                     {Role::kAppend, {"attune_append", 256, 0, code}},
                     {Role::kMerge, {"attune_merge", 256, 0, code}},

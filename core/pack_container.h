@@ -45,6 +45,8 @@ class ContainerReader {
   int version() const { return version_; }
   int number(int least = 0, int most = INT32_MAX);
   std::string_view text();
+  // A text that messages may quote. attune writes it in printable ASCII, and any other byte becomes '?'.
+  std::string name();
   std::vector<Kernel> kernels();
   // Throws if anything is left.
   void finish() const;

@@ -125,6 +125,19 @@ int version_of(const Connection& connection) {
   return schema_version(connection);
 }
 
+// A damaged page can hide rows from a scan, which their own checksums cannot show.
+std::string flaw_in_pages(const Connection& connection, const std::string& check) {
+  Statement pages(connection, "PRAGMA " + check + "(1)");
+  if (!pages.step() || pages.text(0) == "ok") return "";
+  const std::string_view report = pages.text(0);
+  return connection.name() + " is damaged: " + std::string(report.substr(report.rfind('\n') + 1));
+}
+
+void require_sound_pages(const Connection& connection, const std::string& check = "quick_check") {
+  if (const std::string flaw = flaw_in_pages(connection, check); !flaw.empty())
+    throw InputError(flaw + "; `attune db export --skip-damaged` saves the rows that can be read");
+}
+
 // The file appears whole, so that a writer that is killed at once still leaves a database.
 void create_empty(const fs::path& path) {
   const fs::path temporary = path.parent_path() / (".attune-" + digest(new_run_id()));
@@ -142,12 +155,17 @@ void create_empty(const fs::path& path) {
 
 }  // namespace
 
-Database Database::reader(const fs::path& path) {
+Database Database::reader(const fs::path& path, std::string* flaw) {
   if (path.empty()) throw InputError("the database's path is empty");
   Connection connection(path, /*create=*/false);
   connection.execute("PRAGMA query_only = ON");
   const int version = version_of(connection);
   if (version == 0) throw InputError(path.string() + " is empty, and not an attune database");
+  if (flaw != nullptr) {
+    *flaw = flaw_in_pages(connection, "quick_check");
+  } else {
+    require_sound_pages(connection);
+  }
   if (version == latest_schema_version()) return Database(std::move(connection));
   Connection copy = connection.copy_in_memory();
   migrate(copy);
@@ -166,6 +184,7 @@ Database Database::writer(const fs::path& path) {
   if (path.empty()) throw InputError("the database's path is empty");
   if (std::error_code ignored; !fs::exists(path, ignored)) create_empty(path);
   Connection connection(path, /*create=*/true);
+  if (version_of(connection) > 0) require_sound_pages(connection);
   migrate(connection);
   connection.execute("PRAGMA cache_size = -32768");
   return Database(std::move(connection));
@@ -278,10 +297,7 @@ std::optional<Kernel> Database::stored_kernel(const Measurement& row) const {
 }
 
 void Database::check() const {
-  Statement pages(connection_, "PRAGMA integrity_check(1)");
-  if (pages.step() && pages.text(0) != "ok") {
-    throw InputError(connection_.name() + " is damaged: " + std::string(pages.text(0)));
-  }
+  require_sound_pages(connection_, "integrity_check");
   for_each([](const Measurement&) {});
   for_each_code([](std::string_view, std::string_view) {});
 }

@@ -33,8 +33,9 @@ class DatabaseWriter {
 class Database {
  public:
   // Each throws InputError if the file is foreign, newer or damaged. A reader migrates an older file in
-  // memory, and leaves it as it is. A writer creates the file if there is none.
-  static Database reader(const std::filesystem::path& path);
+  // memory, and leaves it as it is. With a `flaw` to fill in, it opens a file whose pages are damaged. A
+  // writer creates the file if there is none.
+  static Database reader(const std::filesystem::path& path, std::string* flaw = nullptr);
   static Database writer(const std::filesystem::path& path);
   static Database in_memory();
 

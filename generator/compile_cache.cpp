@@ -1,5 +1,7 @@
 #include "generator/compile_cache.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -32,18 +34,28 @@ std::optional<CodeObject> find(const fs::path& entry) {
   }
 }
 
-bool keep(const fs::path& entry, const CodeObject& object) {
+void keep(const fs::path& entry, const CodeObject& object) {
   std::error_code ignored;
   fs::create_directories(entry.parent_path(), ignored);
   try {
     write_file(entry, encode(object));
-    return true;
   } catch (const Error&) {
-    return false;
+    return;  // why_not_cached has the cause.
   }
 }
 
 }  // namespace
+
+std::optional<std::string> why_not_cached() {
+  const std::optional<fs::path> folder = cache_folder();
+  if (!folder) return std::nullopt;
+  std::error_code error;
+  fs::create_directories(*folder, error);
+  if (error == std::errc::file_exists) error = std::make_error_code(std::errc::not_a_directory);
+  if (!error && access(folder->c_str(), W_OK) == 0) return std::nullopt;
+  return "compiled kernels cannot be kept in " + folder->string() + ": " +
+         (error ? error.message() : std::strerror(errno)) + "; ATTUNE_CACHE_DIR can name another folder";
+}
 
 CodeObject compile_cached(ir::Builder& builder) {
   const std::optional<fs::path> folder = cache_folder();

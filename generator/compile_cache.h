@@ -14,6 +14,9 @@
 
 namespace attune {
 
+// Nothing if the folder can be written.
+std::optional<std::string> why_not_cached();
+
 // Like lower(builder, Stage::kObject).
 CodeObject compile_cached(ir::Builder& builder);
 

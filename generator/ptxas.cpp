@@ -24,9 +24,13 @@ std::string find_ptxas() {
 // Returns what it printed.
 std::string run_ptxas(std::vector<std::string> words) {
   words.insert(words.begin(), find_ptxas());
-  const ProgramResult result = run_program(std::move(words));
-  if (result.status != 0) throw Error("ptxas failed: " + result.cause());
-  return result.output + result.errors;
+  try {
+    const ProgramResult result = run_program(std::move(words));
+    if (result.status != 0) throw Error("ptxas failed: " + result.cause());
+    return result.output + result.errors;
+  } catch (const CannotRun& error) {
+    throw CannotRun(std::string(error.what()) + "; ATTUNE_PTXAS names the ptxas to use");
+  }
 }
 
 // The pattern's first group, at each place where it matches.

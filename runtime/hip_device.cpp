@@ -113,7 +113,11 @@ std::unique_ptr<Device> open_simulated_device(const std::string& chip) {
   auto* ordinal_of = library.find<int(const char*)>("attune_sim_device_ordinal");
   if (ordinal_of == nullptr) throw InputError(library.path() + " is not attune's simulator");
   const int ordinal = ordinal_of(chip.c_str());
-  if (ordinal < 0) throw InputError("the simulator has no such chip; use sim:mi300x or sim:mi355x");
+  if (ordinal < 0) {
+    const auto listed = environment("ATTUNE_SIM_DEVICES");
+    throw InputError("the simulator has no such chip; " +
+                     (listed ? "ATTUNE_SIM_DEVICES is '" + *listed + "'" : "use sim:mi300x or sim:mi355x"));
+  }
   return std::make_unique<HipDevice>(library, ordinal);
 }
 

@@ -90,6 +90,8 @@ ATTUNE_SIM_API const char* attune_sim_last_profile(void);
 ATTUNE_SIM_API int attune_sim_replay(const char* code_object_path, const char* launch_path,
                                      attune_sim_mode mode, unsigned checks, int keep_going,
                                      const char** report);
+/* Whether the thread's last replay wrote an output to standard output. */
+ATTUNE_SIM_API int attune_sim_replay_used_stdout(void);
 
 /* The timing model's constants, by their names in docs/simulator.md, for fitting it to measurements. */
 ATTUNE_SIM_API int attune_sim_get_timing_constant(const char* name, double* value);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "core/error.h"
 #include "core/pack_container.h"
@@ -23,6 +24,13 @@ void require_legal(const Variant& variant) {
   validate(variant.problem);
   if (const auto reason = why_unsupported(variant.arch, variant.problem)) throw InputError(*reason);
   if (const auto reason = why_illegal(variant)) throw InputError(cannot_build(variant, *reason));
+}
+
+void note_unusable_cache() {
+  static std::once_flag noted;
+  std::call_once(noted, [] {
+    if (const auto reason = why_not_cached()) fmt::print(stderr, "attune: note: {}\n", *reason);
+  });
 }
 
 // How a child process hands back a variant's code objects, in the order of kRoles.
@@ -75,6 +83,7 @@ void compile_all(std::span<const Variant> variants, int jobs,
     require_legal(variant);
     toolchain_version(variant.arch);  // Asks ptxas once, and not in every child.
   }
+  note_unusable_cache();
   run_in_children(
       variants.size(), jobs, [&](size_t index) { return compile_entries(variants[index]); },
       [&](size_t index, const ChildResult& result) {
@@ -100,6 +109,7 @@ std::string emit(const Variant& variant, Stage stage) {
     for (Role role : kRoles) build_entry(builder, variant, role);
     return stage == Stage::kObject ? encode(compile_cached(builder)) : lower(builder, stage).bytes;
   };
+  if (stage == Stage::kObject) note_unusable_cache();
   ChildResult outcome;
   run_in_children(1, 1, whole_module, [&](size_t, ChildResult result) {
     outcome = std::move(result);

@@ -50,6 +50,7 @@ struct Line {
   int64_t number = 0;
   bool unfinished = false;  // The file ends within it.
   bool ends_early = false;  // Before its last column.
+  bool is_last = false;
   std::optional<Measurement> row;
   std::string fault;  // Why it has no row.
 };
@@ -60,7 +61,7 @@ void for_each_line(std::string_view text, RowColumns columns, const std::functio
     const size_t bytes_left = text.size();
     const std::string_view cells = take_line(text);
     if (is_blank(cells)) continue;
-    Line line{number, cells.size() == bytes_left, columns.ends_early(cells)};
+    Line line{number, cells.size() == bytes_left, columns.ends_early(cells), text.empty()};
     try {
       line.row = columns.parse(cells);
     } catch (const InputError& error) {
@@ -146,9 +147,11 @@ RowFile read_measurements(const std::filesystem::path& path, const std::function
       file.warnings.push_back(where(line) + "the file ends within a line, which was left out: " + line.fault);
       return;
     }
-    if (may_lose_detail || (line.unfinished && in_doubt && !witnesses->has_others(*line.row)))
-      file.warnings.push_back(
-          where(line) + "the last row was kept, but has no newline, so its last column may be cut short");
+    // An editor may have added the newline to a file that was cut.
+    const bool unproven =
+        line.is_last && in_doubt && (is_failure(line.row->status) || !witnesses->has_others(*line.row));
+    if (may_lose_detail || unproven)
+      file.warnings.push_back(where(line) + "the last row was kept, but its last column may be cut short");
     visit(std::move(*line.row));
   });
   return file;

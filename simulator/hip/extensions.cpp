@@ -8,6 +8,8 @@
 namespace attune::sim {
 namespace {
 
+thread_local Replayed last_replay;
+
 // A copy that stays valid while other threads use the device.
 const char* copy_text(std::string& copy, const std::function<std::string(const Device&)>& text) {
   copy.clear();
@@ -62,14 +64,16 @@ ATTUNE_SIM_API int attune_sim_set_checks(unsigned checks, int keep_going) {
   });
 }
 
+ATTUNE_SIM_API int attune_sim_replay_used_stdout() { return last_replay.used_standard_output ? 1 : 0; }
+
 ATTUNE_SIM_API int attune_sim_replay(const char* code_object_path, const char* launch_path,
                                      attune_sim_mode mode, unsigned checks, int keep_going,
                                      const char** report) {
-  thread_local std::string text;
   return api_call([&] {
     required(report) = "";
-    text = replay(&required(code_object_path), &required(launch_path), mode, {checks, keep_going != 0});
-    *report = text.c_str();
+    last_replay =
+        replay(&required(code_object_path), &required(launch_path), mode, {checks, keep_going != 0});
+    *report = last_replay.report.c_str();
   });
 }
 

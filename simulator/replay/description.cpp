@@ -84,7 +84,8 @@ Description::Buffer read_buffer(const json::Value& value, const std::string& whe
     } else if (key == "fill") {
       buffer.fill = as_integer(member, here, 0, 255);
     } else if (key == "output") {
-      buffer.output = folder / as_text(member, here);
+      buffer.output = as_text(member, here);
+      if (buffer.output != "-") buffer.output = folder / buffer.output;
     } else if (++sources > 1) {
       reject(where, "may have only one of file, i32, i64 and f32");
     } else if (key == "file") {

@@ -24,6 +24,14 @@ const Kernel& choose_kernel(CodeObject& code, const std::string& name) {
   return code.kernel(name);
 }
 
+void on_output(const auto& step) {
+  try {
+    step();
+  } catch (const attune::Error& error) {
+    fail(Status::invalid_value, "{}", error.what());
+  }
+}
+
 // A described launch, with its code and buffers on a device.
 class Replay {
  public:
@@ -73,11 +81,7 @@ class Replay {
   static void write_output(const Allocation& allocation, const std::filesystem::path& path) {
     std::string bytes(allocation.size_bytes(), 0);
     allocation.read(allocation.address(), bytes.data(), bytes.size());
-    try {
-      write_file(path, bytes);
-    } catch (const attune::Error& error) {
-      fail(Status::invalid_value, "{}", error.what());
-    }
+    on_output([&] { write_file(path, bytes); });
   }
 
   Description description_;
@@ -91,17 +95,24 @@ class Replay {
 
 }  // namespace
 
-std::string replay(const std::filesystem::path& code_object, const std::filesystem::path& description,
-                   attune_sim_mode mode, CheckOptions options) {
+Replayed replay(const std::filesystem::path& code_object, const std::filesystem::path& description,
+                attune_sim_mode mode, CheckOptions options) {
   const std::string file = read_file(code_object);
   Description launch = read_description(description);
+  Replayed replayed;
+  for (const auto& [name, buffer] : launch.buffers) {
+    if (mode != ATTUNE_SIM_EXECUTE) break;
+    on_output([&] { require_harmless(buffer.output, {code_object, description}); });
+    replayed.used_standard_output |= summary_stream(buffer.output) == stderr;
+  }
   std::optional<Replay> prepared;
   try {
     prepared.emplace(file, std::move(launch));
   } catch (const Failure& failure) {
     fail(Status::invalid_value, "{}: {}", code_object.string(), failure.what());
   }
-  return prepared->run(mode, options);
+  replayed.report = prepared->run(mode, options);
+  return replayed;
 }
 
 }  // namespace attune::sim

@@ -8,8 +8,13 @@
 
 namespace attune::sim {
 
-// What attune_sim_replay does. Returns its report.
-std::string replay(const std::filesystem::path& code_object, const std::filesystem::path& description,
-                   attune_sim_mode mode, CheckOptions options);
+struct Replayed {
+  std::string report;
+  bool used_standard_output = false;
+};
+
+// What attune_sim_replay does.
+Replayed replay(const std::filesystem::path& code_object, const std::filesystem::path& description,
+                attune_sim_mode mode, CheckOptions options);
 
 }  // namespace attune::sim

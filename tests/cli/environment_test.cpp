@@ -30,6 +30,20 @@ TEST_CASE_METHOD(Shell, "a driver that does not load or start is named, with its
     CHECK_THAT(errors, Contains(part));
 }
 
+TEST_CASE_METHOD(Shell, "a variable that names something unusable is named in the message") {
+  const std::string kernels = " --problem head_dim=32,head_dim_v=32 -o out";
+  const std::string pack = " attune pack --arch gfx942" + kernels;
+  CHECK_THAT(run("TMPDIR=missing" + pack).errors, Contains("TMPDIR") && Contains("No such file"));
+  CHECK_THAT(run("CXX=missing attune library --arch gfx942" + kernels).errors,
+             Contains("CXX") && Contains("missing: No such file"));
+  CHECK_THAT(run("ATTUNE_PTXAS=./missing attune pack --arch sm_90a" + kernels).errors,
+             Contains("ATTUNE_PTXAS") && Contains("missing: No such file"));
+  refuses("ATTUNE_SIM_DEVICES=mi355x " + kTune + "--db t.db", "ATTUNE_SIM_DEVICES is 'mi355x'");
+  const Result uncached = run("ATTUNE_CACHE_DIR=shapes.csv" + pack);
+  CHECK(uncached.status == 0);
+  CHECK_THAT(uncached.errors, Contains("ATTUNE_CACHE_DIR") && Contains("Not a directory"));
+}
+
 TEST_CASE_METHOD(Shell, "CMake refuses a SQLite that has no STRICT tables") {
   write("sqlite3.h", "#define SQLITE_VERSION \"3.36.0\"\n");
   const Result result = run("cmake -S '" ATTUNE_SOURCE_DIR "' -B old -G '" ATTUNE_GENERATOR

@@ -54,9 +54,16 @@ TEST_CASE_METHOD(Outputs, "standard output gets just the file, after what it hol
   }
   CHECK_FALSE(std::filesystem::exists(*this / "-"));
   CHECK_THAT(run(kPack + "-o - > k.pack").errors, Contains("kernels: "));
+  CHECK((must(kPack + "-o /dev/fd/3 3>&1 | cat") == read_file(*this / "k.pack")));
   CHECK((must("mkfifo pipe; cat pipe & " + kPack + "-o pipe > /dev/null; wait") ==
          read_file(*this / "k.pack")));
   refuses("attune library --arch gfx942 --problem head_dim=32,head_dim_v=32 -o -", "a library is a folder");
+}
+
+TEST_CASE_METHOD(Outputs, "an output that is a link to no file yet stays a link") {
+  must("mkdir links; ln -s ../new.tsv links/latest; attune db export a.db -o links/latest");
+  CHECK(std::filesystem::is_symlink(*this / "links/latest"));
+  CHECK(read_file(*this / "new.tsv") == must("attune db export a.db"));
 }
 
 TEST_CASE_METHOD(Outputs, "a worker sends its results or its pack down a pipe") {
@@ -66,14 +73,18 @@ TEST_CASE_METHOD(Outputs, "a worker sends its results or its pack down a pipe") 
   CHECK(find_winners(Database::reader(*this / "new.db").decisive_rows()).winners.size() == 2);
   CHECK(parse_pack(must(worker + "--results r.tsv --pack -")).tuned.size() == 2);
   refuses(worker + "--results - --pack -", "only one of");
+  must("for run in 1 2; do " + worker + "--results -; done > both.tsv; attune db import -o both.db both.tsv");
+  CHECK(Database::reader(*this / "both.db").size() == 2 * Database::reader(*this / "new.db").size());
+  refuses(worker + "--results later.tsv --pack missing/k.pack", "cannot write missing/k.pack: No such file");
 }
 
 TEST_CASE_METHOD(Outputs, "a signal ends a command at once, and leaves no temporary file") {
   const std::string signal = GENERATE("INT", "TERM", "HUP");
-  // Each tool leaves a file of its own, signals attune, and then would never end.
+  // Each tool has a child that makes files for as long as it can. It signals attune, and would never end.
   write("tool",
         "#!/bin/sh\n[ \"$1\" = --version ] && echo 'release 12.8, V12.8.1' && exit\n"
-        "touch \"$TMPDIR/own\"; kill -" +
+        "(while true > \"$TMPDIR/$((n += 1))\"; do :; done) &\n"
+        "until [ -e \"$TMPDIR/500\" ]; do :; done; kill -" +
             signal + " $ATTUNE_PID; exec sleep 1000\n");
   must("chmod +x tool; mkdir tmp");
   const std::string with_tool =

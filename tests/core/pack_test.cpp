@@ -65,5 +65,11 @@ TEST_CASE("a measurement's text keeps every character and every bit") {
   CHECK_THROWS_WITH(parse_measurement("gfx942\t304"), Contains("ends before its column problem"));
 }
 
+TEST_CASE("a pack's names bring no control code into a message") {
+  Pack pack = sample_pack();
+  pack.kernels[0].schedule = "a\033[2J\xC2\x9B";
+  CHECK(parse_pack(serialize(pack)).kernels[0].schedule == "a?[2J??");
+}
+
 }  // namespace
 }  // namespace attune

@@ -84,6 +84,20 @@ TEST_CASE_METHOD(Stored, "a flipped bit fails the check or changes no row") {
   CHECK(found > 100);
 }
 
+TEST_CASE_METHOD(Stored, "a page that hides a row is not read or written as if it were whole") {
+  const Connection connection(path, false);
+  const int64_t page = connection.integer("SELECT rootpage FROM sqlite_schema WHERE name = 'measurements'");
+  std::string bytes = read_file(path);
+  constexpr int kCellCountByte = 4;
+  --bytes[(page - 1) * connection.integer("PRAGMA page_size") + kCellCountByte];
+  write("a.db", bytes);
+  CHECK_THROWS_WITH(merge(*this / "new.db", std::vector{path}), Contains("a.db is damaged"));
+  CHECK_THROWS_WITH(Database::writer(path), Contains("a.db is damaged"));
+  std::string flaw;
+  CHECK(Database::reader(path, &flaw).size() == std::ssize(rows) - 1);
+  CHECK_THAT(flaw, Contains("a.db is damaged"));
+}
+
 TEST_CASE_METHOD(Stored, "the rows beside an altered one can be saved") {
   Connection(path, false).execute("UPDATE measurements SET median_us = 14.35 WHERE median_us = 12.35");
   int64_t damaged = 0;
@@ -135,9 +149,12 @@ TEST_CASE_METHOD(Stored, "a row that is cut anywhere is reported, and is not sto
 
 TEST_CASE_METHOD(Stored, "a last row that nothing shows to be whole is kept, with a warning") {
   const std::string one_row = text.substr(0, text.rfind("gfx942\t"));
-  const auto [rows_kept, warning] = imported(one_row.substr(0, one_row.find_last_not_of("\t\n") + 1));
-  CHECK(rows_kept == one_row);
-  CHECK_THAT(warning, Contains("may be cut short"));
+  for (const char* ending : {"", "\n"}) {
+    const auto [rows_kept, warning] =
+        imported(one_row.substr(0, one_row.find_last_not_of("\t\n") + 1) + ending);
+    CHECK(rows_kept == one_row);
+    CHECK_THAT(warning, Contains("may be cut short"));
+  }
 }
 
 }  // namespace

@@ -299,16 +299,18 @@ TEST_CASE_METHOD(Session, "plans from many threads are recorded as a workload, a
         std::vector<WorkItem>{{kSmallProblem, shape, 6}, {missing, shape, 2}});
 }
 
-TEST_CASE_METHOD(Session, "plans are not recorded into a database") {
+TEST_CASE_METHOD(Session, "plans are not recorded into a file of another kind") {
   const ScratchFolder folder;
   Database::writer(folder / "team.db");
-  const std::string before = read_file(folder / "team.db");
-  setenv("ATTUNE_RECORD", (folder / "team.db").c_str(), 1);
-  attune_plan* made = nullptr;
-  CHECK(attune_plan_create(context, &desc, &made) == ATTUNE_OK);
-  attune_plan_destroy(made);
-  unsetenv("ATTUNE_RECORD");
-  CHECK(read_file(folder / "team.db") == before);
+  for (const auto& path : {folder / "team.db", folder.write("config.json", "{}")}) {
+    const std::string before = read_file(path);
+    setenv("ATTUNE_RECORD", path.c_str(), 1);
+    attune_plan* made = nullptr;
+    CHECK(attune_plan_create(context, &desc, &made) == ATTUNE_OK);
+    attune_plan_destroy(made);
+    unsetenv("ATTUNE_RECORD");
+    CHECK(read_file(path) == before);
+  }
 }
 
 TEST_CASE("the batch that stands for a plan has no more tokens than the plan allows") {

@@ -29,8 +29,8 @@ struct Folder : Scratch {
             assemble("mi355x", "global_load_dword v2, v1, s[4:5] / " + wait +
                                    " / v_add_u32 v2, s6, v2 / global_store_dword v1, v2, s[4:5]"));
     }
-    return run_command("'" ATTUNE_BINARY_DIR "/bin/attune' sim " + words + " '" + path("kernel.co") +
-                       "' --launch '" + write("launch.json", launch) + "'");
+    return run_command("('" ATTUNE_BINARY_DIR "/bin/attune' sim " + words + " '" + path("kernel.co") +
+                       "' --launch '" + write("launch.json", launch) + "')");
   }
 
   void check_refused(const Outcome& outcome, const std::string& cause) const {
@@ -46,6 +46,18 @@ struct Folder : Scratch {
 TEST_CASE_METHOD(Folder, "sim run executes a described launch") {
   CHECK(run("run").status == 0);
   CHECK(read_file(path("out.bin")) == "bbcdffgh..");
+}
+
+TEST_CASE_METHOD(Folder,
+                 "sim run replaces neither its code nor its launch, and keeps standard output clean") {
+  const auto writing = [](const std::string& output) {
+    std::string launch = kLaunch;
+    return launch.replace(launch.find("out.bin"), 7, output);
+  };
+  for (const char* input : {"kernel.co", "launch.json"})
+    check_refused(run("run", writing(input)), "is an input");
+  CHECK(run("run > '" + path("printed") + "'", writing("-")).status == 0);
+  CHECK(read_file(path("printed")) == "bbcdffgh..");
 }
 
 TEST_CASE_METHOD(Folder, "sim run stops at a finding unless told to go on") {

@@ -4,8 +4,6 @@
 
 #include <array>
 #include <cstdio>
-#include <cstring>
-#include <fstream>
 #include <optional>
 
 #include "core/file.h"
@@ -74,7 +72,7 @@ Arguments parse_arguments(int count, char** words) {
 // Adds an earlier attempt's rows to the job's history, and leaves the file ready to be appended to.
 void resume(const fs::path& results, Job& job) {
   std::string text = measurement_header() + '\n';
-  if (!is_stream(results) && fs::exists(results) && !fs::is_empty(results)) {
+  if (fs::exists(results) && !fs::is_empty(results)) {
     const RowFile file = read_measurements(results, [&](Measurement row) {
       text.append(to_string(row)) += '\n';
       if (row.status != Status::kUncompiled) job.history.push_back(std::move(row));
@@ -96,20 +94,17 @@ int run_worker(const Arguments& arguments) {
   if (arguments.budget_seconds) job.options.budget_seconds = *arguments.budget_seconds;
   const Devices devices = find_devices(arguments.devices, usable_cores());
   require_arch(devices, job.arch);
-  // Opened first if it is a pipe, whose reader would take the header's writer leaving for the end.
-  std::ofstream results;
-  const fs::path appended = arguments.results == "-" ? "/dev/stdout" : arguments.results;
-  if (is_stream(appended)) results.open(appended, std::ios::app);
-  resume(arguments.results, job);
+  if (!is_stream(arguments.results)) resume(arguments.results, job);
+  const GrowingFile results(arguments.results);
+  if (is_stream(arguments.results)) results.append(measurement_header() + '\n');
   History history(job, devices.kind);
-  if (!results.is_open()) results.open(appended, std::ios::app);
   const JobSummary summary = run_job(job, devices, arguments.timeout_seconds, [&](auto rows) {
+    std::string text;
     for (const Measurement& row : rows) {
-      results << to_string(row) << '\n';
+      text.append(to_string(row)) += '\n';
       history.learn(row);
     }
-    if (!results.flush())
-      throw Error("cannot write " + arguments.results.string() + ": " + std::strerror(errno));
+    results.append(text);
   });
   if (!arguments.pack.empty()) write_file(arguments.pack, serialize(history.pack()));
   std::FILE* to = summary_stream(arguments.pack) == stderr ? stderr : summary_stream(arguments.results);

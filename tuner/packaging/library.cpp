@@ -16,17 +16,19 @@ namespace fs = std::filesystem;
 void run_tool(const TemporaryFolder& folder, const std::vector<std::string>& programs,
               std::vector<std::string> words) {
   words.emplace(words.begin());
+  std::string failures;
   for (const std::string& program : programs) {
     words.front() = program;
     try {
       const ProgramResult result = run_program(words, folder.path(), /*is_scratch=*/true);
       if (result.status != 0) throw Error(program + " failed: " + result.cause());
       return;
-    } catch (const CannotRun&) {
-      continue;
+    } catch (const CannotRun& error) {
+      failures += std::string(error.what()) + "; ";
     }
   }
-  throw Error("cannot run " + programs.front() + ", which building a library needs");
+  throw Error(failures +
+              "building a library needs ar, and a C++ compiler, whose one-word name may be in CXX");
 }
 
 void make_folder(const fs::path& folder) {
@@ -39,6 +41,8 @@ void make_folder(const fs::path& folder) {
 
 void write_library(const Pack& pack, const fs::path& folder) {
   const fs::path archive = installed_file("libattune.a");
+  if (!archive.is_absolute())
+    throw Error("libattune.a is neither beside this program nor in its ../lib; install all of attune");
   const fs::path headers = archive.parent_path() / "../include/attune";
   const fs::path parts = archive.parent_path() / "attune/kernel_library";
   const fs::path exports = archive.parent_path() / "attune/exports.map";
