@@ -58,24 +58,18 @@ Value hidden_run(Value mask, Value keys, bool from_end) {
 
 }  // namespace
 
-QueryBounds::QueryBounds(Value index) : index(index) {
+QueryBounds::QueryBounds(Value index) {
   Builder& b = index.builder();
   const OptionalArray starts(b, &KernelArgs::cu_seqlens_q), lengths(b, &KernelArgs::seq_lens_q);
-  const Value most = argument(b, &KernelArgs::seqlen_q);
+  const Value most = argument(b, &KernelArgs::seqlen_q), tokens = argument(b, &KernelArgs::max_tokens_q);
+  // First, since its branch would come between loads that otherwise overlap.
+  const Value before_next = short_of_next(&KernelArgs::cu_seqlens_q, &KernelArgs::seq_lens_q, index);
   const Values ends = starts.load(index, 2);
   const Value length = lengths.load(index)[0];
-  first_token = unsigned_min(ends[0], argument(b, &KernelArgs::max_tokens_q));
+  first_token = unsigned_min(ends[0], tokens);
   count = max(select(lengths.given(), length, select(starts.given(), ends[1] - ends[0], most)), 0);
+  fitting = unsigned_min(min(count, select(starts.given(), tokens - first_token, most)), before_next);
   tokens_before = select(starts.given(), first_token, index * argument(b, &KernelArgs::max_seqlen_q));
-}
-
-Value QueryBounds::fitting() const {
-  Builder& b = index.builder();
-  const Value room =
-      select(differ(argument(b, &KernelArgs::cu_seqlens_q), 0),
-             argument(b, &KernelArgs::max_tokens_q) - first_token, argument(b, &KernelArgs::seqlen_q));
-  return short_of_next(&KernelArgs::cu_seqlens_q, &KernelArgs::seq_lens_q, index, first_token,
-                       min(count, room));
 }
 
 KeyBounds::KeyBounds(const Problem& problem, Value index, bool is_written) {
@@ -96,8 +90,7 @@ KeyBounds::KeyBounds(const Problem& problem, Value index, bool is_written) {
     // If this overflows, then as an unsigned number it is still no more than the pages hold.
     room = select(starts.given(), min(max(ends[1], begin) - begin, room), room) * full;
   } else if (is_written) {
-    const Value wanted = select(lengths.given(), unsigned_min(length, room), room);
-    room = short_of_next(&KernelArgs::cu_seqlens_k, &KernelArgs::seq_lens, index, begin, wanted);
+    room = unsigned_min(room, short_of_next(&KernelArgs::cu_seqlens_k, &KernelArgs::seq_lens, index));
   }
   if (problem.page_size == kAnyPageSize) padding = unsigned_min(padding, room);
   first_token = problem.paged() ? padding : begin + padding;
@@ -106,13 +99,15 @@ KeyBounds::KeyBounds(const Problem& problem, Value index, bool is_written) {
   first_page = problem.paged() ? begin : b.i32(0);
 }
 
-Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index, Value first,
-                    Value count) {
+Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index) {
   Builder& b = index.builder();
   const Value starts = argument(b, offsets), sizes = argument(b, lengths);
   const Value batch = argument(b, &KernelArgs::batch);
-  Var next(index + 1), kept(count);
-  b.when(b.rarely(differ(starts, 0) & differ(sizes, 0) & (next.get() < batch)), [&] {
+  Var kept(b.i32(INT_MAX));
+  // It makes its own loads, so that no other has to be waited for at this branch.
+  b.when(b.rarely(differ(starts, 0) & differ(sizes, 0) & (index + 1 < batch)), [&] {
+    const Value first = load_index(starts, index), count = load_index(sizes, index);
+    Var next(index + 1);
     b.repeat([&] {
       const Value gap = unsigned_min(load_index(starts, next.get()) - first, count);
       const Value is_empty = load_index(sizes, next.get()) <= 0;

@@ -12,10 +12,7 @@ namespace attune::inline kernel_parts {
 struct QueryBounds {
   explicit QueryBounds(Value index);
 
-  // This waits for the loads above. So make a KeyBounds first, whose loads then overlap them.
-  Value fitting() const;
-
-  Value index, first_token, count;
+  Value first_token, count, fitting;
   Value tokens_before;  // In the whole batch, as if it were packed.
 };
 
@@ -28,10 +25,9 @@ struct KeyBounds {
   Value first_page;  // Its entry in an indptr table, and otherwise 0.
 };
 
-// Where packed sequences have both offsets and lengths: how many of the `count` tokens from `first` on come
-// before the next sequence that has any. One that begins before `first` is no bound.
-Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index, Value first,
-                    Value count);
+// Where packed sequences have both offsets and lengths: how many of a sequence's tokens come before the next
+// sequence that has any. One that begins earlier is no bound. Compare the result as an unsigned number.
+Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index);
 
 Value page_size(Builder& b, const Problem& problem);
 

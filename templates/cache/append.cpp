@@ -105,7 +105,7 @@ void append_chunk(const Problem& problem, Value token, Value head, Value chunk) 
   const QueryBounds added(sequence);
   const KeyBounds keys(problem, sequence, /*is_written=*/true);
   const Value position = token - added.tokens_before, key = keys.count - added.count + position;
-  b.when((position >= 0) & (position < added.fitting()) & (key >= 0) & (key < keys.fitting), [&] {
+  b.when((position >= 0) & (position < added.fitting) & (key >= 0) & (key < keys.fitting), [&] {
     Piece piece{problem, sequence, added.first_token + position, head,
                 chunk,   sequence, keys.first_token + key};
     if (!problem.paged()) return store(piece);

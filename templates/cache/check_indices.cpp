@@ -72,7 +72,7 @@ class Checker {
     read(lengths, sequence_, length, 0, length.get());
     b_.when(sound() & is_written, [&] {
       expect(lengths.subject, sequence_, length.get(), 0,
-             short_of_next(offsets.field, lengths.field, sequence_, begin.get(), length.get()));
+             unsigned_min(length.get(), short_of_next(offsets.field, lengths.field, sequence_)));
     });
     return length.get();
   }

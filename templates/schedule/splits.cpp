@@ -20,16 +20,8 @@ using Sought = std::function<Value(Value index, const Range<Value>& splits)>;
 Values read_bounds(const Problem& problem, Value index, Value first_split, Value end_split) {
   const QueryBounds queries(index);
   const KeyBounds keys(problem, index);
-  return {index,
-          first_split,
-          end_split,
-          queries.first_token,
-          queries.count,
-          queries.fitting(),
-          queries.tokens_before,
-          keys.first_token,
-          keys.count,
-          keys.fitting,
+  return {index,           first_split,           end_split,        queries.first_token, queries.count,
+          queries.fitting, queries.tokens_before, keys.first_token, keys.count,          keys.fitting,
           keys.first_page};
 }
 
