@@ -21,7 +21,10 @@ std::string unquoted(std::string_view cell) {
   if (cell.size() < 2 || !cell.starts_with('"') || !cell.ends_with('"')) return std::string(cell);
   std::string text;
   for (size_t at = 1; at + 1 < cell.size(); ++at) {
-    if (cell[at] == '"' && (++at + 1 == cell.size() || cell[at] != '"')) return std::string(cell);
+    if (cell[at] == '"') {
+      ++at;
+      if (at + 1 == cell.size() || cell[at] != '"') return std::string(cell);
+    }
     text += cell[at];
   }
   return text;

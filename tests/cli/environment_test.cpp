@@ -1,4 +1,6 @@
 // A machine that lacks something, or that pauses the command.
+#include <fmt/format.h>
+
 #include "db/database.h"
 #include "shell.h"
 
@@ -16,9 +18,10 @@ TEST_CASE_METHOD(Shell, "a driver that does not load or start is named, with its
   must("'" ATTUNE_CXX "' -x c -shared -fPIC driver.c -o driver.so");
   const std::string tune = " attune tune --workload shapes.csv --db t.db --device ";
   for (const std::string number : {"0", "all"}) {
-    refuses("ATTUNE_HIP_LIBRARY=./driver.so" + tune + "hip:" + number,
+    refuses(fmt::format("ATTUNE_HIP_LIBRARY=./driver.so{}hip:{}", tune, number),
             "35, the kernel module is too old, in ./driver.so");
-    refuses("ATTUNE_CUDA_LIBRARY=./driver.so" + tune + "cuda:" + number, "803, the versions do not match");
+    refuses(fmt::format("ATTUNE_CUDA_LIBRARY=./driver.so{}cuda:{}", tune, number),
+            "803, the versions do not match");
   }
   refuses("ATTUNE_HIP_LIBRARY=libm.so.6" + tune + "hip:0", "it lacks hipGetDeviceCount");
   refuses("ATTUNE_HIP_LIBRARY=./missing.so" + tune + "hip:0", "ATTUNE_HIP_LIBRARY names it");

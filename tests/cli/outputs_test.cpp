@@ -1,4 +1,6 @@
 // What the commands write, and what they must leave alone.
+#include <fmt/format.h>
+
 #include "core/pack.h"
 #include "db/sharing.h"
 #include "shell.h"
@@ -49,8 +51,8 @@ TEST_CASE_METHOD(Outputs, "standard output gets just the file, after what it hol
     } else {
       CHECK((bytes == read_file(*this / "file")));
     }
-    must("echo earlier > log; " + writer + "/dev/stdout >> log; " + writer + "/dev/fd/3 3>> log");
-    CHECK((read_file(*this / "log") == "earlier\n" + bytes + bytes));
+    must(fmt::format("echo earlier > log; {0}/dev/stdout >> log; {0}/dev/fd/3 3>> log", writer));
+    CHECK((read_file(*this / "log") == fmt::format("earlier\n{0}{0}", bytes)));
   }
   CHECK_FALSE(std::filesystem::exists(*this / "-"));
   CHECK_THAT(run(kPack + "-o - > k.pack").errors, Contains("kernels: "));

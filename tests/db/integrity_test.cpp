@@ -111,12 +111,13 @@ TEST_CASE_METHOD(Stored, "an export imports whole, however an editor saved it") 
     return std::regex_replace(in, std::regex(pattern), by);
   };
   const std::string trimmed = replaced(text, "\t+\n", "\n"), mark = "\xEF\xBB\xBF";
+  const std::string twice = mark + text + mark + text;
   std::string utf16 = "\xFF\xFE";
   for (char byte : replaced(text, "\xC3\xA9", "\xE9")) utf16 += {byte, '\0'};
   for (const std::string& saved :
        {mark + text, trimmed, text.substr(0, text.size() - 1), mark + trimmed.substr(0, trimmed.size() - 1),
-        replaced(trimmed, "\n", "\r\n"), replaced(text, "\n", "\r"), "\n" + text + " \n\t\t\n",
-        mark + text + mark + text, utf16}) {
+        replaced(trimmed, "\n", "\r\n"), replaced(text, "\n", "\r"), "\n" + text + " \n\t\t\n", twice,
+        utf16}) {
     CAPTURE(saved);
     CHECK(imported(saved) == std::pair(text, std::string()));
   }
