@@ -16,11 +16,9 @@ RowTensor kv_tensor(const WorkItem& work, int stream) {
       stream == kStreamV && problem.layout == KvLayout::kVectorized ? kChunkBytes / element : 1;
   const Value stride_bytes = tensor.token_stride_bytes.to(ir::kI32);  // See kMaxKvTokenStrideBytes.
   const Value head = step(tensor.address, work.head_kv, tensor.head_stride_bytes);
-  const Value last_page = argument(b, &KernelArgs::last_page);
   return {stride_bytes, [=, &b, &work](Value key, Value page_id) {
-            // An id is bounded here, and not where it is loaded, so that nothing waits for that load.
-            const Value outer = problem.paged() ? unsigned_min(page_id, last_page) : work.sequence.index;
-            const Value page = step(head, outer, tensor.outer_stride_bytes);
+            const Value page =
+                step(head, problem.paged() ? page_id : work.sequence.index, tensor.outer_stride_bytes);
             Value token = work.sequence.first_key_token + key;
             if (problem.paged()) token = token % page_size(b, problem);
             return step(step(page, token % tokens_per_stride, element), token / tokens_per_stride,
@@ -38,6 +36,7 @@ RowSource kv_source(const WorkItem& work) {
       const Value token = sequence.first_key_token + key;
       return load_index(sequence.page_table, token / page_size(b, problem));
     };
+    source.last_page = argument(b, &KernelArgs::last_page);
   }
   if (has_left_bound(problem)) {
     source.past_gap = [&](Value key) {

@@ -36,6 +36,15 @@ Values RowAddresses::look_up(Value block) const {
   return pages;
 }
 
+Values RowAddresses::in_pool(Values pages) const {
+  for (Value& page : pages) {
+    page = unsigned_min(page, source_.last_page);
+    // Otherwise it drifts past the step's barrier, and delays the products. A span's id stays scalar.
+    if (plan_.gathered) page = pin(page);
+  }
+  return pages;
+}
+
 std::vector<RowAddress> RowAddresses::rows(int stream, int row_bytes, Value block,
                                            const Values& pages) const {
   const auto [stride_bytes, address] = source_.tensor(stream);

@@ -27,9 +27,11 @@ class RowAddresses {
   // Whether rows must be read by loads that give zeros beyond a bound.
   bool bounded() const { return traits(first_row_.builder().arch()).bounded_loads && !plan_.gathered; }
 
-  // The page ids that `rows` needs. It is a step of its own, so that a pipeline can take it early.
+  // Loads a block's page ids. It is a step of its own, so that a pipeline can take it early.
   Values look_up(Value block) const;
-  // In the order of CopyPlan::row_offset.
+  // Holds them to the pool, which waits for that load.
+  Values in_pool(Values pages) const;
+  // In the order of CopyPlan::row_offset. `pages` are from in_pool.
   std::vector<RowAddress> rows(int stream, int row_bytes, Value block, const Values& pages) const;
   // For each row, an i32 that is 0 if it may hold anything. The list is empty where no row can.
   Values liveness(Value block) const;

@@ -16,12 +16,14 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
       plan_(plan),
       source_(sweep.source),
       first_row_(wave * plan.copy.rows),
-      addresses_(sweep, plan.copy, first_row_) {
+      addresses_(sweep, plan.copy, first_row_),
+      pages_(addresses_.look_up(sweep.blocks.begin)),
+      pages_before_(pages_.get()),
+      looked_up_(addresses_.look_up(sweep.blocks.begin + 1)) {
   const Value first = sweep.blocks.begin;
-  pages_.emplace_back(look_up(first));
-  pages_.emplace_back(look_up(first + 1));
+  pages_.set(addresses_.in_pool(pages_.get()));
   for (size_t stream = 0; stream < spec.streams.size(); ++stream) {
-    loaded_.emplace_back(fetch(stream, first, pages_[0].get()));
+    loaded_.emplace_back(fetch(stream, first, pages_.get()));
     liveness_.emplace_back(spec.streams[stream].sums_over_rows ? addresses_.liveness(first) : Values{});
     if (!blank_lagging || spec.streams[stream].lag == 0) continue;
     // The loads above gave only the shape, and are left unused.
@@ -32,12 +34,12 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
 
 void Staging::load(int stream, Value next, int lag) {
   if (spec_.streams[stream].sums_over_rows) liveness_[stream].set(addresses_.liveness(next - lag));
-  loaded_[stream].set(fetch(stream, next - lag, pages_[1 - lag].get()));
+  loaded_[stream].set(fetch(stream, next - lag, (lag == 0 ? pages_ : pages_before_).get()));
 }
 
-void Staging::move_on(const Values& pages) {
-  pages_[0].set(pages_[1].get());
-  pages_[1].set(pages);
+void Staging::move_on() {
+  pages_before_.set(pages_.get());
+  pages_.set(addresses_.in_pool(looked_up_.get()));
 }
 
 // Row after row of chunks. An interleaved stream has instead, for each column, a piece of rows_together rows.

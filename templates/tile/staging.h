@@ -11,7 +11,7 @@ namespace attune::inline kernel_parts {
 
 class Staging {
  public:
-  // Starts the loads of the sweep's first block; the one after that is then the next. `wave` counts among
+  // Starts the loads of the sweep's first block, and looks up the second. `wave` counts among
   // those that copy. With `blank_lagging`, a stream that lags starts with zeros instead.
   Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, Value wave, bool blank_lagging);
 
@@ -20,9 +20,10 @@ class Staging {
   // Starts the loads of the next block, which is `next`, or with a lag of 1 of the one before it.
   void load(int stream, Value next, int lag = 0);
 
-  // Once all streams are loaded, `move_on(look_up(next + 1))` makes the block after it the next.
-  Values look_up(Value block) const { return addresses_.look_up(block); }
-  void move_on(const Values& pages);
+  // A step begins with `move_on`, which makes the block that was last looked up the next. At any time after
+  // that it calls `look_up(next + 1)`.
+  void move_on();
+  void look_up(Value block) { looked_up_.set(addresses_.look_up(block)); }
 
  private:
   Values fetch(int stream, Value block, const Values& pages) const;
@@ -36,7 +37,8 @@ class Staging {
   RowSource source_;
   Value first_row_;
   RowAddresses addresses_;
-  std::vector<Vars> pages_;              // Of the block before the next, and of the next.
+  Vars pages_, pages_before_;  // Of the next block, and of the one before it.
+  Vars looked_up_;
   std::vector<Vars> loaded_, liveness_;  // For each stream.
 };
 

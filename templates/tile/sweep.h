@@ -32,6 +32,7 @@ struct RowSource {
 
   // The rest are optional. This one loads the id of the page that holds a row.
   std::function<Value(Value row)> page_of;
+  Value last_page;  // It goes with page_of, and stands in for any id outside the pool.
   // The row itself, or a later one if it lies in a gap that must not be read.
   std::function<Value(Value row)> past_gap;
   // An i32 that is 0 if the row may hold anything. A stream that sums over rows gets zeros in its place.

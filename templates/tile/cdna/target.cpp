@@ -42,9 +42,9 @@ class Cdna final : public Target {
       held_.push_back(load_held(spec.held[index], sweep.held[index]));
     staging_.emplace(spec, plan, sweep, wave, /*blank_lagging=*/double_buffered());
     if (!double_buffered()) return;
-    const Values pages = staging_->look_up(sweep.blocks.begin + 2);
+    staging_->move_on();
+    staging_->look_up(sweep.blocks.begin + 2);
     fill_stage(stage_.get(), sweep.blocks.begin + 1);
-    staging_->move_on(pages);
     if (spec.stagger) b.when(is_late(), [&] { barrier(); });
   }
 
@@ -52,8 +52,9 @@ class Cdna final : public Target {
   // barrier before their products, and late waves after. With one stage, `acquire` writes each block.
   void begin_step(std::optional<Value> block) override {
     next_ = block ? std::optional(*block + spec.stages) : std::nullopt;
+    if (next_) staging_->move_on();
     // Loads return in order, so waiting for ids that were asked for first leaves the blocks in flight.
-    if (next_ && plan.copy.gathered) pages_ = staging_->look_up(*next_ + 1);
+    if (next_ && plan.copy.gathered) staging_->look_up(*next_ + 1);
     if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
     set_priority(kMultiplying);
     // With no lag the products are emitted one by one, and there is no stream of MFMAs to hide this in.
@@ -196,7 +197,7 @@ class Cdna final : public Target {
     // With light vector work the two waves are seldom in it at once, and ranking them is not worth a branch.
     if (spec.heavy_vector_work) if_late(fmt::format("s_setprio {}", int{kLateVectorWork}));
     if (!next_) return;
-    staging_->move_on(plan.copy.gathered ? pages_ : staging_->look_up(*next_ + 1));
+    if (!plan.copy.gathered) staging_->look_up(*next_ + 1);
     stage_.set(other_stage());
   }
 
@@ -205,7 +206,6 @@ class Cdna final : public Target {
   MfmaStream stream_;
   std::optional<Staging> staging_;
   std::optional<Value> next_;  // The block that this step loads, of the streams with no lag.
-  Values pages_;               // Of the block after that.
   Value vector_work_mark_;     // What was built after this may go between a held-back product's MFMAs.
   std::vector<Tile> held_;
 };

@@ -135,7 +135,7 @@ void HopperPipeline::copy_sweep(const Sweep& sweep) {
   Vars pages_before(first_pages), pages_now(first_pages);
   copy_held(sweep);
   b.loop(blocks.begin, blocks.end + most_lag, 1, [&](Value block) {
-    const std::array pages_by_lag = {pages_now.get(), pages_before.get()};
+    const std::array pages_by_lag = {addresses.in_pool(pages_now.get()), pages_before.get()};
     pages_now.set(addresses.look_up(block + 1));
     pages_before.set(pages_by_lag[0]);
     for (int stream = 0; stream < (plan.overlaid ? 1 : std::ssize(streams)); ++stream) {
@@ -151,14 +151,14 @@ void HopperPipeline::stage_sweep(const Sweep& sweep) {
   copy_held(sweep);
   Staging staging(spec, plan, sweep, copying_wave(), /*blank_lagging=*/false);
   b.loop(sweep.blocks.begin + 1, sweep.blocks.end + 1, 1, [&](Value next) {
-    const Values pages = staging.look_up(next + 1);
+    staging.move_on();
+    staging.look_up(next + 1);
     for (size_t stream = 0; stream < streams.size(); ++stream) {
       streams[stream].wait_until_empty();
       staging.write(stream, streams[stream].offset());
       publish_stores(streams[stream]);
       staging.load(stream, next);
     }
-    staging.move_on(pages);
   });
 }
 
