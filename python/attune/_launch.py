@@ -174,7 +174,7 @@ class _Binder:
             address, (page, head, group, token) = self._addressable("k", k, written, VECTOR_BYTES)
             kv.k, kv.k_group_stride_bytes = _runtime.Tensor(address, page, token, head), group or VECTOR_BYTES
             if v.dim() == 4:
-                v = v.unflatten(3, (-1, k.shape[-1])).transpose(2, 3)
+                v = torch.unflatten(v, 3, (-1, k.shape[-1])).transpose(2, 3)
             address, (page, head, token, kv.v_channel_stride_bytes) = self._addressable(
                 "v", v, written, VECTOR_BYTES
             )

@@ -47,6 +47,15 @@ def _implied_pattern(module: torch.nn.Module, extra: dict[str, Any], keys: int) 
     return Pattern(causal, window, keys, None, MaskOrigin())
 
 
+def _refuse_added_keys(pattern: Pattern, k: Tensor) -> None:
+    """A layer that adds keys may widen its mask only if that is a tensor, and so say nothing of them here."""
+    width = pattern.attune_origin.width
+    if width is not None and k.shape[1] > width:
+        raise NotImplementedError(
+            "attune cannot serve a layer with more keys than its mask covers: use another attn_implementation"
+        )
+
+
 def _pattern_options(pattern: Pattern, q: Tensor, k: Tensor) -> Options:
     options: Options = {"causal": pattern.causal, "window_left": pattern.window}
     if not pattern.causal:
@@ -121,6 +130,7 @@ def attend(
     if isinstance(attention_mask, Tensor):
         options = _dense_options(attention_mask, q, k)
     else:
+        _refuse_added_keys(attention_mask, k)
         if dropped := attention_mask.dropped:
             k, v = (pad(cached, (0, 0, 0, 0, dropped, 0)) for cached in (k, v))
             position_bias = None if position_bias is None else pad(position_bias, (dropped, 0))
@@ -146,4 +156,4 @@ def attend(
     options["cu_seqlens_q"], options["max_seqlen_q"] = sequences.bounds_q, sequences.longest_q
     options["cu_seqlens_k"], options["max_seqlen_k"] = sequences.bounds_k, sequences.longest_k
     out = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **options)
-    return out.unflatten(0, q.shape[:2]), None
+    return out.view(*q.shape[:2], *out.shape[1:]), None

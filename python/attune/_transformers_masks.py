@@ -181,6 +181,7 @@ def make_mask(**request: Any) -> Pattern | Tensor:
         return padding
     origin: MaskOrigin = getattr(padding, "attune_origin", None) or MaskOrigin(padding)
     padding = request["attention_mask"] = origin.padding
+    origin.width = request["kv_length"]
     if origin.starts is not None:
         return _packed_mask(request, origin, origin.starts)
     kv_length, kv_offset = request["kv_length"], request.get("kv_offset", 0)

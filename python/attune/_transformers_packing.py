@@ -31,6 +31,7 @@ class MaskOrigin:
     filled: int | Tensor | None = None
     # If the positions restart: where each key's sequence begins, as [batch, keys].
     starts: Tensor | None = None
+    width: int | None = None  # The keys that the mask was made for.
     # The lengths that an earlier layer has checked, for `given_sequences`.
     checked: dict[object, Any] = field(default_factory=dict)
 

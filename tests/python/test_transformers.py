@@ -352,8 +352,8 @@ def test_a_maximum_that_is_too_small_drops_nothing():
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("padding", [0, 5])
 def test_lengths_are_read_once_for_all_layers(padding, mode, monkeypatch):
-    model, copies, cpu = small_model("llama", "attune"), [], torch.Tensor.cpu
-    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: copies.append(tensor) or cpu(tensor))
+    model, copies = small_model("llama", "attune"), []
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: copies.append(tensor) or tensor.to("cpu"))
     with mode():
         model(*left_padded(padding), **lengths_of(0, 8, 20, 40))
     assert len(copies) == 1 < model.config.num_hidden_layers
@@ -366,10 +366,24 @@ def test_a_model_with_lengths_compiles_whole(padded):
         "attention_mask": mask if padded else None
     }
     model = small_model("llama", "attune")
-    output = torch.compile(model, backend="aot_eager", fullgraph=True)(tokens, **inputs)
+    # Under a default device, the compiler cannot trace some methods of a tensor.
+    with torch.device(tokens.device):
+        output = torch.compile(model, backend="aot_eager", fullgraph=True)(tokens, **inputs)
     assert torch.equal(output.logits, model(tokens, **inputs).logits)
     with pytest.raises(NotImplementedError, match="attune cannot continue"):
         model(tokens[:, :1], past_key_values=output.past_key_values)
+
+
+def test_a_layer_that_adds_keys_and_leaves_its_mask_is_refused(monkeypatch):
+    functions = transformers.AttentionInterface._global_mapping
+    attend = functions["attune"]
+
+    def with_more_keys(module, query, key, value, *args, **kwargs):
+        return attend(module, query, key.repeat(1, 1, 2, 1), value.repeat(1, 1, 2, 1), *args, **kwargs)
+
+    monkeypatch.setitem(functions, "attune", with_more_keys)
+    with pytest.raises(NotImplementedError, match="attune cannot serve a layer with more keys"):
+        small_model("llama", "attune")(packed(24)[0])
 
 
 @pytest.mark.skipif(HAS_GPU, reason="a failed assertion on a GPU ends the process's use of it")
