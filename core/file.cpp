@@ -19,20 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Descriptor {
- public:
-  Descriptor(const fs::path& path, int flags) : fd_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (fd_ >= 0) ::close(fd_);
-  }
-
-  int get() const { return fd_; }
-
- private:
-  int fd_;
-};
+int open_file(const fs::path& path, int flags) { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); }
 
 std::string failure(std::string_view action, const fs::path& path) {
   const std::string cause = std::generic_category().message(errno);
@@ -52,7 +39,7 @@ bool write_all(int descriptor, std::string_view bytes) {
 void read_up_to(const Descriptor& file, const fs::path& path, size_t size, std::string& bytes) {
   std::array<char, 1 << 16> buffer;
   while (const ssize_t count =
-             ::read(file.get(), buffer.data(), std::min(buffer.size(), size - bytes.size()))) {
+             ::read(file.descriptor(), buffer.data(), std::min(buffer.size(), size - bytes.size()))) {
     if (count < 0 && errno != EINTR) throw InputError(failure("read", path));
     if (count > 0) bytes.append(buffer.data(), count);
   }
@@ -81,6 +68,14 @@ std::optional<int> descriptor_named(const fs::path& path) {
   return std::nullopt;
 }
 
+int open_to_append(const fs::path& path) {
+  const auto named = descriptor_named(path);
+  const int descriptor =
+      named ? ::fcntl(*named, F_DUPFD_CLOEXEC, 0) : open_file(path, O_WRONLY | O_APPEND | O_CREAT);
+  if (descriptor < 0) throw InputError(failure("write", path));
+  return descriptor;
+}
+
 bool is_binary(std::string_view bytes) {
   return std::ranges::any_of(bytes,
                              [](unsigned char byte) { return byte < ' ' && byte != '\t' && byte != '\n'; });
@@ -94,8 +89,8 @@ std::string read_file(const fs::path& path) {
 
 std::string read_file(const fs::path& path, size_t head_bytes,
                       const std::function<void(std::string_view)>& vet) {
-  const Descriptor file(path, O_RDONLY);
-  if (file.get() < 0) throw InputError(failure("read", path));
+  const Descriptor file(open_file(path, O_RDONLY));
+  if (file.descriptor() < 0) throw InputError(failure("read", path));
   std::string bytes;
   read_up_to(file, path, head_bytes, bytes);
   vet(bytes);
@@ -112,10 +107,10 @@ void write_file(const fs::path& path, std::string_view bytes) {
   // Renaming over a symbolic link would replace the link and not its file.
   const fs::path target = followed(path);
   const fs::path temporary = target.parent_path() / (".attune-" + std::to_string(std::random_device()()));
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
-  if (file.get() < 0) throw InputError(failure("write", path));
+  const Descriptor file(open_file(temporary, O_WRONLY | O_CREAT | O_EXCL));
+  if (file.descriptor() < 0) throw InputError(failure("write", path));
   if (exists) fs::permissions(temporary, fs::status(target).permissions(), ignored);
-  if (write_all(file.get(), bytes) && ::fsync(file.get()) == 0 &&
+  if (write_all(file.descriptor(), bytes) && ::fsync(file.descriptor()) == 0 &&
       ::rename(temporary.c_str(), target.c_str()) == 0) {
     return;
   }
@@ -124,21 +119,14 @@ void write_file(const fs::path& path, std::string_view bytes) {
   throw Error(message);
 }
 
-GrowingFile::GrowingFile(const fs::path& path) : path_(path) {
-  const auto named = descriptor_named(path);
-  descriptor_ = named ? ::fcntl(*named, F_DUPFD_CLOEXEC, 0)
-                      : ::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) throw InputError(failure("write", path));
-}
-
-GrowingFile::~GrowingFile() { ::close(descriptor_); }
+GrowingFile::GrowingFile(const fs::path& path) : Descriptor(open_to_append(path)), path_(path) {}
 
 void GrowingFile::append(std::string_view bytes) const {
-  if (::isatty(descriptor_) != 0 && is_binary(bytes)) {
+  if (::isatty(descriptor()) != 0 && is_binary(bytes)) {
     throw InputError("the output is binary, and " + path_.string() +
                      " is a terminal; name a file, or use a pipe");
   }
-  if (!write_all(descriptor_, bytes)) throw Error(failure("write", path_));
+  if (!write_all(descriptor(), bytes)) throw Error(failure("write", path_));
 }
 
 bool is_stream(const fs::path& path) {
@@ -160,7 +148,7 @@ bool is_database(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) return false;
   std::string head(kIdOffset + kDatabaseId.size(), '\0');
-  return ::read(Descriptor(path, O_RDONLY).get(), head.data(), head.size()) > 0 &&
+  return ::read(Descriptor(open_file(path, O_RDONLY)).descriptor(), head.data(), head.size()) > 0 &&
          head.starts_with("SQLite format 3") && head.ends_with(kDatabaseId);
 }
 

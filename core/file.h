@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/descriptor.h"
+
 namespace attune {
 
 // Throws InputError, with the path and the cause, if the file cannot be read.
@@ -20,19 +22,14 @@ std::string read_file(const std::filesystem::path& path, size_t head_bytes,
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 // A file or a stream that is added to in place.
-class GrowingFile {
+class GrowingFile : public Descriptor {
  public:
   explicit GrowingFile(const std::filesystem::path& path);
-  GrowingFile(const GrowingFile&) = delete;
-  GrowingFile& operator=(const GrowingFile&) = delete;
-  ~GrowingFile();
 
-  int descriptor() const { return descriptor_; }
   void append(std::string_view bytes) const;
 
  private:
   std::filesystem::path path_;
-  int descriptor_;
 };
 
 // A device, a pipe, or a descriptor that is open already: "-" for standard output, /dev/stdout or /dev/fd/3.

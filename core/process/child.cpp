@@ -44,7 +44,7 @@ std::string first_line(const std::string& text) {
 
 // Holds what a child prints. It is a file in memory, since a pipe would fill up and stall the child.
 struct Printed : Descriptor {
-  Printed() : Descriptor(memfd_create("printed", MFD_CLOEXEC)) {}
+  Printed() : Descriptor(checked(memfd_create("printed", MFD_CLOEXEC))) {}
 
   std::string text() const {
     std::string text(lseek(descriptor(), 0, SEEK_END), '\0');
@@ -73,10 +73,6 @@ struct Job {
 };
 
 }  // namespace
-
-Descriptor::Descriptor(int number) : number_(checked(number)) {}
-
-Descriptor::~Descriptor() { close(number_); }
 
 // A message is its text's size, its kind and its text.
 void Channel::send(char kind, std::string_view text) const {

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 
 namespace attune {
@@ -23,20 +24,6 @@ struct Message {
 // The kinds of message with which a child reports the exception that ended it.
 inline constexpr char kBadInputMessage = '?';
 inline constexpr char kErrorMessage = '*';
-
-// Owns a file descriptor. Throws Error, with errno's cause, if it is given a negative one.
-class Descriptor {
- public:
-  explicit Descriptor(int number);
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor();
-
-  int descriptor() const { return number_; }
-
- private:
-  int number_;
-};
 
 // One end of a socket pair. Nothing is buffered, so poll() on its descriptor waits for a message with a
 // timeout.

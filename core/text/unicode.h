@@ -8,7 +8,7 @@
 namespace attune {
 
 // Returns UTF-8. The bytes are UTF-8 too, unless a byte order mark says otherwise. One that is invalid, such
-// as an accent in Windows-1252, is spelled out: "caf%XE9". Past the first MiB of such bytes they become '?',
+// as an accent in Windows-1252, is spelled out: "caf%XE9". Past the first MiB of such bytes they become '%',
 // so the text is never much longer than the file.
 std::string decode_text(std::string_view bytes);
 

@@ -100,10 +100,11 @@ Replayed replay(const std::filesystem::path& code_object, const std::filesystem:
   const std::string file = read_file(code_object);
   Description launch = read_description(description);
   Replayed replayed;
-  for (const auto& [name, buffer] : launch.buffers) {
-    if (mode != ATTUNE_SIM_EXECUTE) break;
-    on_output([&] { require_harmless(buffer.output, {code_object, description}); });
-    replayed.used_standard_output |= summary_stream(buffer.output) == stderr;
+  if (mode == ATTUNE_SIM_EXECUTE) {
+    for (const auto& [name, buffer] : launch.buffers) {
+      on_output([&] { require_harmless(buffer.output, {code_object, description}); });
+      replayed.used_standard_output |= summary_stream(buffer.output) == stderr;
+    }
   }
   std::optional<Replay> prepared;
   try {

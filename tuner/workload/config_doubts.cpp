@@ -107,19 +107,18 @@ bool may_tell_layers_apart(const Words& key, const Json& value) {
 // What was assumed that the key may contradict, if anything.
 const char* contradicted_fallback(const Words& key, const Json& value, const Trail& trail) {
   using enum Fallback;
-  const auto took = [&](Fallback fallback) { return trail.fallbacks.contains(fallback); };
   if (is_off(value)) {
     const bool is_switch = value.is_boolean() && key.has({"use", "enable", "enabled"});
-    return took(kWindowInUse) && is_switch && key.has({"window", "sliding", "swa"})
+    return trail.took(kWindowInUse) && is_switch && key.has({"window", "sliding", "swa"})
                ? "the window is taken to be in use"
                : nullptr;
   }
   const bool kv_heads = may_give_kv_heads(key, value), head_size = may_give_head_size(key, value),
              layers = may_tell_layers_apart(key, value);
-  if (took(kKvHeads) && kv_heads) return "there are taken to be as many KV heads as query heads";
-  if (took(kHeadSize) && head_size) return "the head size is inferred";
-  if (took(kLayersAlike) && layers) return "all layers are taken to be alike";
-  if (took(kClassDefault) && (kv_heads || head_size || layers))
+  if (trail.took(kKvHeads) && kv_heads) return "there are taken to be as many KV heads as query heads";
+  if (trail.took(kHeadSize) && head_size) return "the head size is inferred";
+  if (trail.took(kLayersAlike) && layers) return "all layers are taken to be alike";
+  if (trail.took(kClassDefault) && (kv_heads || head_size || layers))
     return "defaults of the model's class are used";
   return nullptr;
 }
@@ -201,20 +200,20 @@ std::vector<std::string> missing_keys(const Section& decoder) {
     notes.push_back(fmt::format("{}{} is missing, and {}, though the model's class may have another default",
                                 decoder.prefix(), *keys.begin(), assumed));
   };
-  const auto took = [&](Fallback fallback) { return decoder.trail().fallbacks.contains(fallback); };
+  const Trail& trail = decoder.trail();
   // A config with no model_type has a class only if it is nested in another.
   const bool has_class = !decoder.model_type().empty() || !decoder.prefix().empty();
   const bool is_latent = decoder.has({"kv_lora_rank"});
-  check(took(Fallback::kKvHeads) && has_class && !is_latent && !decoder.is_family(kUngroupedFamilies),
+  check(trail.took(Fallback::kKvHeads) && has_class && !is_latent && !decoder.is_family(kUngroupedFamilies),
         {"num_key_value_heads"}, "is taken to be the number of query heads");
-  check(took(Fallback::kHeadSize) && decoder.is_family(kOwnHeadSizeFamilies), {"head_dim"},
+  check(trail.took(Fallback::kHeadSize) && decoder.is_family(kOwnHeadSizeFamilies), {"head_dim"},
         "is taken to be the hidden size over the heads");
   check(is_latent, {"qk_rope_head_dim"}, "is taken to be 0");
   check(is_latent, {"v_head_dim"}, "is taken to be the head size of Q and K");
   check(decoder.is_family(kLocalFamilies) && !decoder.has(kWindowKeys),
         {"sliding_window", "attention_chunk_size"}, "all layers are taken to be global");
-  check(took(Fallback::kLayersAlike) && decoder.is_family(kHybridFamilies), {"layer_types", "index_topk"},
-        "all layers are taken to have softmax attention over all keys");
+  check(trail.took(Fallback::kLayersAlike) && decoder.is_family(kHybridFamilies),
+        {"layer_types", "index_topk"}, "all layers are taken to have softmax attention over all keys");
   return notes;
 }
 

@@ -24,6 +24,8 @@ enum class Fallback { kKvHeads, kHeadSize, kLayersAlike, kWindowInUse, kClassDef
 struct Trail {
   std::unordered_set<const Json*> values;
   std::set<Fallback> fallbacks;
+
+  bool took(Fallback fallback) const { return fallbacks.contains(fallback); }
 };
 
 // The start of a value, or for a list or an object its kind, for a message.
