@@ -27,11 +27,15 @@ class TemporaryFolder {
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() {
-    // The children of an interrupted tool go on making and removing files, until the folder has gone.
+    // The children of an interrupted tool go on making files here, and may be faster than the removal. Once
+    // the folder has another name, only those in flight or in their working folder can still appear.
     constexpr int kMostTries = 1000;
-    std::error_code ignored;
-    for (int tries = 0; tries < kMostTries && std::filesystem::exists(path_, ignored); ++tries)
-      std::filesystem::remove_all(path_, ignored);
+    std::error_code error;
+    const std::filesystem::path moved = path_.string() + "-old";
+    std::filesystem::rename(path_, moved, error);
+    const std::filesystem::path& folder = error ? path_ : moved;
+    for (int tries = 0; tries < kMostTries && std::filesystem::exists(folder, error); ++tries)
+      std::filesystem::remove_all(folder, error);
   }
 
   const std::filesystem::path& path() const { return path_; }

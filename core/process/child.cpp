@@ -197,7 +197,7 @@ ProgramResult run_program(std::vector<std::string> words, const std::filesystem:
   Child child([&](Channel&) {
     dup2(output.descriptor(), STDOUT_FILENO);
     dup2(errors.descriptor(), STDERR_FILENO);
-    if (is_scratch) setenv("TMPDIR", ".", /*replace=*/1);
+    if (is_scratch) setenv("TMPDIR", std::filesystem::absolute(folder).c_str(), /*replace=*/1);
     if (folder.empty() || chdir(folder.c_str()) == 0) execvp(pointers[0], pointers.data());
     throw Error(std::strerror(errno));
   });
