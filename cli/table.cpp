@@ -44,7 +44,11 @@ std::string csv_of(const Cell& cell) {
 }
 
 void print_text(std::FILE* to, const Table& table) {
-  const auto in = [&](size_t column, Column::Place place) { return table.columns[column].place == place; };
+  const auto in = [&](size_t column, Column::Place place) {
+    if (table.columns[column].place != Column::kRemark) return table.columns[column].place == place;
+    return place == Column::kBody &&
+           std::ranges::any_of(table.rows, [&](const auto& row) { return !text_of(row[column]).empty(); });
+  };
   std::vector<Cell> names;
   std::vector<size_t> widths;
   for (size_t column = 0; column < table.columns.size(); ++column) {
@@ -80,8 +84,11 @@ void print_text(std::FILE* to, const Table& table) {
 
 void print_csv(std::FILE* to, const Table& table) {
   const auto print_line = [&](const auto& cells, const auto& format) {
-    for (size_t at = 0; at < cells.size(); ++at)
-      fmt::print(to, "{}{}", format(cells[at]), at + 1 < cells.size() ? "," : "\n");
+    for (size_t at = 0; at < cells.size(); ++at) {
+      if (table.columns[at].place != Column::kRemark)
+        fmt::print(to, "{}{}", at > 0 ? "," : "", format(cells[at]));
+    }
+    fmt::print(to, "\n");
   };
   print_line(table.columns, [](const Column& column) { return column.name; });
   for (const auto& row : table.rows) print_line(row, csv_of);
@@ -93,8 +100,10 @@ void print_json(std::FILE* to, const Output& output) {
     Json& list = root[table.name] = Json::array();
     for (const auto& row : table.rows) {
       Json& entry = list.emplace_back();
-      for (size_t column = 0; column < row.size(); ++column)
-        entry[table.columns[column].name] = json_of(row[column]);
+      for (size_t column = 0; column < row.size(); ++column) {
+        if (table.columns[column].place != Column::kRemark)
+          entry[table.columns[column].name] = json_of(row[column]);
+      }
     }
   }
   for (const auto& [name, value] : output.facts) root[name] = json_of(value);

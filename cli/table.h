@@ -14,8 +14,9 @@ namespace attune {
 using Cell = std::variant<std::monostate, bool, int64_t, double, std::string>;
 
 struct Column {
-  // Where the text form puts it. JSON and CSV have every column.
-  enum Place { kBody, kHeading, kNowhere };
+  // Where the text form puts it. JSON and CSV have every column but a remark, which is left out of the text
+  // too if no row has one.
+  enum Place { kBody, kHeading, kNowhere, kRemark };
 
   std::string name;
   Place place = kBody;

@@ -109,12 +109,15 @@ Table shape_table(const Workload& workload) {
                {"causal", Column::kNowhere},
                {"numerics", Column::kNowhere},
                {"weight"},
-               {"problem", Column::kHeading}}};
+               {"problem", Column::kHeading},
+               {"length_mix", Column::kNowhere},
+               {"mix", Column::kRemark}}};
   for (const auto& [problem, shape, weight] : workload.items()) {
     table.rows.push_back({shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv,
                           problem.head_dim, problem.head_dim_v, to_string(problem.dtype),
                           to_string(problem.kv), problem.page_size, problem.causal,
-                          to_string(problem.numerics), weight, to_string(problem)});
+                          to_string(problem.numerics), weight, to_string(problem), to_string(shape.mix),
+                          mix_summary(shape)});
   }
   return table;
 }

@@ -27,16 +27,16 @@ class Code {
   std::shared_ptr<const std::string> bytes_;
 };
 
-// What a launch does. Combine folds the splits' partial results; core/utility_args.h describes the last
-// three.
-enum class Role { kAttention, kCombine, kAppend, kMerge, kCheck };
+// What a launch does. Combine folds the splits' partial results, core/utility_args.h describes the next
+// three, and core/work_list.h the last.
+enum class Role { kAttention, kCombine, kAppend, kMerge, kCheck, kList };
 
-constexpr std::array<std::string_view, 5> enum_names(Role) {
-  return {"attention", "combine", "append", "merge", "check"};
+constexpr std::array<std::string_view, 6> enum_names(Role) {
+  return {"attention", "combine", "append", "merge", "check", "list"};
 }
 
-inline constexpr std::array kRoles = {Role::kAttention, Role::kCombine, Role::kAppend, Role::kMerge,
-                                      Role::kCheck};
+inline constexpr std::array kRoles = {Role::kAttention, Role::kCombine, Role::kAppend,
+                                      Role::kMerge,     Role::kCheck,   Role::kList};
 
 inline constexpr const char* kCombineEntry = "attune_combine";
 inline constexpr int kCombineThreads = 256;
@@ -64,16 +64,21 @@ struct Kernel {
   bool balances_splits = false;
   std::string contract;  // Its contract_name, as of the attune that compiled it.
   std::map<Role, EntryPoint> entries;
+  int workgroups_per_unit = 1;  // That a compute unit holds at once.
 
+  // Those of format 1 files have no such entry point, and lose the tokens that lie past a plan's bounds.
+  bool takes_lists() const { return entries.contains(Role::kList); }
   const EntryPoint& attention() const { return entries.at(Role::kAttention); }
   bool operator==(const Kernel&) const = default;
 };
 
-// Identifies the code that a Measurement checks and times: attention and combine. So a change to any other
-// entry point leaves the row current.
+// Identifies the code that a Measurement checks and times: the list, attention and combine. So a change to
+// any other entry point leaves the row current.
 inline std::string code_digest(const Kernel& kernel) {
   const Code &attention = kernel.attention().code, &combine = kernel.entries.at(Role::kCombine).code;
-  return attention == combine ? attention.digest() : digest(attention.digest() + combine.digest());
+  if (attention == combine) return attention.digest();
+  return digest(attention.digest() + combine.digest() +
+                (kernel.takes_lists() ? kernel.entries.at(Role::kList).code.digest() : ""));
 }
 
 }  // namespace attune

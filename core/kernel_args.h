@@ -1,4 +1,4 @@
-// The one argument of the attention and combine kernels, passed by value.
+// The one argument of the list, attention and combine kernels, passed by value.
 //
 // Packs hold compiled kernels, which read these fields by offset. So a field never moves or changes its
 // meaning: new ones go at the end.
@@ -42,6 +42,19 @@ struct DivisorArg {
     const int shift = 31 + std::bit_width(divisor - 1);
     return {static_cast<uint32_t>(((uint64_t{1} << shift) + divisor - 1) / divisor), shift};
   }
+};
+
+// See core/work_list.h. The rooms count records, and the partial results of one KV head.
+struct ListArg {
+  uint64_t address = 0;  // 0 if the work is laid over the grid instead.
+  int32_t piece_room = 0;
+  int32_t spare_pieces = 0;  // That splitting may add to the tiles.
+  int32_t fold_room = 0;
+  int32_t partial_room = 0;
+  int32_t piece_keys = 0;
+  int32_t granule_log2 = 0;
+  float share_of_chip = 0;  // That one piece takes, with all its KV heads.
+  int32_t unused = 0;
 };
 
 // Addresses are on the device, and 0 where an array is absent.
@@ -117,10 +130,16 @@ struct KernelArgs {
   // The room that the call gives, to which kernels hold every index. That of the queries is max_tokens_q.
   int32_t kv_room = 0;  // Tokens of unpaged KV; or page ids, in a row of the table or in the whole list.
   int32_t last_page = 0;
-  int32_t most_keys = 0;  // Of a sequence, that the workspace, the key mask and the bias have room for.
+  int32_t most_keys = 0;  // Of a sequence, that the key mask and the bias have room for.
   int32_t tree_mask_room_bytes = 0;
+
+  int32_t most_queries = 0;        // Of a sequence, whose rows are numbered in 30 bits.
+  int32_t partial_token_rows = 0;  // The rows of partial results from one token to the next.
+  int32_t combine_workgroups = 0;  // 0 if no combine follows attention.
+  int32_t unused = 0;
+  ListArg list;
 };
 
-static_assert(sizeof(KernelArgs) == 528);
+static_assert(sizeof(KernelArgs) == 584);
 
 }  // namespace attune

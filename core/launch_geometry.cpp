@@ -7,13 +7,10 @@
 #include "core/contract.h"
 #include "core/error.h"
 #include "core/integer.h"
+#include "core/work_list.h"
 
 namespace attune {
 namespace {
-
-// A slice's threads exchange their results within the smallest wave, of 32 lanes.
-constexpr int kMaxCombineSlices = 32;
-constexpr int kSplitsPerCombineSlice = 4;
 
 // HIP counts the threads along one grid dimension in 32 bits; kernels index them with signed integers.
 uint32_t checked_workgroups(int64_t workgroups, int threads) {
@@ -37,6 +34,8 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
       splits_(splits),
       rows_per_workgroup_(kernel.rows_per_workgroup) {
   validate(bounds);
+  if (bounds.batch > kMaxGridBatch)
+    throw InputError("a batch of over " + std::to_string(kMaxGridBatch) + " sequences needs a work list");
   if (max_tokens_q < 0) throw InputError("the number of query tokens is negative");
   if (splits < 1 || splits > kMaxSplits) {
     throw InputError("splits must be from 1 to " + std::to_string(kMaxSplits) + ", not " +
@@ -72,23 +71,32 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
   const int64_t combine_threads = int64_t{bounds.seqlen_q} * bounds.heads_q * combine_threads_per_row_;
   combine_grid_ = {checked_workgroups(ceil_div(combine_threads, kCombineThreads), kCombineThreads),
                    attention_grid_.y};
+  if (rows > UINT32_MAX / partials_per_row_)
+    throw InputError("the launch has over 2^32 partial results; use fewer query tokens or splits");
   stats_offset_bytes_ = rows * partials_per_row_ * kernel.problem.head_dim_v * sizeof(float);
   workspace_bytes_ = rows * partials_per_row_ * partial_bytes;
 }
 
+void bind_heads(KernelArgs& args, const Shape& bounds) {
+  args.batch = bounds.batch;
+  args.heads_kv = bounds.heads_kv;
+  args.group_size = bounds.group_size();
+  args.by_heads_kv = DivisorArg::of(args.heads_kv);
+  args.by_group_size = DivisorArg::of(args.group_size);
+  args.most_queries = kMaxSeqlen / args.group_size;
+}
+
 void LaunchGeometry::bind(KernelArgs& args, uint64_t workspace) const {
+  bind_heads(args, bounds_);
   args.partial_outputs = workspace;
   args.partial_stats = workspace + stats_offset_bytes_;
-  args.batch = bounds_.batch;
-  args.heads_kv = bounds_.heads_kv;
-  args.group_size = bounds_.group_size();
+  args.partial_token_rows = bounds_.heads_q;
+  args.combine_workgroups = static_cast<int32_t>(combine_grid_.x);
   args.max_seqlen_q = bounds_.seqlen_q;
   args.max_tokens_q = max_tokens_q_;
   args.row_tiles = row_tiles_;
   args.splits = splits_;
   args.combine_slices_log2 = combine_slices_log2_;
-  args.by_heads_kv = DivisorArg::of(args.heads_kv);
-  args.by_group_size = DivisorArg::of(args.group_size);
   args.by_splits = DivisorArg::of(splits_);
   args.max_seqlen_kv = bounds_.seqlen_kv;
   args.partials_per_row = partials_per_row_;
@@ -126,6 +134,11 @@ int least_splits(const Kernel& kernel, const Shape& shape) {
              : 1;
 }
 
+bool is_ragged(int rows_per_tile, const Shape& bounds, int64_t batch, int64_t tokens) {
+  const int64_t room = batch * bounds.seqlen_q;
+  return tokens > room || (bounds.seqlen_q * bounds.group_size() > rows_per_tile && tokens < room - room / 4);
+}
+
 int64_t workgroups_per_split(const Kernel& kernel, const Shape& shape) {
   return int64_t{row_tiles(kernel, shape)} * shape.heads_kv * shape.batch;
 }
@@ -143,6 +156,18 @@ int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) 
                                    ? segment_of(std::max(keys - 1, 0)) + 1
                                    : keys / std::max(kLeastKeysPerSplit, kernel.keys_per_block);
   return std::clamp<int64_t>(std::min(to_fill_chip, worth_making), least_splits(kernel, shape), kMaxSplits);
+}
+
+int default_splits_or_list(const Kernel& kernel, const Shape& shape, int compute_units) {
+  // Over this many keys for each compute unit, a launch takes some tens of times as long as its list.
+  const double least_keys = (kernel.balances_splits ? 8192.0 : 4096.0) * compute_units;
+  const int64_t workgroups = workgroups_per_split(kernel, shape);
+  const double keys = static_cast<double>(workgroups) * kernel.problem.keys_in_reach(shape.seqlen_kv);
+  // A grid balances a small decode batch by itself. In a large one the long sequences must also go first.
+  const bool grid_balances = kernel.balances_splits && workgroups < compute_units;
+  const bool repays = is_ragged(kernel.rows_per_workgroup, shape, shape.batch, shape.tokens_q()) ||
+                      (keys >= least_keys && !grid_balances);
+  return kernel.takes_lists() && repays ? kDefaultList : default_splits(kernel, shape, compute_units);
 }
 
 }  // namespace attune

@@ -1,9 +1,13 @@
-// How a kernel's work is laid over its grid, and its workspace. The templates decode the same order.
+// How a kernel's work is laid over its grid, and its workspace, where it has no work list (core/work_list.h).
+// The templates decode the same order.
 //
 // Attention. The rows of one sequence and KV head are numbered token * group_size + head in the group, so
 // that a tile holds the query heads that share its K and V. Grid y is the sequence. Grid x counts, fastest
 // first: the KV head, so that workgroups that share KV meet on one XCD; the split; and the row tile, from the
 // last to the first, so that a causal launch begins with its heaviest tiles.
+//
+// A sequence that is longer than the bounds is not split, and a workgroup goes on to the tiles that lie a
+// whole grid past its own.
 //
 // A persistent kernel is launched on fewer workgroups, which go through that grid in the same order.
 //
@@ -25,7 +29,11 @@
 namespace attune {
 
 inline constexpr int kMaxSplits = 1024;
+inline constexpr int kMaxGridBatch = 65535;  // CUDA's limit on grid y.
 inline constexpr int kCombineChannels = 8;
+// A slice's threads exchange their results within the smallest wave, of 32 lanes.
+inline constexpr int kMaxCombineSlices = 32;
+inline constexpr int kSplitsPerCombineSlice = 4;
 // With invariant numerics a split leaves a partial result for each of its segments, if all fit in the first
 // of these. Otherwise it owns whole groups, if those fit in the second. Otherwise the launch is not split.
 inline constexpr int64_t kMaxSegmentWorkspaceBytes = int64_t{64} << 20;
@@ -44,6 +52,9 @@ struct WorkgroupId {
 
   auto operator<=>(const WorkgroupId&) const = default;
 };
+
+// Fills in the fields of `args` that are the same with a grid and with a work list.
+void bind_heads(KernelArgs& args, const Shape& bounds);
 
 class LaunchGeometry {
  public:
@@ -86,10 +97,15 @@ class LaunchGeometry {
 // them.
 int least_splits(const Kernel& kernel, const Shape& shape);
 
+// Whether a grid for these bounds would be largely idle, or too small, for a call of that many tokens.
+bool is_ragged(int rows_per_tile, const Shape& bounds, int64_t batch, int64_t tokens);
+
 // The workgroups of one split of a launch.
 int64_t workgroups_per_split(const Kernel& kernel, const Shape& shape);
 
 // A split count that fills the chip, for a Shape that has not been tuned.
 int default_splits(const Kernel& kernel, const Shape& shape, int compute_units);
+// That, or a work list where it is likely to repay its launch.
+int default_splits_or_list(const Kernel& kernel, const Shape& shape, int compute_units);
 
 }  // namespace attune

@@ -5,7 +5,7 @@
 #include <ctime>
 #include <random>
 
-#include "core/launch_geometry.h"
+#include "core/work_list.h"
 
 namespace attune {
 
@@ -26,12 +26,12 @@ void validate(const Measurement& row) {
     if (!holds) throw InputError(cause);
   };
   require(row.run.compute_units > 0, "compute_units must be positive");
-  require(row.splits >= 0 && row.splits <= kMaxSplits, "splits is out of range");
+  require(row.splits == 0 || is_valid_splits(row.splits), "splits is out of range");
   require(row.samples >= 0, "samples is negative");
   require(std::isfinite(row.median_us) && row.median_us >= 0, "median_us is not a time");
   require(std::isfinite(row.spread) && row.spread >= 0, "spread is out of range");
   require(row.error >= 0, "error is out of range");
-  require(!has_time(row.status) || (row.median_us > 0 && row.splits > 0 && row.samples > 0),
+  require(!has_time(row.status) || (row.median_us > 0 && row.splits != 0 && row.samples > 0),
           "a timed row lacks its time, splits or samples");
 }
 

@@ -59,7 +59,7 @@ struct Measurement {
   std::string shape;
   std::string schedule;
   std::string code_digest;
-  int splits = 0;
+  int splits = 0;  // Negative for a work list: see core/work_list.h.
   Status status = Status::kChecked;
   bool baseline = false;  // The default Schedule and splits. Runs are compared through it.
   int samples = 0;

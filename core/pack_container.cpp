@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kDigestBytes = 32;
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxWorkgroupsPerUnit = 64;
 constexpr int kMaxTile = 1 << 16;
 
 }  // namespace
@@ -46,6 +47,7 @@ void ContainerWriter::kernels(std::span<const Kernel> kernels) {
     number(kernel.keys_per_block);
     number(kernel.resident_workgroups);
     number(kernel.balances_splits);
+    number(kernel.workgroups_per_unit);
     text(kernel.contract);
     number(kernel.entries.size());
     for (const auto& [role, entry] : kernel.entries) {
@@ -114,6 +116,7 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
   kernel.keys_per_block = number(1, kMaxTile);
   kernel.resident_workgroups = number(0, kMaxThreads);
   kernel.balances_splits = number(0, 1) != 0;
+  kernel.workgroups_per_unit = number(1, kMaxWorkgroupsPerUnit);
   kernel.contract = name();
   for (int left = number(); left > 0; --left) {
     const auto role = parse_value<Role>(name(), "an entry point's role");
@@ -122,7 +125,8 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
                             .dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch)),
                             .code = codes[number(0, static_cast<int>(codes.size()) - 1)]};
   }
-  if (kernel.entries.size() != kRoles.size()) fail("a kernel lacks an entry point");
+  if (kernel.entries.size() + (kernel.takes_lists() ? 0 : 1) != kRoles.size())
+    fail("a kernel lacks an entry point");
   return kernel;
 }
 

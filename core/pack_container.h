@@ -50,13 +50,13 @@ class ContainerReader {
   std::vector<Kernel> kernels();
   // Throws if anything is left.
   void finish() const;
+  [[noreturn]] void fail(const std::string& cause) const;
 
  private:
   Kernel kernel(std::span<const Code> codes);
   Kernel format_1_kernel();
   Kernel kernel_names();
   std::string_view take(size_t size);
-  [[noreturn]] void fail(const std::string& cause) const;
 
   std::string_view noun_;
   std::string_view rest_;

@@ -161,6 +161,7 @@ void Builder::kernel(const Entry& entry, const Body& body, Site site) {
   function.setPassthroughAttr(ops.getArrayAttr(attributes));
 
   state_->entry_block = function.addEntryBlock(ops);
+  state_->argument_base = state_->entry_block->getArgument(0);
   ops.setInsertionPointToEnd(state_->entry_block);
   state_->shared_base = shared ? state_->create<LLVM::AddressOfOp>(site, shared).getResult() : mlir::Value();
   private_bytes_ = std::max(private_bytes_, entry.private_bytes);
@@ -251,8 +252,24 @@ Value Builder::rarely(Value condition, Site site) {
   return intrinsic("llvm.expect", {kBool}, {condition, constant(kBool, {0, site})}, site)[0];
 }
 
+void Builder::with_pinned_inputs(Value thread_index, const Body& body, Site site) {
+  const mlir::Value arguments = state_->argument_base;
+  if (is_amd(arch_)) {
+    state_->argument_base =
+        state_
+            ->create<LLVM::InlineAsmOp>(site, arguments.getType(), arguments, "", "=s,0",
+                                        /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                        LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), mlir::ArrayAttr())
+            .getRes();
+  }
+  pinned_thread_index_ = thread_index;
+  body();
+  pinned_thread_index_.reset();
+  state_->argument_base = arguments;
+}
+
 Value Builder::argument(Type type, size_t offset_bytes, Site site) {
-  const mlir::Value base = state_->entry_block->getArgument(0);
+  const mlir::Value base = state_->argument_base;
   const mlir::Value field =
       state_->create<LLVM::GEPOp>(site, base.getType(), state_->ops.getI8Type(), base,
                                   llvm::ArrayRef<LLVM::GEPArg>(static_cast<int32_t>(offset_bytes)));

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -71,7 +72,7 @@ class Builder {
   // Global addresses are i64 and shared ones i32 offsets, in bytes, aligned to the access's size up to 16.
   Value argument(Type type, size_t offset_bytes, Site site = Site::current());
   Value load(Type type, Value address, Site site = Site::current());
-  // For 32 bits that do not change while the kernel runs. A uniform address makes it a scalar load on AMD.
+  // For words that do not change while the kernel runs. A uniform address makes it a scalar load on AMD.
   Value load_constant(Type type, Value address, Site site = Site::current());
   void store(Value address, Value value, Site site = Site::current());
   Value load_shared(Type type, Value offset, Site site = Site::current());
@@ -93,12 +94,17 @@ class Builder {
   Values assembly(std::string_view text, std::string_view constraints, const Types& results,
                   const Values& operands, Site site = Site::current());
 
+  // For wave.h's seldom_repeat. Within `body` this is the thread's index, and arguments are read afresh.
+  void with_pinned_inputs(Value thread_index, const Body& body, Site site);
+  std::optional<Value> pinned_thread_index() const { return pinned_thread_index_; }
+
   struct State;  // Defined in mlir_state.h, for the generator's own files.
   State& state() const { return *state_; }
 
  private:
   Arch arch_;
   int private_bytes_ = 0;
+  std::optional<Value> pinned_thread_index_;
   std::unique_ptr<State> state_;
 };
 

@@ -1,9 +1,12 @@
 #include "generator/lowering.h"
 
 #include <fmt/format.h>
+#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/Config/llvm-config.h>
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Instructions.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -11,6 +14,7 @@
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/LoopUtils.h>
 
 #include "core/error.h"
 #include "generator/amd_linker.h"
@@ -58,6 +62,18 @@ std::unique_ptr<llvm::TargetMachine> make_target_machine(Arch arch) {
       triple, to_string(arch), features, options, llvm::Reloc::PIC_, {}, llvm::CodeGenOptLevel::Aggressive));
 }
 
+// See seldom_repeat.
+void stop_hoisting_from_rare_loops(llvm::Function& function) {
+  if (function.isDeclaration()) return;
+  const llvm::LoopInfo loops{llvm::DominatorTree(function)};
+  for (llvm::Loop* loop : loops.getLoopsInPreorder()) {
+    const auto* again =
+        llvm::dyn_cast<llvm::IntrinsicInst>(loop->getExitingBlock()->getTerminator()->getOperand(0));
+    if (again != nullptr && again->getIntrinsicID() == llvm::Intrinsic::expect)
+      llvm::addStringMetadataToLoop(loop, "llvm.licm.disable", 1);
+  }
+}
+
 void prepare(llvm::Module& module, const llvm::TargetMachine& machine) {
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
@@ -68,8 +84,16 @@ void prepare(llvm::Module& module, const llvm::TargetMachine& machine) {
   for (llvm::Function& function : module) {
     for (llvm::Instruction& instruction : llvm::instructions(function)) {
       auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-      if (call != nullptr && call->isInlineAsm()) call->setConvergent();
+      if (call == nullptr || !call->isInlineAsm()) continue;
+      call->setConvergent();
+      // Nor can it say that the arguments may still be read early once their address is pinned.
+      if (call->getType()->isPointerTy() && call->getArgOperand(0) == function.getArg(0)) {
+        call->addDereferenceableRetAttr(
+            module.getDataLayout().getTypeAllocSize(function.getParamByRefType(0)));
+        call->addRetAttr(function.getParamAttribute(0, llvm::Attribute::Alignment));
+      }
     }
+    stop_hoisting_from_rare_loops(function);
   }
 }
 

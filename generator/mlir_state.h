@@ -18,6 +18,7 @@ struct Builder::State {
 
   // Of the kernel that is being built.
   mlir::Block* entry_block = nullptr;
+  mlir::Value argument_base;
   mlir::Value shared_base;
   mlir::Value private_base;
 

@@ -37,15 +37,16 @@ Value ptx_shuffle(std::string_view name, Value word, Value lane, Site site) {
   return b.intrinsic(name, {kI32}, {b.i32(kAllLanes, site), word, lane, b.i32(kLastLane, site)}, site)[0];
 }
 
+}  // namespace
+
 Value first_lane(Value word, Site site) {
   Builder& b = word.builder();
   return is_amd(b.arch()) ? b.op("rocdl.readfirstlane", {kI32}, {word}, site)[0]
                           : ptx_shuffle("llvm.nvvm.shfl.sync.idx.i32", word, b.i32(0, site), site);
 }
 
-}  // namespace
-
 Value thread_index(Builder& b, Site site) {
+  if (const auto pinned = b.pinned_thread_index()) return *pinned;
   return special_register(b, "rocdl.workitem.id.x", "nvvm.read.ptx.sreg.tid.x", site);
 }
 
@@ -62,6 +63,11 @@ Value workgroup_index(Builder& b, Axis axis, Site site) {
 
 Value workgroup_count(Builder& b, Site site) {
   return b.op("nvvm.read.ptx.sreg.nctaid.x", {kI32}, {}, site)[0];
+}
+
+Value count_up(Value address, Value last, Site site) {
+  return address.builder().assembly("atom.relaxed.gpu.global.inc.u32 $0, [$1], $2;", "=r,l,r,~{memory}",
+                                    {kI32}, {address, last}, site)[0];
 }
 
 void barrier(Builder& b, Site site) {
@@ -82,6 +88,19 @@ Value pin(Value value, Site site) {
   Builder& b = value.builder();
   const char* constraints = by_vendor(b, "=v,0", value.type() == kF32 ? "=f,0" : "=r,0");
   return b.assembly("", constraints, {value.type()}, {value}, site)[0];
+}
+
+// Lowering turns off LLVM's hoisting for a loop that rarely repeats. The back end hoists too, but not past a
+// pin.
+void seldom_repeat(Builder& b, const std::function<Value()>& body, Site site) {
+  constexpr int kMostThreads = 1024;
+  const auto turn = [&] {
+    Value again;
+    const Value thread = Operand(pin(thread_index(b, site), site), site) & (kMostThreads - 1);
+    b.with_pinned_inputs(thread, [&] { again = b.rarely(body(), site); }, site);
+    return again;
+  };
+  b.repeat(turn, site);
 }
 
 void keep_order(Builder& b, Site site) {

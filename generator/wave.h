@@ -17,12 +17,20 @@ Value workgroup_index(Builder& b, Axis axis, Site site = Site::current());
 // Along x. Only on NVIDIA: AMD has it in the implicit arguments, which our kernels leave out.
 Value workgroup_count(Builder& b, Site site = Site::current());
 
+// Adds 1 to a counter in global memory, atomically, and gives what it held. After `last` comes 0. Only on
+// NVIDIA: on AMD workgroups exchange nothing within a launch.
+Value count_up(Value address, Value last, Site site = Site::current());
+
 // Waits for the whole workgroup, whose writes to shared memory are then visible.
 void barrier(Builder& b, Site site = Site::current());
 
 // The same value, which the compiler must have computed by this point, and cannot trace back. It costs no
 // instruction. Pure arithmetic otherwise drifts toward its uses, across any wait or barrier.
 Value pin(Value value, Site site = Site::current());
+
+// Builder::repeat, where a second time is rare. Nothing is hoisted out of the loop, to hold a register all
+// through it.
+void seldom_repeat(Builder& b, const std::function<Value()>& body, Site site = Site::current());
 
 // On AMD, the compiler moves no instruction across this point. ptxas takes no such order.
 void keep_order(Builder& b, Site site = Site::current());
@@ -33,6 +41,8 @@ Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, 
 
 // All lanes of the wave must be active for these, down to swap_pairs.
 Value any_lane(Value condition, Site site = Site::current());
+// The first lane's i32. The compiler knows that the result is the same in all lanes.
+Value first_lane(Value word, Site site = Site::current());
 // A bit for each lane, in i32 words.
 Values ballot(Value condition, Site site = Site::current());
 // The 32-bit value of the lane whose index is this one's XOR `distance`.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "core/launch_geometry.h"
 #include "runtime/errors.h"
 
 namespace attune {
@@ -31,13 +32,17 @@ void require_packed(const char* name, int64_t outer_stride_bytes) {
   require(outer_stride_bytes == 0, name, "is packed, so its outer stride must be 0");
 }
 
-void check_pages(const Problem& problem, const attune_kv& kv, int batch) {
-  const bool listed = kv.kv_indptr != nullptr;
-  const bool has_lengths = listed || kv.sequences.seq_lens != nullptr;
+void require_key_lengths(const attune_kv& kv) {
+  const bool has_lengths = kv.kv_indptr != nullptr || kv.sequences.seq_lens != nullptr;
   require(has_lengths || kv.sequences.tokens > 0, "paged KV",
           "needs seq_lens or kv_indptr, or one length in sequences.tokens");
   require(!has_lengths || kv.sequences.tokens == 0, "kv.sequences.tokens",
           "has no meaning for pages that have lengths");
+}
+
+void check_pages(const Problem& problem, const attune_kv& kv, int batch) {
+  const bool listed = kv.kv_indptr != nullptr;
+  require_key_lengths(kv);
   require(!listed || kv.page_ids_stride_bytes == 0, "kv.page_ids_stride_bytes", "must be 0 with kv_indptr");
   require_size("kv.pages", kv.pages, kv.k.data);
   require_size("kv.page_ids_size", kv.page_ids_size, kv.page_ids);
@@ -81,7 +86,7 @@ void check_kv_tensors(const Problem& problem, const attune_kv& kv) {
 
 void bind_room(const Problem& problem, const Call& call, KernelArgs& args) {
   const attune_kv& kv = call.kv;
-  const int64_t tokens_q = call.queries.tokens * (args.cu_seqlens_q != 0 ? 1 : call.batch);
+  const int64_t tokens_q = query_tokens(call.batch, call.queries);
   args.max_tokens_q = static_cast<int32_t>(std::min<int64_t>(tokens_q, INT32_MAX));
   int64_t room = kv.sequences.tokens;
   if (problem.paged()) {
@@ -94,12 +99,12 @@ void bind_room(const Problem& problem, const Call& call, KernelArgs& args) {
   args.most_keys = kMaxSeqlen;
 }
 
-// A fast kernel with no mask or bias has nothing that the plan's bound sizes, and serves any length.
+// Only a mask or a bias has a size that the plan's bound stands for.
 void bind_most_keys(const Description& plan, const Call& call, KernelArgs& args) {
   const bool has_width = plan.problem.key_mask || plan.problem.bias != BiasType::kNone;
   require(call.mask_width >= 0, "mask_width", "is negative");
   require(has_width || call.mask_width == 0, "mask_width", "has no meaning without a key mask or a bias");
-  if (plan.problem.invariant() || (has_width && call.mask_width == 0)) args.most_keys = plan.bounds.seqlen_kv;
+  if (has_width && call.mask_width == 0) args.most_keys = plan.bounds.seqlen_kv;
   if (call.mask_width > 0)
     args.most_keys = static_cast<int32_t>(std::min<int64_t>(args.most_keys, call.mask_width));
 }
@@ -155,13 +160,18 @@ void require_own_slots(const Description& plan, const attune_kv& kv, int batch) 
     require_own_rows("kv.page_ids", {kv.page_ids, kv.page_ids_stride_bytes}, batch, 1, 1);
 }
 
+void require_tokens(const Description& plan, const Call& call) {
+  const bool packed = call.queries.cu_seqlens != nullptr;
+  require(packed || call.queries.tokens <= plan.bounds.seqlen_q, "queries.tokens",
+          "is over the plan's max_seqlen_q");
+  require(query_tokens(call.batch, call.queries) <= plan.max_tokens_q, "the batch",
+          "has more query tokens than the plan's max_tokens_q");
+}
+
 void check_queries(const Description& plan, const Call& call) {
   const bool packed = call.queries.cu_seqlens != nullptr;
   require_size("queries.tokens", call.queries.tokens, call.q.data);
-  require(packed || call.queries.tokens <= plan.bounds.seqlen_q, "queries.tokens",
-          "is over the plan's max_seqlen_q");
-  require(call.queries.tokens * (packed ? 1 : call.batch) <= plan.max_tokens_q, "the batch",
-          "has more query tokens than the plan's max_tokens_q");
+  require_tokens(plan, call);
   if (packed) {
     require_packed("q", call.q.outer_stride_bytes);
     require_packed("o", call.o.outer_stride_bytes);
@@ -186,6 +196,34 @@ KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs 
   bind_most_keys(plan, call, args);
   require(call.tree_mask != nullptr || call.tree_mask_bytes == 0, "tree_mask", "is null, but has a size");
   require_size("tree_mask_bytes", call.tree_mask_bytes, call.tree_mask);
+  return args;
+}
+
+// A list has no use for the tensors, so it takes the lengths as they are. Attention holds them to its room.
+KernelArgs list_args(const Description& plan, const attune_work_list_args& call, KernelArgs args) {
+  const Problem& problem = plan.problem;
+  require_batch(plan, call.batch);
+  require(call.reserved == 0, "reserved", "must be 0");
+  require_size("queries.tokens", call.queries.tokens, nullptr);
+  require_size("keys.tokens", call.keys.tokens, nullptr);
+  require(call.kv_starts == nullptr || plan.kv_starts, "kv_starts", "needs ATTUNE_OPTION_KV_STARTS");
+  const Call lengths{.batch = call.batch,
+                     .queries = call.queries,
+                     .kv = {.sequences = call.keys,
+                            .kv_starts = call.kv_starts,
+                            .kv_indptr = call.kv_indptr,
+                            .kv_last_page_len = call.kv_last_page_len}};
+  require_tokens(plan, lengths);
+  bind_sequence_fields(plan, lengths, args);
+  bind_room(problem, lengths, args);
+  if (problem.paged()) {
+    require_key_lengths(lengths.kv);
+    args.kv_room = INT32_MAX / (call.kv_indptr != nullptr ? 1 : problem.page_size);
+  }
+  args.batch = call.batch;
+  args.page_size = problem.page_size;
+  args.seqlen_q = static_cast<int32_t>(call.queries.tokens);
+  args.seqlen_kv = static_cast<int32_t>(call.keys.tokens);
   return args;
 }
 
@@ -220,7 +258,7 @@ AppendArgs append_args(const Description& plan, const attune_append_args& call) 
 }
 
 MergeArgs merge_args(const Description& plan, const attune_merge_args& call) {
-  require(call.batch >= 0 && call.batch <= kMaxBatch, "batch", "must be from 0 to 65535");
+  require(call.batch >= 0 && call.batch <= kMaxGridBatch, "batch", "must be from 0 to 65535");
   require_size("batch", call.batch, call.o.data);
   require_size("tokens", call.tokens, call.o.data);
   const Presence presence = required_unless(call.batch == 0 || call.tokens == 0);

@@ -8,8 +8,9 @@
 
 namespace attune {
 
-// `args` holds the fields that LaunchGeometry binds.
+// `args` holds the fields that LaunchGeometry or ListGeometry binds.
 KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs args);
+KernelArgs list_args(const Description& plan, const attune_work_list_args& call, KernelArgs args);
 AppendArgs append_args(const Description& plan, const attune_append_args& call);
 MergeArgs merge_args(const Description& plan, const attune_merge_args& call);
 

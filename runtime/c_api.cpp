@@ -19,7 +19,7 @@ struct attune_plan {
 namespace attune {
 namespace {
 
-// The structs' sizes in the first release. No caller's can be smaller.
+// Each struct's size in its first release. No caller's can be smaller.
 template <class Struct>
 constexpr size_t kFirstSize = 0;
 template <>
@@ -34,6 +34,8 @@ template <>
 constexpr size_t kFirstSize<attune_append_args> = 336;
 template <>
 constexpr size_t kFirstSize<attune_merge_args> = 192;
+template <>
+constexpr size_t kFirstSize<attune_work_list_args> = 112;
 
 thread_local std::string last_error;
 
@@ -203,6 +205,13 @@ attune_status attune_launch(const attune_plan* plan, const attune_launch_args* a
   return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
     require_pointer(plan, "plan");
     plan->plan.launch(current_version(args, "args"));
+  });
+}
+
+attune_status attune_build_work_list(const attune_plan* plan, const attune_work_list_args* args) {
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
+    require_pointer(plan, "plan");
+    plan->plan.build_list(current_version(args, "args"));
   });
 }
 

@@ -129,6 +129,7 @@ constexpr auto kFields = std::to_array<CallField>({
     HEAD_VALUES(q_descale, q_descale, if_fp8_queries),
     STRIDE(q_descale_group_stride_bytes, q_descale_group_stride_bytes),
     {FIELD(mask_width)},
+    {FIELD(work_list)},
 });
 
 // Laid out as C would, the rows must give each field its offset and the struct its size.

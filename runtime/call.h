@@ -5,6 +5,7 @@
 // cases.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
@@ -26,6 +27,11 @@ inline attune_tensor as_tensor(const attune_lse& lse) {
 inline int64_t row_offset_bytes(const attune_tensor& tensor, int64_t outer, int64_t token, int64_t head) {
   return outer * tensor.outer_stride_bytes + token * tensor.token_stride_bytes +
          head * tensor.head_stride_bytes;
+}
+
+// Over the whole batch, gaps included.
+inline int64_t query_tokens(int32_t batch, const attune_sequences& queries) {
+  return std::clamp<int64_t>(queries.tokens, 0, INT32_MAX) * (queries.cu_seqlens != nullptr ? 1 : batch);
 }
 
 // Whether a call must give an array.

@@ -13,13 +13,13 @@ Context::Context(Pack pack, const std::string& device_name, void* stream)
   }
 }
 
-Selection Context::select(const Description& plan) const {
+Selection Context::select(const Description& plan, Batch batch) const {
   const Problem problem = plan.kernel_problem();
   const Shape shape = plan.heaviest_batch();
   const DeviceInfo& info = device_->info();
   if (const auto reason = why_unsupported(info.arch, problem)) throw StatusError(ATTUNE_UNSUPPORTED, *reason);
-  record_shape(problem, shape);
-  const auto selection = attune::select(pack_, info.arch, info.compute_units, problem, plan.bounds);
+  if (batch == Batch::kEven) record_shape(problem, shape);
+  const auto selection = attune::select(pack_, info.arch, info.compute_units, problem, plan.bounds, batch);
   if (selection) return *selection;
   throw StatusError(ATTUNE_NO_KERNEL,
                     "the pack has no " + to_string(info.arch) + " kernel for this problem; add one with: " +

@@ -20,7 +20,7 @@ class Context {
 
   const Device& device() const { return *device_; }
   // Throws StatusError if the Problem is unsupported, or not in the pack.
-  Selection select(const Description& plan) const;
+  Selection select(const Description& plan, Batch batch) const;
   // Loads each kernel once.
   const LoadedKernel& load(const Kernel& kernel, void* stream);
   void load_all(void* stream);

@@ -15,6 +15,8 @@ Description with_bounds(const attune_plan_desc& desc) {
   require(desc.max_seqlen_q > 0, "max_seqlen_q", "must be at least 1");
   require(desc.max_seqlen_kv > 0, "max_seqlen_kv", "must be at least 1");
   require(desc.max_tokens_q >= 0, "max_tokens_q", "is negative");
+  require(desc.splits >= 0 && desc.splits <= kMaxSplits, "splits",
+          "must be from 1 to 1024, or left to the plan");
   return Description(desc);
 }
 
@@ -23,24 +25,63 @@ Description with_bounds(const attune_plan_desc& desc) {
 Plan::Plan(std::shared_ptr<Context> context, const attune_plan_desc& desc)
     : context_(std::move(context)),
       described_(with_bounds(desc)),
-      selection_(context_->select(described_)),
-      kernel_(context_->load(*selection_.kernel, desc.stream)),
-      attention_(attention_program(kernel_, described_, desc.splits != 0 ? desc.splits : selection_.splits)),
-      append_(append_program(kernel_, described_)),
-      merge_(merge_program(kernel_, described_)),
-      explanation_(explain()) {
+      selection_(context_->select(described_, Batch::kEven)),
+      append_(append_program(context_->load(*selection_.kernel, desc.stream), described_)),
+      merge_(merge_program(context_->load(*selection_.kernel, desc.stream), described_)) {
+  add_programs(Selection(selection_), context_->select(described_, Batch::kMixed), desc.stream);
+  explanation_ = explain();
   if (environment("ATTUNE_LOG")) {
     std::fprintf(stderr, "attune: %s %s: %s\n", to_string(described_.problem).c_str(),
                  to_string(described_.bounds).c_str(), explanation_.c_str());
   }
 }
 
+void Plan::add_programs(const Selection& even, const Selection& mixed, void* stream) {
+  const Shape& bounds = described_.bounds;
+  const int wanted = described_.splits;
+  // The keys of a batch seldom have one length, so a tuned mix stands for it unless it was tuned as it is.
+  const bool follows_mix = mixed.tuned != nullptr && mixed.tuned->shape.is_mixed() && bounds.batch > 1 &&
+                           even.match != Match::kExact;
+  const Selection& full = follows_mix ? mixed : even;
+  selection_ = full;
+  rows_per_tile_ = full.kernel->rows_per_workgroup;
+  prefers_list_ = wanted == 0 && is_listed(full.splits);
+
+  const bool fits_grid = bounds.batch <= kMaxGridBatch;
+  if (mixed.kernel->takes_lists() && (wanted <= 1 || !fits_grid)) {
+    Selection list = prefers_list_ ? full : mixed;
+    list.splits = wanted == 1 ? kUnsplitList : is_listed(list.splits) ? list.splits : kDefaultList;
+    listed_ = attention_program(context_->load(*list.kernel, stream), described_, list.splits);
+    if (prefers_list_ || !fits_grid ||
+        is_ragged(rows_per_tile_, bounds, bounds.batch, described_.max_tokens_q))
+      selection_ = list;
+  }
+  // Where the list is the rule, the grid serves a call that brings no workspace, and so it needs none.
+  const int splits = wanted != 0 ? wanted : is_listed(selection_.splits) ? 1 : full.splits;
+  try {
+    grid_ = attention_program(context_->load(*full.kernel, stream), described_, splits);
+  } catch (const InputError&) {
+    if (!is_listed(selection_.splits)) throw;
+  }
+}
+
+const Program& Plan::program_for(const Call& call) const {
+  if (!listed_ || !grid_) return listed_ ? *listed_ : *grid_;
+  const int64_t tokens = query_tokens(call.batch, call.queries);
+  const bool wants_list = prefers_list_ || call.work_list != nullptr ||
+                          is_ragged(rows_per_tile_, described_.bounds, call.batch, tokens);
+  const bool has_room =
+      call.workspace_bytes >= listed_->workspace.bytes() && listed_->list->holds(call.batch, tokens);
+  return wants_list && has_room ? *listed_ : *grid_;
+}
+
 std::string Plan::explain() const {
   const Kernel& kernel = *selection_.kernel;
   Selection launched = selection_;
-  launched.splits = attention_.constants.splits;
+  if (!is_listed(selection_.splits)) launched.splits = grid_->constants.splits;
   std::string text = to_string(launched);
-  if (launched.splits != (described_.splits != 0 ? described_.splits : selection_.splits)) {
+  if (!is_listed(launched.splits) &&
+      launched.splits != (described_.splits != 0 ? described_.splits : selection_.splits)) {
     text += "; invariant numerics cannot split these bounds";
   } else if (described_.splits != 0) {
     text += "; the caller chose the splits";
@@ -54,12 +95,14 @@ std::string Plan::explain() const {
 attune_plan_info Plan::info() const {
   static_assert(static_cast<int>(Match::kOtherChip) == ATTUNE_MATCH_OTHER_CHIP);
   return {.struct_size = sizeof(attune_plan_info),
-          .workspace_bytes = attention_.workspace.bytes(),
+          .workspace_bytes =
+              std::max(grid_ ? grid_->workspace.bytes() : 0, listed_ ? listed_->workspace.bytes() : 0),
           .match = static_cast<int32_t>(selection_.match),
           .measured = selection_.tuned != nullptr && selection_.tuned->measured,
-          .splits = attention_.constants.splits,
+          .splits = is_listed(selection_.splits) ? 1 : grid_->constants.splits,
           .description = explanation_.c_str(),
-          .contract = selection_.kernel->contract.c_str()};
+          .contract = selection_.kernel->contract.c_str(),
+          .work_list_bytes = listed_ ? listed_->workspace.list_bytes : 0};
 }
 
 void Plan::check_result(void* stream, const void* workspace, int batch) const {

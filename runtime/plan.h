@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "attune/attune.h"
@@ -10,24 +11,32 @@
 namespace attune {
 
 // It does not change once it is made, so any number of threads can launch it.
+//
+// Bounds do not say whether the sequences are alike. So a plan has a Program with a grid and one with a work
+// list, and each call's batch and token count choose between them.
 class Plan {
  public:
   Plan(std::shared_ptr<Context> context, const attune_plan_desc& desc);
 
   attune_plan_info info() const;
-  void launch(const Call& call) const { enqueue(attention_, call); }
+  void launch(const Call& call) const { enqueue(program_for(call), call); }
+  void build_list(const attune_work_list_args& call) const { enqueue(listed_ ? *listed_ : *grid_, call); }
   void append(const attune_append_args& call) const { enqueue(append_, call); }
   void merge(const attune_merge_args& call) const { enqueue(merge_, call); }
   void check_result(void* stream, const void* workspace, int batch) const;
 
  private:
+  void add_programs(const Selection& even, const Selection& mixed, void* stream);
+  const Program& program_for(const Call& call) const;
   std::string explain() const;
 
   std::shared_ptr<Context> context_;
   Description described_;
-  Selection selection_;
-  const LoadedKernel& kernel_;
-  Program attention_, append_, merge_;
+  Selection selection_;                   // For a call that is as large as the bounds allow.
+  std::optional<Program> grid_, listed_;  // There is at least one.
+  bool prefers_list_ = false;             // Even where a call fills the grid.
+  int rows_per_tile_ = 0;                 // Of the grid.
+  Program append_, merge_;
   std::string explanation_;
 };
 

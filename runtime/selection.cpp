@@ -8,6 +8,7 @@
 #include "core/contract.h"
 #include "core/integer.h"
 #include "core/launch_geometry.h"
+#include "core/work_list.h"
 
 namespace attune {
 namespace {
@@ -40,11 +41,12 @@ const Kernel* default_kernel(const Pack& pack, Arch arch, const Problem& problem
 }
 
 std::optional<Selection> select_for(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
-                                    const Shape& shape) {
+                                    const Shape& shape, Batch batch) {
   const Kernel* fallback = default_kernel(pack, arch, problem, shape);
   const auto rank = [&](const Pack::Tuned& tuned) {
     const double apart = distance(tuned.shape, shape);
-    return std::tuple(std::isinf(apart), tuned.compute_units != compute_units, tuned.shape != shape, apart,
+    return std::tuple(std::isinf(apart), tuned.shape.is_mixed() != (batch == Batch::kMixed),
+                      tuned.compute_units != compute_units, tuned.shape != shape, apart,
                       log_distance(tuned.compute_units, compute_units));
   };
   const Pack::Tuned* best = nullptr;
@@ -56,11 +58,11 @@ std::optional<Selection> select_for(const Pack& pack, Arch arch, int compute_uni
   if (best == nullptr || std::isinf(distance(best->shape, shape))) {
     if (fallback == nullptr && best == nullptr) return std::nullopt;
     const Kernel* kernel = fallback != nullptr ? fallback : &pack.kernels[best->kernel];
-    return Selection{kernel, default_splits(*kernel, shape, compute_units), Match::kDefault};
+    return Selection{kernel, default_splits_or_list(*kernel, shape, compute_units), Match::kDefault};
   }
   const Kernel& kernel = pack.kernels[best->kernel];
   if (best->compute_units != compute_units) {
-    return Selection{&kernel, default_splits(kernel, shape, compute_units), Match::kOtherChip, best};
+    return Selection{&kernel, default_splits_or_list(kernel, shape, compute_units), Match::kOtherChip, best};
   }
   if (best->shape == shape) return Selection{&kernel, best->splits, Match::kExact, best};
   return Selection{&kernel, adapt_splits(kernel, best->shape, best->splits, shape, compute_units),
@@ -70,13 +72,13 @@ std::optional<Selection> select_for(const Pack& pack, Arch arch, int compute_uni
 }  // namespace
 
 std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
-                                const Shape& shape) {
+                                const Shape& shape, Batch batch) {
   for (bool v_in_k : {problem.v_in_k, false}) {
     for (int page_size : {problem.page_size, kAnyPageSize}) {
       Problem served = problem;
       served.v_in_k = v_in_k;
       served.page_size = page_size;
-      auto selection = select_for(pack, arch, compute_units, served, shape);
+      auto selection = select_for(pack, arch, compute_units, served, shape, batch);
       if (!selection) continue;
       // It was timed on other memory.
       if (served != problem && selection->match == Match::kExact) selection->match = Match::kNearest;
@@ -87,12 +89,11 @@ std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, 
 }
 
 std::string to_string(const Selection& selection) {
-  std::string text = selection.kernel->schedule + " with " + std::to_string(selection.splits) +
-                     (selection.splits == 1 ? " split: " : " splits: ");
+  std::string text = selection.kernel->schedule + " with " + describe_splits(selection.splits) + ": ";
   switch (selection.match) {
     case Match::kExact: text += "the winner for this shape"; break;
     case Match::kNearest:
-      text += "the winner for the nearest shape, " + to_string(selection.tuned->shape);
+      text += "the winner for the nearest shape, " + summary(selection.tuned->shape);
       break;
     case Match::kOtherChip:
       text += "not tuned for this chip; a hint from one with " +
@@ -119,6 +120,7 @@ double distance(const Shape& first, const Shape& second) {
 
 int adapt_splits(const Kernel& kernel, const Shape& tuned_shape, int splits, const Shape& shape,
                  int compute_units) {
+  if (is_listed(splits)) return splits;
   if (splits == 1) return default_splits(kernel, shape, compute_units);
   // The winner shows how many workgroups a compute unit can take, and how few keys are worth a split.
   const int64_t tuned_workgroups = std::min<int64_t>(workgroups_per_split(kernel, tuned_shape), INT32_MAX);

@@ -17,10 +17,13 @@ struct Selection {
   const Pack::Tuned* tuned = nullptr;  // The entry that it follows, if any.
 };
 
+// Which tuned Shapes a selection follows: those with one length, or those with a mix.
+enum class Batch { kEven, kMixed };
+
 // Nothing if the pack has no kernel for the Problem. A kernel for kAnyPageSize serves every page size, and
 // one that reads V apart serves v_in_k. Only kernels of this attune's invariant contract are taken.
 std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
-                                const Shape& shape);
+                                const Shape& shape, Batch batch = Batch::kEven);
 
 // "template=decode,... with 8 splits: the winner for the nearest shape, batch=..., by measured times"
 std::string to_string(const Selection& selection);
@@ -29,7 +32,8 @@ std::string to_string(const Selection& selection);
 // large query tile and the other a small one, since no kernel suits both.
 double distance(const Shape& first, const Shape& second);
 
-// The split count for `shape` that keeps what was good about `splits` for `tuned_shape`.
+// The split count for `shape` that keeps what was good about `splits` for `tuned_shape`. A list stays as it
+// is.
 int adapt_splits(const Kernel& kernel, const Shape& tuned_shape, int splits, const Shape& shape,
                  int compute_units);
 

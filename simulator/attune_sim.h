@@ -18,6 +18,7 @@ extern "C" {
 
 #define ATTUNE_SIM_API __attribute__((visibility("default")))
 #define ATTUNE_SIM_API_VERSION 1
+#define ATTUNE_SIM_STEERING_SUFFIX "_steering"
 
 ATTUNE_SIM_API int attune_sim_api_version(void);
 
@@ -37,7 +38,9 @@ typedef enum attune_sim_mode {
   /* Launches compute their results, and take no time on the clock that events read. The default. */
   ATTUNE_SIM_EXECUTE = 0,
   /* Launches leave device memory unchanged, and advance the clock by the timing model's estimate. Values that
-   * steer the kernel (lengths, page tables) must be in device memory; other data may be left unwritten. */
+   * steer the kernel (lengths, page tables) must be in device memory; other data may be left unwritten.
+   * A kernel that writes such values for later launches says so by ending its name in
+   * ATTUNE_SIM_STEERING_SUFFIX, and is executed as well. */
   ATTUNE_SIM_ESTIMATE = 1,
   /* The same for a launch that is repeated, and finds in the last-level cache whatever fits there. */
   ATTUNE_SIM_ESTIMATE_WARM = 2

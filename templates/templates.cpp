@@ -1,6 +1,7 @@
 #include "templates/templates.h"
 
 #include "core/contract.h"
+#include "core/work_list.h"
 #include "templates/forward/kernel.h"
 #include "templates/utility.h"
 
@@ -13,6 +14,7 @@ void build_entry(ir::Builder& b, const Variant& variant, Role role) {
     case Role::kCombine: return combine(b, variant);
     case Role::kAppend: return append(b, variant.problem);
     case Role::kMerge: return merge(b, variant.problem);
+    case Role::kList: return build_list(b, variant);
     case Role::kCheck: return check_indices(b, variant.problem);
   }
 }
@@ -20,6 +22,7 @@ void build_entry(ir::Builder& b, const Variant& variant, Role role) {
 Kernel describe_kernel(const Variant& variant) {
   const ir::Entry entry = attention_entry(variant);
   const int dynamic_shared_bytes = traits(variant.arch).dynamic_shared ? entry.shared_bytes : 0;
+  const int list_dynamic_bytes = traits(variant.arch).dynamic_shared ? list_shared_bytes() : 0;
   return {.arch = variant.arch,
           .problem = variant.problem,
           .schedule = to_string(variant.schedule),
@@ -32,7 +35,9 @@ Kernel describe_kernel(const Variant& variant) {
                       {Role::kCombine, {kCombineEntry, kCombineThreads}},
                       {Role::kAppend, {kAppendEntry, kUtilityThreads}},
                       {Role::kMerge, {kMergeEntry, kUtilityThreads}},
-                      {Role::kCheck, {kCheckEntry, wave_size(variant.arch)}}}};
+                      {Role::kCheck, {kCheckEntry, wave_size(variant.arch)}},
+                      {Role::kList, {kListEntry, kListThreads, list_dynamic_bytes}}},
+          .workgroups_per_unit = entry.workgroups_per_unit};
 }
 
 }  // namespace attune

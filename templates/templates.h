@@ -10,6 +10,8 @@ namespace attune {
 void prefill(ir::Builder& b, const Variant& variant);
 void decode(ir::Builder& b, const Variant& variant);
 void combine(ir::Builder& b, const Variant& variant);
+void build_list(ir::Builder& b, const Variant& variant);
+int list_shared_bytes();
 
 // Adds one of a legal variant's entry points.
 void build_entry(ir::Builder& b, const Variant& variant, Role role);

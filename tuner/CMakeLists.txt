@@ -21,6 +21,6 @@ attune_component(attune_tuner
           workload/config_doubts.cpp workload/config_file.cpp workload/config_geometry.cpp
           workload/config_layers.cpp workload/config_section.cpp workload/model.cpp workload/model_config.cpp
           workload/json.cpp workload/spellings.cpp workload/workload.cpp workload/workload_file.cpp
-          workload/workload_row.cpp
+          workload/workload_row.cpp workload/serving_steps.cpp
   USES attune_core attune_db attune_measure
   HIDES attune_text_file fmt::fmt-header-only nlohmann_json::nlohmann_json)

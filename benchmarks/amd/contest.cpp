@@ -77,7 +77,7 @@ Timing Contest::attune(const Problem& problem, const Shape& shape) {
   const Candidate best = search(space, {sample, [] { return 0.0; }, device().simulated}).front().candidate;
 
   Timing timing = time([&] { return sample(best); });
-  timing.winner = fmt::format("{}, {} splits", all.kernels[best.kernel].schedule, best.splits);
+  timing.winner = fmt::format("{}, {}", all.kernels[best.kernel].schedule, describe_splits(best.splits));
   timing.vector_registers = all.resources[best.kernel].vector_registers;
   const Accuracy accuracy = check_sampled(gpu_, loaded[best.kernel], shape, best.splits);
   if (!accuracy.passed()) throw Error(timing.winner + " is wrong: " + accuracy.failure);

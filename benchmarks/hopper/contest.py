@@ -1,11 +1,12 @@
 """Times attention kernels against each other on the same random inputs, after checking each."""
 
+import bisect
 import itertools
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
+from steps import Shape
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -19,30 +20,9 @@ MOST_COPIES = 32
 LONG_KERNEL_FLOPS = 5e10
 ROUNDS = 31
 ROW_ERROR_BOUND = 1e-2
+DEAD_SLOT = 1e4
 
 Run = Callable[[int], torch.Tensor]  # Computes on one copy of the cache, and returns O.
-
-
-@dataclass(frozen=True)
-class Shape:
-    heads_q: int
-    heads_kv: int
-    head_dim: int
-    seqlen_q: int
-    seqlens_kv: tuple[int, ...]
-    causal: bool
-
-    @property
-    def flops(self) -> float:
-        """Counts a causal square as half."""
-        hidden = self.seqlen_q / 2 if self.causal and self.seqlen_q > 1 else 0
-        return (
-            4 * self.heads_q * self.head_dim * self.seqlen_q * sum(keys - hidden for keys in self.seqlens_kv)
-        )
-
-    @property
-    def cache_bytes(self) -> int:
-        return 4 * self.heads_kv * self.head_dim * sum(self.seqlens_kv)
 
 
 def _indices(values: object) -> torch.Tensor:
@@ -54,15 +34,16 @@ class Contest:
         self.shape = shape
         self.batch = len(shape.seqlens_kv)
         self.key_starts = [0, *itertools.accumulate(shape.seqlens_kv)]
+        self.query_starts = [0, *itertools.accumulate(shape.seqlens_q)]
         is_long = shape.flops > LONG_KERNEL_FLOPS
         self.copies = 1 if is_long else max(2, min(MOST_COPIES, ROTATION_BYTES // shape.cache_bytes))
-        self.q = self._random(self.batch * shape.seqlen_q, shape.heads_q)
+        self.q = self._random(self.query_starts[-1], shape.heads_q)
         tokens, heads = self.key_starts[-1], shape.heads_kv
         self.packed = [
             Cache(self._random(tokens, heads), self._random(tokens, heads), _indices(self.key_starts))
             for _ in range(self.copies)
         ]
-        self.cu_seqlens_q = _indices([index * shape.seqlen_q for index in range(self.batch + 1)])
+        self.cu_seqlens_q = _indices(self.query_starts)
         self.caches = {0: self.packed}
         self.graphs: dict[str, torch.cuda.CUDAGraph] = {}
         self.runs: list[Run] = []  # They own what their graphs point to.
@@ -70,23 +51,33 @@ class Contest:
     def _random(self, tokens: int, heads: int) -> torch.Tensor:
         return torch.randn(tokens, heads, self.shape.head_dim, device="cuda", dtype=torch.bfloat16)
 
-    def _paged(self, packed: Cache, page_size: int) -> Cache:
-        """The same keys on shuffled pages, whose dead slots hold NaN."""
+    def _paged(self, packed: Cache, page_size: int, order: torch.Tensor) -> Cache:
+        """The same keys on pages in that order. Dead slots hold a large value, which a kernel must not weigh."""
         counts = [-(-keys // page_size) for keys in self.shape.seqlens_kv]
-        pages = torch.randperm(sum(counts), device="cuda").split(counts)
+        pages = order.split(counts)
         table = torch.nn.utils.rnn.pad_sequence(list(pages), batch_first=True, padding_value=-1)
         lengths = _indices(self.shape.seqlens_kv)
         slots = (table[:, :, None] * page_size + torch.arange(page_size, device="cuda")).flatten(1)
         slots = slots[torch.arange(slots.shape[1], device="cuda") < lengths[:, None]]
         pools = []
         for tensor in (packed.k, packed.v):
-            pool = tensor.new_full((sum(counts) * page_size, *tensor.shape[1:]), float("nan"))
+            pool = tensor.new_full((sum(counts) * page_size, *tensor.shape[1:]), DEAD_SLOT)
             pool[slots] = tensor
             pools.append(pool.unflatten(0, (-1, page_size)))
         return Cache(pools[0], pools[1], seq_lens=lengths, block_table=table.int())
 
-    def add_attune(self, name: str, context: Context, page_size: int, splits: int = 0) -> Plan:
-        """A page size of 0 is packed KV, and 0 splits leaves them to the plan."""
+    def caches_of(self, page_size: int) -> list[Cache]:
+        if page_size not in self.caches:
+            order = torch.randperm(
+                sum(-(-keys // page_size) for keys in self.shape.seqlens_kv), device="cuda"
+            )
+            self.caches[page_size] = [self._paged(packed, page_size, order) for packed in self.packed]
+        return self.caches[page_size]
+
+    def add_attune(
+        self, name: str, context: Context, page_size: int, *, bound: int = 0, shares_list: bool = False
+    ) -> Plan:
+        """A page size of 0 is packed KV. `bound` replaces the shape's own, and a shared list is made untimed."""
         shape = self.shape
         plan = Plan(
             context,
@@ -97,19 +88,20 @@ class Contest:
             page_size=page_size,
             mask=shape.causal,
             max_batch=self.batch,
-            max_seqlen_q=shape.seqlen_q,
-            max_seqlen_kv=max(shape.seqlens_kv),
-            splits=splits,
+            max_seqlen_q=max(shape.seqlens_q),
+            max_seqlen_kv=bound or shape.bound or max(shape.seqlens_kv),
+            max_tokens_q=len(self.q),
         )
-        if page_size not in self.caches:
-            self.caches[page_size] = [self._paged(packed, page_size) for packed in self.packed]
+        caches = self.caches_of(page_size)
+        if shares_list:
+            plan.build_list(self.q, self.cu_seqlens_q, caches[0])
         o = torch.full_like(self.q, float("nan"))
 
         def run(copy: int) -> torch.Tensor:
-            plan.launch(self.q, self.cu_seqlens_q, self.caches[page_size][copy], o)
+            plan.launch(self.q, self.cu_seqlens_q, caches[copy], o)
             return o
 
-        self._add(name, run, shape.causal)
+        self.add(name, run, shape.causal)
         return plan
 
     def add_cudnn(self, name: str) -> bool:
@@ -118,7 +110,7 @@ class Contest:
         PyTorch aligns cuDNN's causal mask top-left, so a chunk over a cached prefix runs with no mask.
         """
         shape = self.shape
-        causal = shape.causal and shape.seqlen_q == shape.seqlens_kv[0]
+        causal = shape.causal and shape.seqlens_q == shape.seqlens_kv
 
         def run(copy: int) -> torch.Tensor:
             tensors = (self.q, self.packed[copy].k, self.packed[copy].v)
@@ -127,10 +119,10 @@ class Contest:
                 o = scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
             return o.transpose(1, 2).view(self.q.shape)
 
-        self._add(name, run, causal)
-        return causal == shape.causal or shape.seqlen_q == 1
+        self.add(name, run, causal)
+        return causal == shape.causal or max(shape.seqlens_q) == 1
 
-    def _add(self, name: str, run: Run, causal: bool) -> None:
+    def add(self, name: str, run: Run, causal: bool) -> None:
         self._check(name, run(0), causal)
         self.runs.append(run)
         self.graphs[name] = torch.cuda.CUDAGraph()
@@ -144,8 +136,9 @@ class Contest:
         if not o.isfinite().all():
             raise RuntimeError(f"{name} left elements that are not finite at {shape}")
         for token in {0, len(o) * 5 // 13, len(o) - 1}:
-            sequence, position = divmod(token, shape.seqlen_q)
-            end = self.key_starts[sequence + 1] - (shape.seqlen_q - 1 - position if causal else 0)
+            sequence = bisect.bisect_right(self.query_starts, token) - 1
+            later_queries = self.query_starts[sequence + 1] - 1 - token
+            end = self.key_starts[sequence + 1] - (later_queries if causal else 0)
             k, v = (t[self.key_starts[sequence] : end].double() for t in (self.packed[0].k, self.packed[0].v))
             q = self.q[token].double().unflatten(0, (shape.heads_kv, -1))
             weights = (torch.einsum("hgd,khd->hgk", q, k) * shape.head_dim**-0.5).softmax(-1)

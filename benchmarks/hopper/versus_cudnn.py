@@ -12,25 +12,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from steps import Shape
 
 from attune._runtime import Context
-from contest import Contest, Shape
+from contest import Contest
 
-RAGGED = Shape(
-    heads_q=32, heads_kv=8, head_dim=128, seqlen_q=1, seqlens_kv=(131072, *[1024] * 63), causal=True
-)
 Result = dict[str, Any]
 
 
 def read_workload(attune: Path, arguments: list[str]) -> dict[Shape, list[int]]:
-    """Each shape's page sizes, with 0 for packed KV."""
+    """Each shape's page sizes, with 0 for packed KV. PyTorch gives cuDNN no ragged batch, so those are left out."""
     listing = subprocess.run([attune, "workload", "--json", *arguments], check=True, stdout=subprocess.PIPE)
     page_sizes = defaultdict(list)
     for row in json.loads(listing.stdout)["shapes"]:
         if row["dtype"] != "bf16":
             raise SystemExit("this benchmark is for bf16")
-        keys = (row["seqlen_kv"],) * row["batch"]
-        shape = Shape(row["heads_q"], row["heads_kv"], row["head_dim"], row["seqlen_q"], keys, row["causal"])
+        if row["length_mix"]:
+            continue
+        queries, keys = ((row[name],) * row["batch"] for name in ("seqlen_q", "seqlen_kv"))
+        shape = Shape(row["heads_q"], row["heads_kv"], row["head_dim"], queries, keys, row["causal"])
         page_sizes[shape].append(row["page_size"])
     return page_sizes
 
@@ -43,12 +43,10 @@ def compare(context: Context, shape: Shape, page_sizes: list[int]) -> Result:
     contest = Contest(shape)
     same_mask = contest.add_cudnn("cuDNN")
     plans = {column(size): contest.add_attune(column(size), context, size).description for size in page_sizes}
-    name = (
-        f"{contest.batch} x {shape.seqlen_q} x {shape.seqlens_kv[0]}, {shape.heads_q}/{shape.heads_kv} heads"
-    )
+    name = f"{contest.batch} x {shape.seqlens_q[0]} x {shape.seqlens_kv[0]}, {shape.heads_q}/{shape.heads_kv} heads"
     return {
-        "shape": f"{name} of {shape.head_dim}{', causal' if shape.causal and shape.seqlen_q > 1 else ''}",
-        "kind": "decode" if shape.seqlen_q <= 8 else "prefill",
+        "shape": f"{name} of {shape.head_dim}{', causal' if shape.causal and shape.seqlens_q[0] > 1 else ''}",
+        "kind": "decode" if shape.seqlens_q[0] <= 8 else "prefill",
         "same_mask": same_mask,
         "flops": shape.flops,
         "cache_bytes": shape.cache_bytes,
@@ -88,30 +86,10 @@ def print_table(results: list[Result]) -> None:
             )
 
 
-def time_ragged(context: Context) -> None:
-    contest = Contest(RAGGED)
-    plan = contest.add_attune("attune", context, 16)
-    floats = torch.randn(1 << 30, device="cuda")
-    contest.graphs["read"] = torch.cuda.CUDAGraph()
-    floats.sum()
-    with torch.cuda.graph(contest.graphs["read"]):
-        for _ in range(contest.copies):
-            floats.sum()
-    times = contest.times_us()
-    ours, ceiling = RAGGED.cache_bytes / times["attune"] / 1e3, floats.nbytes / times["read"] / 1e3
-    print(
-        f"\nOne sequence of 131072 keys among 63 of 1024: {times['attune']:.1f} us, {ours:.0f} GB/s", end=""
-    )
-    print(
-        f", {ours / ceiling:.1%} of the {ceiling:.0f} GB/s at which PyTorch sums 4 GiB\n({plan.description})"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to `attune workload`.")
     parser.add_argument("--build", type=Path, required=True, help="the folder that holds bin/attune")
     parser.add_argument("--pack", type=Path, required=True)
-    parser.add_argument("--ragged", action="store_true", help="also time decode on a ragged batch")
     parser.add_argument("--output", type=Path, help="write the times and the plans as JSON")
     options, rest = parser.parse_known_args()
 
@@ -123,8 +101,6 @@ def main() -> None:
     for kind in ("prefill", "decode"):
         if chosen := [result for result in results if result["kind"] == kind]:
             print_table(chosen)
-    if options.ragged:
-        time_ragged(context)
     if options.output:
         options.output.write_text(json.dumps(results, indent=1))
 

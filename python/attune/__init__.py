@@ -2,7 +2,7 @@
 
 from attune import _runtime
 from attune._aiter import mha_batch_prefill_func
-from attune._attention import attention, attention_with_lse
+from attune._attention import attention, attention_with_lse, build_work_list
 from attune._flash import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from attune._options import Options
 from attune._plans import warm_up
@@ -16,6 +16,7 @@ __all__ = [
     "Options",
     "attention",
     "attention_with_lse",
+    "build_work_list",
     "configure",
     "flash_attn_func",
     "flash_attn_varlen_func",

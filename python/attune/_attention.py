@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from attune._geometry import require, require_dtype, require_shape, value_channels
-from attune._launch import launch
+from attune._launch import build_list, launch
 from attune._options import Options
 from attune._settings import settings
 from attune._written_views import may_be_misplaced, outside_graph
@@ -48,12 +48,17 @@ def refuse_dropout(dropout_p: float) -> None:
         raise NotImplementedError(f"attune has no dropout yet, so its probability must be 0, not {dropout_p}")
 
 
-def _call(
-    q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, lse: Tensor | None, options: Options
-) -> Tensor:
+def _check_call(q: Tensor, v: Tensor, options: Options) -> None:
     for name in options:
         if name not in _OPTIONS:
             raise TypeError(f"attune: attention has no option {name!r}")
+    require(q.dim() >= 3 and v.dim() >= 3, "q, k and v need axes for tokens, heads and channels")
+
+
+def _call(
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, lse: Tensor | None, options: Options
+) -> Tensor:
+    _check_call(q, v, options)
     if torch.is_grad_enabled():
         for value in (q, k, v, out, *options.values()):
             if isinstance(value, Tensor) and value.requires_grad:
@@ -61,7 +66,6 @@ def _call(
                     "attune has no backward pass yet, and an input requires a gradient. "
                     "Call it under torch.no_grad() or torch.inference_mode()."
                 )
-    require(q.dim() >= 3 and v.dim() >= 3, "q, k and v need axes for tokens, heads and channels")
     shape = (*q.shape[:-1], value_channels(k, v))
     dtype = torch.bfloat16 if q.element_size() == 1 else q.dtype
     if out is None:
@@ -98,3 +102,16 @@ def attention_with_lse(
     """`attention`, and the LSE, a natural log: float32 [batch, heads, tokens] or [heads, tokens]."""
     lse = q.new_empty((*q.shape[:-3], *q.shape[-2:-1], *q.shape[-3:-2]), dtype=torch.float32)
     return _call(q, k, v, out, lse, options), lse
+
+
+def build_work_list(
+    q: Tensor, k: Tensor, v: Tensor, *, out: Tensor | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """Plans a step once, for every layer that calls `attention` with these sizes, lengths and options.
+
+    It reads only the lengths, so q, k and v may be any layer's, and need not be filled in yet. Give the result
+    as `work_list`. Build it again when the lengths change; `out` is an earlier result to overwrite.
+    """
+    _check_call(q, v, options)
+    build = torch.compiler.disable(build_list) if torch.compiler.is_dynamo_compiling() else build_list
+    return cast(Tensor, build(out, q, k, v, settings.invariant, options))

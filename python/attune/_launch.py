@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import Structure
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from attune._geometry import (
     require,
     require_dtype,
     require_shape,
+    value_channels,
 )
 from attune._index_check import raise_if_bad, will_check
 from attune._options import Options
@@ -35,6 +37,8 @@ _INT32_MAX = 2**31 - 1
 _NO_BOUND = -1
 # No sequence is as long, so a window this wide hides nothing.
 _WIDEST_WINDOW = 2**29
+# A list is laid out for one plan, and the kernels cannot tell another's from their own.
+_list_owners: WeakKeyDictionary[torch.UntypedStorage, _runtime.Plan] = WeakKeyDictionary()
 
 
 def _window_side(side: int | None) -> int:
@@ -54,7 +58,7 @@ def _is_on(option: object) -> bool:
 def _describe(
     q: Tensor,
     k: Tensor,
-    out: Tensor,
+    head_dim_v: int,
     queries: Queries,
     keys: Keys,
     invariant: bool,
@@ -68,7 +72,7 @@ def _describe(
         dtype=_DTYPES[q.dtype],
         kv_dtype=0 if k.dtype == q.dtype else _DTYPES[k.dtype],
         head_dim=queries.channels,
-        head_dim_v=out.shape[-1],
+        head_dim_v=head_dim_v,
         heads_q=queries.heads,
         heads_kv=keys.heads,
         kv=keys.storage,
@@ -155,21 +159,29 @@ class _Binder:
         tensor = _broadcast(name, tensor, self.queries.batch, heads)
         return _runtime.HeadValues(self.device.address(tensor), *_strides_bytes(tensor))
 
-    def kv(self, k: Tensor, v: Tensor, written: bool) -> Structure:
+    def query_lengths(self) -> Structure:
+        starts = self.indices("cu_seqlens_q", self.options.get("cu_seqlens_q"), self.queries.batch + 1)
+        return _runtime.Sequences(self.queries.tokens, starts)
+
+    def key_lengths(self) -> Structure:
         options, batch = self.options, self.queries.batch
-        kv = _runtime.Kv(
+        return _runtime.Kv(
             sequences=_runtime.Sequences(
                 self.keys.tokens if self.keys.storage == _runtime.KV_PACKED else 0,
                 self.indices("cu_seqlens_k", options.get("cu_seqlens_k"), batch + 1),
                 self.indices("the lengths of the keys", options.get("seqlens_k"), batch),
             ),
             kv_starts=self.indices("the left padding", options.get("starts_k"), batch),
-            pages=0 if self.keys.storage == _runtime.KV_PACKED else len(k),
             kv_indptr=self.indices("kv_indptr", options.get("kv_indptr"), batch + 1),
             kv_last_page_len=self.indices("kv_last_page_len", options.get("kv_last_page_len"), batch),
-            k_descale=self.head_values("k_descale", options.get("k_descale"), self.keys.heads),
-            v_descale=self.head_values("v_descale", options.get("v_descale"), self.keys.heads),
         )
+
+    def kv(self, k: Tensor, v: Tensor, written: bool) -> Structure:
+        options, batch = self.options, self.queries.batch
+        kv = self.key_lengths()
+        kv.pages = 0 if self.keys.storage == _runtime.KV_PACKED else len(k)
+        kv.k_descale = self.head_values("k_descale", options.get("k_descale"), self.keys.heads)
+        kv.v_descale = self.head_values("v_descale", options.get("v_descale"), self.keys.heads)
         if self.keys.storage == _runtime.KV_VECTORIZED:
             address, (page, head, group, token) = self._addressable("k", k, written, VECTOR_BYTES)
             kv.k, kv.k_group_stride_bytes = _runtime.Tensor(address, page, token, head), group or VECTOR_BYTES
@@ -193,10 +205,17 @@ class _Binder:
             kv.page_ids, kv.page_ids_size = self.indices("kv_indices", ids, ids.numel()), ids.numel()
         return kv
 
-    def _up_to_longest(self, by_key: Tensor) -> Tensor:
-        """Where max_seqlen_k is given, a mask or a bias may still be as wide as the cache."""
-        bounded = self.options.get("max_seqlen_k") is not None and by_key.dim() > 0
-        return by_key[..., : self.keys.longest] if bounded else by_key
+    def _mask_width(self) -> int:
+        """Where max_seqlen_k is given, a mask or a bias may be wider, and longer sequences then use that."""
+        by_key = [self.options.get("key_mask"), self.options.get("bias")]
+        widths = [tensor.shape[-1] if tensor.dim() > 0 else 0 for tensor in by_key if tensor is not None]
+        return max(min(widths, default=0), self.keys.longest) if self._is_bounded() else self.keys.longest
+
+    def _is_bounded(self) -> bool:
+        return self.options.get("max_seqlen_k") is not None
+
+    def _up_to(self, width: int, by_key: Tensor) -> Tensor:
+        return by_key[..., :width] if self._is_bounded() and by_key.dim() > 0 else by_key
 
     def bind_scores(self, args: _runtime.LaunchArgs, q: Tensor, out: Tensor) -> None:
         options, queries, keys = self.options, self.queries, self.keys
@@ -209,19 +228,20 @@ class _Binder:
         if (sinks := options.get("sinks")) is not None:
             require_shape("sinks", sinks, queries.heads)
             args.sinks = self.device.address(sinks.float().contiguous())
+        width = self._mask_width()
         if (mask := options.get("key_mask")) is not None:
             require_dtype("key_mask", mask, torch.bool, torch.uint8)
-            mask = self._up_to_longest(mask)
-            require_shape("key_mask", mask, queries.batch, keys.longest)
+            mask = self._up_to(width, mask)
+            require_shape("key_mask", mask, queries.batch, width)
             mask = _with_unit_stride(mask)
             args.key_mask, args.key_mask_stride_bytes = self.device.address(mask), mask.stride(0)
         if (bias := options.get("bias")) is not None:
             require_dtype("bias", bias, out.dtype, torch.float32)
-            shape = (*q.shape[:-3], queries.heads, queries.tokens, keys.longest)
-            bias = _with_unit_stride(_broadcast("bias", self._up_to_longest(bias), *shape)).transpose(-2, -3)
+            shape = (*q.shape[:-3], queries.heads, queries.tokens, width)
+            bias = _with_unit_stride(_broadcast("bias", self._up_to(width, bias), *shape)).transpose(-2, -3)
             args.bias = _runtime.Tensor(self.device.address(bias), *[0, *_strides_bytes(bias)[:-1]][-3:])
         if mask is not None or bias is not None:
-            args.mask_width = keys.longest
+            args.mask_width = width
 
 
 def _broadcast(name: str, tensor: Tensor, *shape: int) -> Tensor:
@@ -233,30 +253,71 @@ def _broadcast(name: str, tensor: Tensor, *shape: int) -> Tensor:
         ) from None
 
 
-def launch(
-    out: Tensor, lse: Tensor | None, q: Tensor, k: Tensor, v: Tensor, invariant: bool, options: Options
-) -> None:
-    for name, value in (("k", k), ("v", v), ("out", out), *options.items()):
+def _sizes_of(q: Tensor, k: Tensor, v: Tensor, options: Options, **more: object) -> tuple[Queries, Keys]:
+    for name, value in (("k", k), ("v", v), *more.items(), *options.items()):
         if isinstance(value, Tensor) and value.device != q.device:
             raise ValueError(f"attune: {name} is on {value.device}, and q is on {q.device}")
     require_dtype("q", q, *_DTYPES)
     require_dtype("k", k, q.dtype, torch.float8_e4m3fn, torch.float8_e4m3fnuz)
     require_dtype("v", v, k.dtype)
     queries = queries_of(q, options)
-    keys = keys_of(k, v, queries, options)
+    return queries, keys_of(k, v, queries, options)
+
+
+def build_list(
+    out: Tensor | None, q: Tensor, k: Tensor, v: Tensor, invariant: bool, options: Options
+) -> Tensor:
+    queries, keys = _sizes_of(q, k, v, options, out=out)
+    with device_of(q.device) as device:
+        describe = partial(_describe, q, k, value_channels(k, v), queries, keys, invariant, options)
+        plan = _find_plan(device, describe, will_check(device))
+        if out is None:
+            out = torch.empty(plan.work_list_bytes, dtype=torch.uint8, device=q.device)
+        else:
+            _require_list_of(plan, "out", out)
+        bind = _Binder(device, queries, keys, options)
+        kv = bind.key_lengths()
+        plan.build_work_list(
+            _runtime.WorkListArgs(
+                stream=device.stream,
+                batch=queries.batch,
+                queries=bind.query_lengths(),
+                keys=kv.sequences,
+                kv_starts=kv.kv_starts,
+                kv_indptr=kv.kv_indptr,
+                kv_last_page_len=kv.kv_last_page_len,
+                work_list=device.address(out, written=True),
+                work_list_bytes=out.numel(),
+            )
+        )
+        _list_owners[out.untyped_storage()] = plan
+        return out
+
+
+def _require_list_of(plan: _runtime.Plan, name: str, work_list: Tensor) -> None:
+    require(
+        _list_owners.get(work_list.untyped_storage()) is plan and work_list.shape == (plan.work_list_bytes,),
+        f"{name} is not what build_work_list gave for a call with these sizes and options",
+    )
+
+
+def launch(
+    out: Tensor, lse: Tensor | None, q: Tensor, k: Tensor, v: Tensor, invariant: bool, options: Options
+) -> None:
+    queries, keys = _sizes_of(q, k, v, options, out=out)
     k_new, v_new = options.get("k_new"), options.get("v_new")
     require((k_new is None) == (v_new is None), "new keys and new values go together")
 
     with device_of(q.device) as device:
         checks = will_check(device)
-        plan = _find_plan(device, partial(_describe, q, k, out, queries, keys, invariant, options), checks)
+        describe = partial(_describe, q, k, out.shape[-1], queries, keys, invariant, options)
+        plan = _find_plan(device, describe, checks)
         bind = _Binder(device, queries, keys, options)
-        cu_seqlens_q = bind.indices("cu_seqlens_q", options.get("cu_seqlens_q"), queries.batch + 1)
         args = _runtime.LaunchArgs(
             stream=device.stream,
             batch=queries.batch,
             q=bind.rows("q", q),
-            queries=_runtime.Sequences(queries.tokens, cu_seqlens_q),
+            queries=bind.query_lengths(),
             kv=bind.kv(k, v, written=k_new is not None),
             o=bind.rows("out", out, written=True),
             workspace=device.workspace(plan.workspace_bytes),
@@ -265,6 +326,9 @@ def launch(
         if lse is not None:
             args.lse = _runtime.Lse(device.address(lse, written=True), *[0, *_strides_bytes(lse)[:-1]][-2:])
         bind.bind_scores(args, q, out)
+        if (work_list := options.get("work_list")) is not None:
+            _require_list_of(plan, "work_list", work_list)
+            args.work_list = device.address(work_list)
 
         if k_new is not None and v_new is not None:
             # Dense queries may be fewer or more than the new tokens.
@@ -281,7 +345,7 @@ def launch(
                     batch=queries.batch,
                     new_k=bind.rows("the new k", k_new),
                     new_v=bind.rows("the new v", v_new),
-                    new_tokens=_runtime.Sequences(tokens, cu_seqlens_q),
+                    new_tokens=_runtime.Sequences(tokens, args.queries.cu_seqlens),
                     kv=args.kv,
                     workspace=args.workspace,
                     workspace_bytes=args.workspace_bytes,

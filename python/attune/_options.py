@@ -13,12 +13,12 @@ class Options(TypedDict, total=False):
 
     # Packed queries, [tokens, heads, dim], need both.
     cu_seqlens_q: Tensor | None  # [batch + 1]
-    max_seqlen_q: int | None
+    max_seqlen_q: int | None  # This and max_seqlen_k choose the kernel. A longer sequence is only slower.
 
     cu_seqlens_k: Tensor | None  # [batch + 1], for packed keys
     seqlens_k: Tensor | None  # [batch]: the keys in use, counting k_new
     starts_k: Tensor | None  # [batch]: that many of those are left padding
-    max_seqlen_k: int | None  # No sequence may be longer. By default, what the tensors can hold.
+    max_seqlen_k: int | None  # By default, what the tensors can hold.
 
     # Paged keys have either a block table and seqlens_k, or the two lists.
     block_table: Tensor | None  # [batch, pages]
@@ -54,3 +54,5 @@ class Options(TypedDict, total=False):
 
     # What the errors of check_indices call the tensors above, such as "seqlens_k=lengths starts_k=padding".
     index_names: str | None
+
+    work_list: Tensor | None  # What build_work_list made for this step.

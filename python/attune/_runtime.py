@@ -59,6 +59,7 @@ class PlanInfo(_Sized):
         (c_uint64, "workspace_bytes"),
         (c_int32, "match measured splits reserved"),
         (c_char_p, "description contract"),
+        (c_uint64, "work_list_bytes"),
     )
 
 
@@ -115,6 +116,17 @@ class AppendArgs(_Sized):
         (Kv, "kv"),
         (c_void_p, "workspace"),
         (c_uint64, "workspace_bytes"),
+    )
+
+
+class WorkListArgs(_Sized):
+    _fields_ = _fields(
+        (c_size_t, "struct_size"),
+        (c_void_p, "stream"),
+        (c_int32, "batch reserved"),
+        (Sequences, "queries keys"),
+        (c_void_p, "kv_starts kv_indptr kv_last_page_len work_list"),
+        (c_uint64, "work_list_bytes"),
     )
 
 
@@ -178,10 +190,14 @@ class Plan:
         info = PlanInfo()
         _check(_library.attune_plan_get_info(self._handle, byref(info)))
         self.workspace_bytes: int = info.workspace_bytes
+        self.work_list_bytes: int = info.work_list_bytes
         self.description: str = info.description.decode()
 
     def launch(self, args: LaunchArgs) -> None:
         _check(_library.attune_launch(self._handle, byref(args)))
+
+    def build_work_list(self, args: WorkListArgs) -> None:
+        _check(_library.attune_build_work_list(self._handle, byref(args)))
 
     def append(self, args: AppendArgs) -> None:
         _check(_library.attune_append(self._handle, byref(args)))

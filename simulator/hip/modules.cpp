@@ -63,6 +63,8 @@ void run(void* function_handle, const Geometry& geometry, const std::vector<uint
     return;
   }
   Estimate result = estimate(launch, device.timing, device.mode == ATTUNE_SIM_ESTIMATE_WARM);
+  if (function.kernel->name.ends_with(ATTUNE_SIM_STEERING_SUFFIX))
+    device.findings += execute(launch, {}, device.check_options).text();
   device.clock_us += result.time.time_us;
   device.last_profile = [function_handle, &device, result = std::move(result)] {
     return profile_json(device.chip, *functions.at(function_handle).kernel, result);

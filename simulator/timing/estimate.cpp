@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 namespace attune::sim {
 namespace {
@@ -18,20 +19,37 @@ int occupancy(const Launch& launch) {
   return std::min<int>(by_registers, launch.chip.lds_bytes / lds_bytes);
 }
 
+using Members = std::vector<const Samples::Sample*>;
+
 // The traces that are worth simulating, shortest first. Each is at least twice as long as the one before.
-std::vector<Trace> choose_traces(const Blocks& blocks, const Samples& samples, uint64_t limit) {
-  const Samples::Sample& longest = samples.longest();
+std::vector<Trace> choose_traces(const Blocks& blocks, const Members& longest_first, uint64_t limit) {
+  const Samples::Sample& longest = *longest_first.front();
   std::vector<Trace> traces = {longest.trace.shortened(blocks, limit)};
   if (longest.instructions > limit) traces.push_back(longest.trace.shortened(blocks, limit / 3));
-
-  std::vector<const Samples::Sample*> by_length;
-  for (const Samples::Sample& sample : samples.all()) by_length.push_back(&sample);
-  std::ranges::sort(by_length, std::greater<>(), &Samples::Sample::instructions);
-  for (const Samples::Sample* sample : by_length) {
+  for (const Samples::Sample* sample : longest_first) {
     if (2 * sample->instructions <= traces.back().instructions(blocks)) traces.push_back(sample->trace);
   }
   std::ranges::reverse(traces);
   return traces;
+}
+
+// The samples, by how many of their waves reach a matrix instruction, each kind from its longest.
+std::map<int, Members> by_multiplying_waves(const Blocks& blocks, const Samples& samples) {
+  std::vector<bool> multiplies(blocks.list.size());
+  for (size_t index = 0; const Instruction& instruction : blocks.kernel.instructions) {
+    if (instruction.unit() == Unit::matrix) multiplies[blocks.of_instruction[index]] = true;
+    ++index;
+  }
+  std::map<int, Members> kinds;
+  for (const Samples::Sample& sample : samples.all()) {
+    const auto waves = std::ranges::count_if(sample.trace.waves, [&](const std::vector<uint32_t>& path) {
+      return std::ranges::any_of(path, [&](uint32_t block) { return multiplies[block]; });
+    });
+    kinds[static_cast<int>(waves)].push_back(&sample);
+  }
+  for (auto& [waves, members] : kinds)
+    std::ranges::stable_sort(members, std::greater<>(), &Samples::Sample::instructions);
+  return kinds;
 }
 
 // A workgroup's cycles as a function of its instructions: straight lines through the origin and the points.
@@ -69,14 +87,21 @@ class Estimator {
     // Workgroups that start together overlap less than those that replace one another, so those get two
     // rounds.
     rounds_ = resident_ > 1 && layers > static_cast<uint64_t>(resident_) ? 2 : 1;
-    traces_ = choose_traces(blocks_, samples_, kLongestTrace / std::min(resident_ * rounds_, 6));
 
     for (const Samples::Sample& sample : samples_.all())
       block_counts_.push_back(sample.trace.block_counts(blocks_));
-    count_executions();
-    result_.access_costs = measure_access_costs(launch, blocks_, samples_.longest(),
-                                                std::min(result_.workgroups, resident_ * units));
+    std::vector<double> weights(block_counts_.size());
+    for_each_workgroup(launch_, samples_,
+                       [&](uint64_t, size_t sample, double weight) { weights[sample] += weight; });
+    for (const auto& [waves, members] : by_multiplying_waves(blocks_, samples_)) {
+      kinds_.push_back({members,
+                        choose_traces(blocks_, members, kLongestTrace / std::min(resident_ * rounds_, 6)),
+                        executions_of(members, weights),
+                        measure_access_costs(launch, blocks_, *members.front(),
+                                             std::min(result_.workgroups, resident_ * units))});
+    }
     if (is_warm) keep_in_last_level_cache();
+    add_up_kinds();
   }
 
   // The clock depends on how busy the chip is, which depends a little on the clock. Two passes settle it.
@@ -92,45 +117,68 @@ class Estimator {
     double matrix_cycles = 0;
   };
 
-  void count_executions() {
-    std::vector<double> weights(block_counts_.size());
-    for_each_workgroup(launch_, samples_,
-                       [&](uint64_t, size_t sample, double weight) { weights[sample] += weight; });
-    std::vector<double> of_block(blocks_.list.size());
-    for (size_t sample = 0; sample < weights.size(); ++sample) {
+  // Workgroups that go much the same way through the code, and so are extrapolated from one another.
+  struct Kind {
+    Members members;
+    std::vector<Trace> traces;
+    // For each instruction.
+    std::vector<double> executions;
+    std::vector<AccessCost> access_costs;
+  };
+
+  size_t index_of(const Samples::Sample* sample) const { return sample - samples_.all().data(); }
+
+  std::vector<double> executions_of(const Members& members, const std::vector<double>& weights) const {
+    std::vector<double> of_block(blocks_.list.size()), executions;
+    for (const Samples::Sample* sample : members) {
       for (size_t id = 0; id < of_block.size(); ++id)
-        of_block[id] += weights[sample] * block_counts_[sample][id];
+        of_block[id] += weights[index_of(sample)] * block_counts_[index_of(sample)][id];
     }
-    for (const uint32_t block : blocks_.of_instruction) result_.executions.push_back(of_block[block]);
+    for (const uint32_t block : blocks_.of_instruction) executions.push_back(of_block[block]);
+    return executions;
+  }
+
+  void add_up_kinds() {
+    result_.executions.resize(launch_.kernel.instructions.size());
+    result_.access_costs.resize(result_.executions.size());
+    for (size_t i = 0; i < result_.executions.size(); ++i) {
+      for (const Kind& kind : kinds_) result_.executions[i] += kind.executions[i];
+      for (const Kind& kind : kinds_) {
+        if (kind.executions[i] > 0)
+          result_.access_costs[i].add(kind.access_costs[i], kind.executions[i] / result_.executions[i]);
+      }
+    }
   }
 
   // A launch that is repeated finds everything in the last-level cache if it fits, and nothing if it is half
   // as large again. Its writes still go to HBM.
   void keep_in_last_level_cache() {
     double bytes = 0;
-    for (size_t i = 0; i < result_.executions.size(); ++i) {
-      bytes += result_.executions[i] * result_.access_costs[i].hbm_lines * kCacheLineBytes;
+    for (const Kind& kind : kinds_) {
+      for (size_t i = 0; i < kind.executions.size(); ++i)
+        bytes += kind.executions[i] * kind.access_costs[i].hbm_lines * kCacheLineBytes;
     }
     const double miss_rate = std::clamp(2 * (bytes / kLastLevelCacheBytes - 1), 0.0, 1.0);
-    for (size_t i = 0; i < result_.access_costs.size(); ++i) {
-      if (!launch_.kernel.instructions[i].has(kStores)) result_.access_costs[i].hbm_lines *= miss_rate;
+    for (Kind& kind : kinds_) {
+      for (size_t i = 0; i < kind.access_costs.size(); ++i) {
+        if (!launch_.kernel.instructions[i].has(kStores)) kind.access_costs[i].hbm_lines *= miss_rate;
+      }
     }
   }
 
-  std::vector<Operation> operations_under(const Conditions& conditions) const {
+  std::vector<Operation> operations_under(const Kind& kind, const Conditions& conditions) const {
     std::vector<Operation> operations;
-    operations.reserve(result_.access_costs.size());
-    for (const Instruction& instruction : launch_.kernel.instructions) {
-      operations.emplace_back(instruction, result_.access_costs[operations.size()], constants_, conditions);
-    }
+    operations.reserve(kind.access_costs.size());
+    for (const Instruction& instruction : launch_.kernel.instructions)
+      operations.emplace_back(instruction, kind.access_costs[operations.size()], constants_, conditions);
     return operations;
   }
 
-  std::vector<Totals> totals_of_blocks(const std::vector<Operation>& operations) const {
+  std::vector<Totals> totals_of_blocks(const Kind& kind, const std::vector<Operation>& operations) const {
     std::vector<Totals> totals(blocks_.list.size());
     for (size_t index = 0; index < operations.size(); ++index) {
       Totals& block = totals[blocks_.of_instruction[index]];
-      block.accesses.add(result_.access_costs[index], 1);
+      block.accesses.add(kind.access_costs[index], 1);
       block.matrix_cycles += operations[index].matrix;
     }
     return totals;
@@ -146,18 +194,34 @@ class Estimator {
   }
 
   ChipTime time_at(double power_stretch) {
+    std::vector<WorkgroupCost> costs(samples_.all().size());
+    result_.cycles.assign(launch_.kernel.instructions.size(), {});
+    for (const Kind& kind : kinds_) {
+      for (size_t index = 0; const InstructionCycles& own : add_costs(kind, power_stretch, costs)) {
+        if (2 * kind.executions[index] >= result_.executions[index] || result_.cycles[index].executions == 0)
+          result_.cycles[index] = own;
+        ++index;
+      }
+    }
+    return dispatch(launch_, constants_, samples_, costs, resident_);
+  }
+
+  // Fills in the costs of the kind's samples. Returns where the cycles of its longest trace went.
+  std::vector<InstructionCycles> add_costs(const Kind& kind, double power_stretch,
+                                           std::vector<WorkgroupCost>& costs) const {
+    std::vector<InstructionCycles> cycles;
     const int busy_units = std::min<uint64_t>(result_.workgroups, launch_.chip.compute_units);
     const Conditions busy = Conditions::shared(launch_.chip, constants_, power_stretch, busy_units);
-    const std::vector<Operation> on_idle_chip = operations_under({power_stretch});
-    const std::vector<Operation> on_busy_chip = operations_under(busy);
-    const std::vector<Totals> of_blocks = totals_of_blocks(on_idle_chip);
+    const std::vector<Operation> on_idle_chip = operations_under(kind, {power_stretch});
+    const std::vector<Operation> on_busy_chip = operations_under(kind, busy);
+    const std::vector<Totals> of_blocks = totals_of_blocks(kind, on_idle_chip);
     Curve alone;
     Curve crowded;
-    for (const Trace& trace : traces_) {
+    for (const Trace& trace : kind.traces) {
       const auto run = [&](const std::vector<Operation>& operations, int resident, int rounds) {
         ComputeUnitRun unit = run_compute_unit(blocks_, operations, trace, resident, resident * rounds,
                                                constants_.workgroup_start_cycles / power_stretch);
-        result_.cycles = std::move(unit.instructions);
+        cycles = std::move(unit.instructions);
         return unit.cycles / rounds;
       };
       const double alone_cycles = run(on_idle_chip, 1, 1);
@@ -173,14 +237,16 @@ class Estimator {
       alone.add(trace.instructions(blocks_), alone_cycles + burst_cycles / resident_);
     }
 
-    std::vector<WorkgroupCost> costs;
-    for (const Samples::Sample& sample : samples_.all()) {
-      const auto [accesses, matrix_cycles] = sum(of_blocks, block_counts_[costs.size()]);
-      costs.push_back({alone.at(sample.instructions), crowded.at(sample.instructions), matrix_cycles,
-                       kCacheLineBytes * accesses.l2_lines, kCacheLineBytes * accesses.last_level_lines,
-                       kCacheLineBytes * accesses.hbm_lines});
+    for (const Samples::Sample* sample : kind.members) {
+      const auto [accesses, matrix_cycles] = sum(of_blocks, block_counts_[index_of(sample)]);
+      costs[index_of(sample)] = {alone.at(sample->instructions),
+                                 crowded.at(sample->instructions),
+                                 matrix_cycles,
+                                 kCacheLineBytes * accesses.l2_lines,
+                                 kCacheLineBytes * accesses.last_level_lines,
+                                 kCacheLineBytes * accesses.hbm_lines};
     }
-    return dispatch(launch_, constants_, samples_, costs, resident_);
+    return cycles;
   }
 
   const Launch& launch_;
@@ -189,7 +255,7 @@ class Estimator {
   Samples samples_;
   int resident_ = 1;
   int rounds_ = 1;
-  std::vector<Trace> traces_;
+  std::vector<Kind> kinds_;
   std::vector<std::vector<uint32_t>> block_counts_;  // Of each sample.
   Estimate result_;
 };

@@ -24,8 +24,8 @@ struct Estimate {
 // Predicts how long a launch takes, from its instructions and addresses alone.
 //
 // It traces a sample of workgroups, runs a few of them on a cycle model of one compute unit with their long
-// loops shortened, extrapolates to the others by their number of instructions, and dispatches them all over
-// the chip.
+// loops shortened, extrapolates to the others of their kind by their number of instructions, and dispatches
+// them all over the chip.
 //
 // With `is_warm`, the launch has just run before, and what fits in the last-level cache is still there.
 Estimate estimate(const Launch& launch, const TimingConstants& constants, bool is_warm);

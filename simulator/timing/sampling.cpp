@@ -10,6 +10,20 @@ namespace {
 // About 20 ms of tracing.
 constexpr uint64_t kStepBudget = 800'000;
 constexpr uint64_t kMostSamples = 256;
+constexpr uint64_t kLeastUnevenSamples = 16;
+constexpr uint64_t kListedFactor = 32;  // On both limits.
+
+// Whether no two neighbours differ by much more than they would on a straight line.
+bool is_even_slope(const std::vector<Samples::Sample>& samples) {
+  const auto [least, most] = std::ranges::minmax_element(samples, {}, &Samples::Sample::instructions);
+  const uint64_t allowed =
+      2 * (most->instructions - least->instructions) / samples.size() + most->instructions / 32;
+  const auto jump = std::ranges::adjacent_find(samples, [&](const auto& one, const auto& next) {
+    return std::max(one.instructions, next.instructions) - std::min(one.instructions, next.instructions) >
+           allowed;
+  });
+  return jump == samples.end();
+}
 
 // Point `index` of `count`, a power of two. Each axis gets one point in each of `count` equal strips. Along x
 // the points also move about inside their strips, because kernels fold several indices into x.
@@ -34,28 +48,26 @@ Samples::Samples(const Launch& launch, const Blocks& blocks) : geometry_(launch.
     samples_.push_back({workgroup, std::move(trace), instructions});
   };
 
-  // Two samples tell how many more are affordable, and whether workgroups differ.
   const uint64_t workgroups = volume(geometry_.grid);
-  for (uint64_t index = 0; index < std::min<uint64_t>(workgroups, 2); ++index)
-    add(workgroups <= 2 ? index : lattice_point(geometry_, index, 2));
-  const auto [less, more] = std::minmax(samples_.front().instructions, samples_.back().instructions);
-  const uint64_t fewest = more - less > more / 8 ? 16 : 2;
-  const uint64_t affordable = std::bit_floor(samples_.size() * kStepBudget / tracer.steps());
-  const uint64_t count = std::clamp(affordable, fewest, kMostSamples);
-  if (count > 2 && workgroups > 2) {
+  uint64_t traced = 0;
+  const auto take = [&](uint64_t count) {
+    if (samples_.size() >= std::min(count, workgroups)) return;
     samples_.clear();
-    for (uint64_t index = 0; index < std::min(count, workgroups); ++index) {
+    for (uint64_t index = 0; index < std::min(count, workgroups); ++index, ++traced)
       add(workgroups <= count ? index : lattice_point(geometry_, index, count));
-    }
-  }
+  };
+
+  // A few samples tell how many more are affordable, and whether workgroups differ.
+  const bool has_one_axis = workgroups == geometry_.grid[0];
+  take(has_one_axis ? kLeastUnevenSamples : 2);
+  const auto [less, more] = std::minmax(samples_.front().instructions, samples_.back().instructions);
+  const uint64_t factor = has_one_axis && !is_even_slope(samples_) ? kListedFactor : 1;
+  take(std::clamp(std::bit_floor(traced * kStepBudget * factor / tracer.steps()),
+                  more - less > more / 8 ? kLeastUnevenSamples : 2, kMostSamples * factor));
 
   const double roughness[] = {sort_along(0), sort_along(1), sort_along(2)};
   axis_ = std::ranges::min_element(roughness) - roughness;
   sort_along(axis_);
-}
-
-const Samples::Sample& Samples::longest() const {
-  return *std::ranges::max_element(samples_, {}, &Sample::instructions);
 }
 
 size_t Samples::index_for(uint64_t workgroup) const { return position(workgroup, axis_) * samples_.size(); }

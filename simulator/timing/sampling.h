@@ -10,7 +10,8 @@ namespace attune::sim {
 // The traces of some of a launch's workgroups, each of which stands for those that are like it.
 //
 // A large grid is sampled on a lattice that covers each axis evenly. A workgroup is then taken to be like the
-// sample next to it along the axis on which the amount of work depends most.
+// sample next to it along the axis on which the amount of work depends most. A grid with one axis may
+// follow a list, in any order: unless its work rises or falls evenly, it gets many more samples.
 class Samples {
  public:
   struct Sample {
@@ -22,7 +23,6 @@ class Samples {
   Samples(const Launch& launch, const Blocks& blocks);
 
   const std::vector<Sample>& all() const { return samples_; }
-  const Sample& longest() const;
 
   // The index of the sample that stands for a workgroup.
   size_t index_for(uint64_t workgroup) const;

@@ -14,10 +14,19 @@ size_t argument_offset(Field Args::* field) {
   return reinterpret_cast<const char*>(&(args.*field)) - reinterpret_cast<const char*>(&args);
 }
 
+template <class Field>
+constexpr ir::Type argument_type() {
+  return std::is_same_v<Field, float> ? ir::kF32 : sizeof(Field) == 8 ? ir::kI64 : ir::kI32;
+}
+
 template <class Field, class Args>
 Value argument(Builder& b, Field Args::* field, ir::Site site = ir::Site::current()) {
-  const ir::Type type = std::is_same_v<Field, float> ? ir::kF32 : sizeof(Field) == 8 ? ir::kI64 : ir::kI32;
-  return b.argument(type, argument_offset(field), site);
+  return b.argument(argument_type<Field>(), argument_offset(field), site);
+}
+
+template <class Field>
+Value argument(Builder& b, Field ListArg::* field, ir::Site site = ir::Site::current()) {
+  return b.argument(argument_type<Field>(), offsetof(KernelArgs, list) + argument_offset(field), site);
 }
 
 // LLVM loads a scalar argument where it is first needed, and a wait for one scalar load waits for all. Cache
@@ -30,7 +39,8 @@ inline void prefetch_arguments(Builder& b) {
   Values all = read(&A::cu_seqlens_q, &A::seq_lens_q, &A::cu_seqlens_k, &A::seq_lens, &A::kv_starts,
                     &A::seqlen_q, &A::seqlen_kv, &A::kv_indptr, &A::kv_last_page_len, &A::max_seqlen_q,
                     &A::splits, &A::batch, &A::max_tokens_q, &A::kv_room, &A::last_page, &A::most_keys);
-  for (size_t offset : {offsetof(A, q), offsetof(A, v)}) all.push_back(b.argument(ir::kI64, offset));
+  for (size_t offset : {offsetof(A, q), offsetof(A, v), offsetof(A, list)})
+    all.push_back(b.argument(ir::kI64, offset));
   std::string constraints = "s";
   for (size_t index = 1; index < all.size(); ++index) constraints += ",s";
   b.assembly("", constraints, {}, all);

@@ -12,13 +12,13 @@ namespace {
 
 constexpr int kFloatBytes = sizeof(float);
 
-// A sequence's partial results are [tokens, heads_q, partials_per_row].
+// A sequence's partial results are [tokens, heads_q, partials_per_row], and a listed tile's
+// [rows, partials_per_row].
 struct PartialAddresses {
   PartialAddresses(const Problem& problem, const Sequence& sequence, const Row& row, Value partial) {
     Builder& b = partial.builder();
-    const Value heads_q = argument(b, &KernelArgs::heads_kv) * argument(b, &KernelArgs::group_size);
-    const Value index = step(sequence.first_partial * heads_q.to(ir::kI64) + partial.to(ir::kI64),
-                             row.position * heads_q + row.head, sequence.partials_per_row.to(ir::kI64));
+    const Value number = row.position * argument(b, &KernelArgs::partial_token_rows) + row.head;
+    const Value index = (sequence.first_partial + number * sequence.partials_per_row + partial).to(ir::kI64);
     output = argument(b, &KernelArgs::partial_outputs) + index * (problem.head_dim_v * kFloatBytes);
     stats = argument(b, &KernelArgs::partial_stats) + index * (2 * kFloatBytes);
   }

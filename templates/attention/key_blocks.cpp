@@ -1,32 +1,31 @@
 #include "templates/attention/key_blocks.h"
 
-#include "templates/attention/sequence.h"
-
 namespace attune::inline kernel_parts {
 namespace {
 
 // With invariant numerics a split takes whole partial results.
 Range<Value> split_blocks(const Problem& problem, const Range<Value>& keys, int keys_per_block, Value split,
-                          Value splits) {
+                          const Allotment& allotment) {
+  const Value splits = max(allotment.splits, 1), groups = allotment.owns_groups;
   const Range<Value> all = {keys.begin / keys_per_block, ceil_div(keys.end, keys_per_block)};
   if (!problem.invariant()) return share_of(all, split, splits);
   const Range<Value> own =
-      share_of({partial_of(keys.begin), partial_of(max(keys.end - 1, 0)) + 1}, split, splits);
-  return {max(first_key_of_partial(own.begin) / keys_per_block, all.begin),
-          min(first_key_of_partial(own.end) / keys_per_block, all.end)};
+      share_of({partial_of(keys.begin, groups), partial_of(max(keys.end - 1, 0), groups) + 1}, split, splits);
+  return {max(first_key_of_partial(own.begin, groups) / keys_per_block, all.begin),
+          min(first_key_of_partial(own.end, groups) / keys_per_block, all.end)};
 }
 
 }  // namespace
 
 KeyBlocks::KeyBlocks(const Problem& problem, int keys_per_block, Range<Value> visible, Value split,
-                     Value splits)
+                     const Allotment& allotment)
     : keys(visible), problem_(problem), keys_per_block_(keys_per_block) {
   if (has_left_bound(problem)) {
     const Value only_sinks = keys.begin >= keys.end;
     keys = {select(only_sinks, 0, keys.begin),
             select(only_sinks, min(keys.end, problem.sink_tokens), keys.end)};
   }
-  const Range<Value> own = split_blocks(problem, keys, keys_per_block, split, max(splits, 1));
+  const Range<Value> own = split_blocks(problem, keys, keys_per_block, split, allotment);
   begin = own.begin;
   end = own.end;
   keys.end = min(keys.end, end * keys_per_block);

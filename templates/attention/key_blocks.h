@@ -2,14 +2,15 @@
 #pragma once
 
 #include "templates/attention/ranges.h"
-#include "templates/tile/tile.h"
+#include "templates/attention/sequence.h"
 
 namespace attune::inline kernel_parts {
 
 class KeyBlocks {
  public:
   // One split's share of the blocks that hold the keys `visible` to any of the tile's rows, or sink tokens.
-  KeyBlocks(const Problem& problem, int keys_per_block, Range<Value> visible, Value split, Value splits);
+  KeyBlocks(const Problem& problem, int keys_per_block, Range<Value> visible, Value split,
+            const Allotment& allotment);
 
   // Blocks are numbered from key 0, except those of the sink tokens, which are moved up to just before the
   // window's. So a sweep skips all between.

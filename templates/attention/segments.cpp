@@ -2,7 +2,6 @@
 
 #include "core/contract.h"
 #include "generator/wave.h"
-#include "templates/attention/arguments.h"
 
 namespace attune::inline kernel_parts {
 
@@ -40,7 +39,7 @@ void Segments::take(const States& states, Value block) {
   const Value ends_group = differ(key / kGroupKeys, work_.blocks.first_key(block) / kGroupKeys);
   group_.add([&](int lane_row, Range<int> some) { return some_of(states[lane_row], some); });
   // A split that does not own whole groups leaves each segment on its own.
-  b.when(ends_group | (is_split & equal(argument(b, &KernelArgs::splits_own_groups), 0)), [&] {
+  b.when(ends_group | (is_split & equal(work_.sequence.owns_groups, 0)), [&] {
     b.when(
         is_split, [&] { store(group_.read_all(), key); },
         [&] { total_.add([&](int lane_row, Range<int> some) { return group_.read(lane_row, some); }); });
@@ -77,7 +76,8 @@ void Segments::store(const States& states, std::optional<Value> key) const {
   for (int lane_row = 0; lane_row < part_.lane_rows; ++lane_row) {
     const Row row = part_.row(work_, lane, lane_row);
     if (key) {
-      store_partial(variant_.problem, work_.sequence, row, partial_of(*key), states[lane_row], channels);
+      store_partial(variant_.problem, work_.sequence, row, partial_of(*key, work_.sequence.owns_groups),
+                    states[lane_row], channels);
     } else {
       store_final(variant_.problem, work_.sequence, row, states[lane_row], channels);
     }

@@ -7,17 +7,33 @@
 
 namespace attune::inline kernel_parts {
 
-// A sequence as the scheduler finds it.
+// A sequence's QueryBounds and KeyBounds.
 struct SequenceBounds {
+  static SequenceBounds read(const Problem& problem, Value index);
+
+  // The queries that are computed and the keys that may be read, and the first query's place among the keys.
+  Value queries() const;
+  Value columns() const;
+  Value first_place(const Problem& problem) const;
+
   Value index;
-  Value first_split, end_split;                              // Among the launch's. See schedule/splits.h.
-  Value first_token, tokens, fitting_tokens, tokens_before;  // Its QueryBounds.
-  Value first_key, keys, fitting_keys, first_page;           // Its KeyBounds.
+  Value first_token, tokens, fitting_tokens, tokens_before;
+  Value first_key, keys, fitting_keys, first_page;
 };
 
-struct Sequence {
-  // All lanes of a wave must be active, and give the same arguments.
-  Sequence(const Variant& variant, const SequenceBounds& bounds);
+// What a launch gives to the rows of a sequence, or of one of its tiles.
+struct Allotment {
+  Value splits;
+  // In the workspace. This is where those of token 0 and head 0 would be, modulo 2^32.
+  Value first_partial;
+  Value partials_per_row;
+  Value owns_groups;  // 1 or 0. See KernelArgs::splits_own_groups.
+};
+
+struct Sequence : Allotment {
+  // It uses no more splits than it has a use for, and with 1 it has no partial results. All lanes of a wave
+  // must be active, and give the same arguments.
+  Sequence(const Variant& variant, const SequenceBounds& bounds, const Allotment& allotment);
 
   // The rows of a tensor that is laid out like Q.
   Value row(TensorArg KernelArgs::* tensor, Value position, Value head) const;
@@ -31,14 +47,11 @@ struct Sequence {
   Value first_column;             // Key 0's place in the caller's masks and bias.
   Value tree_mask, tree_columns;  // The address of its bits, and how many each query has.
   Value page_table;               // The address of its first page id.
-  Value splits;                   // That it uses. With 1 it has no partial results.
-  Value partials_per_row;
-  Value first_partial;  // i64. Where its partial results begin in the workspace, for one head.
 };
 
-// With invariant numerics a partial result covers one segment, or one group if the launch has
-// splits_own_groups. These give the one that holds a key, and the first key of one.
-Value partial_of(Value key);
-Value first_key_of_partial(Value partial);
+// With invariant numerics a partial result covers one segment, or one group if the splits own groups. These
+// give the one that holds a key, and the first key of one.
+Value partial_of(Value key, Value owns_groups);
+Value first_key_of_partial(Value partial, Value owns_groups);
 
 }  // namespace attune::inline kernel_parts

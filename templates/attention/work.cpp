@@ -20,6 +20,6 @@ WorkItem::WorkItem(const Schedule& schedule, const RowTile& tile, Value split)
       blocks(problem, schedule.keys_per_block,
              {row(split.builder().i32(0)).visible.begin,
               max(row(split.builder().i32(schedule.rows_per_workgroup() - 1)).visible.end, 0)},
-             split, sequence.splits) {}
+             split, sequence) {}
 
 }  // namespace attune::inline kernel_parts

@@ -6,33 +6,55 @@
 #include "generator/wave.h"
 #include "templates/attention/arguments.h"
 #include "templates/attention/epilogue.h"
-#include "templates/schedule/splits.h"
+#include "templates/schedule/list_reader.h"
 #include "templates/templates.h"
 
 namespace attune {
 namespace {
 
+// The rows that some workgroups share: a listed tile's, or on a grid all of a sequence's, with every head. In
+// place of a split, each has its number among those workgroups.
+struct Rows {
+  TileShare tile;
+  Value slices_log2;
+};
+
+Rows rows_on_grid(const Variant& variant, Value workgroup) {
+  Builder& b = workgroup.builder();
+  SplitSequence sequence = sequence_at(variant, workgroup_index(b, ir::Axis::kY));
+  sequence.split = workgroup;
+  return {{sequence, b.i32(0), b.i32(0), b.i32(INT32_MAX)}, argument(b, &KernelArgs::combine_slices_log2)};
+}
+
+Rows listed_rows(const Variant& variant, Value index) {
+  const TileShare tile = ListReader(index.builder()).fold(variant, index);
+  return {tile, combine_slices_log2(variant.problem, tile.sequence.allotment)};
+}
+
 // One thread's share: some channels of a row, and a slice of its partial results. The slices of a row are
 // neighbouring lanes.
 class Share {
  public:
-  Share(const Problem& problem, const Sequence& sequence)
+  Share(const Problem& problem, const Sequence& sequence, const Rows& rows)
       : b_(sequence.index.builder()),
         problem_(problem),
         sequence_(sequence),
-        slices_log2_(argument(b_, &KernelArgs::combine_slices_log2)),
+        slices_log2_(rows.slices_log2),
         slices_(1 << slices_log2_) {
-    const Value heads_q = argument(b_, &KernelArgs::heads_kv) * argument(b_, &KernelArgs::group_size);
-    const int pieces_per_row = problem.head_dim_v / kCombineChannels;
-    const Value thread = workgroup_index(b_, ir::Axis::kX) * kCombineThreads + thread_index(b_);
-    const Value piece = thread >> slices_log2_;
+    const TileShare& tile = rows.tile;
+    const int chunks_per_row = problem.head_dim_v / kCombineChannels;
+    const Value thread = tile.sequence.split * kCombineThreads + thread_index(b_);
+    const Value chunk = thread >> slices_log2_, index = chunk / chunks_per_row,
+                number = tile.first_row + index;
+    const Value token_and_head_kv = divide(number, &KernelArgs::by_group_size);
     const Value position =
-        divide(divide(piece / pieces_per_row, &KernelArgs::by_heads_kv), &KernelArgs::by_group_size);
+        select(has_list(b_), token_and_head_kv, divide(token_and_head_kv, &KernelArgs::by_heads_kv));
     slice_ = thread & (slices_ - 1);
-    channels_ = {piece % pieces_per_row * kCombineChannels, kCombineChannels};
-    row_ = {.exists = position < sequence.seqlen_q,
+    channels_ = {chunk % chunks_per_row * kCombineChannels, kCombineChannels};
+    row_ = {.exists = (position < sequence.seqlen_q) & (index < tile.most_rows),
             .position = position,
-            .head = piece / pieces_per_row - position * heads_q,
+            .head = number - position * argument(b_, &KernelArgs::partial_token_rows) +
+                    tile.head_kv * argument(b_, &KernelArgs::group_size),
             .visible = visible_keys(problem, sequence.first_place + position, sequence.seqlen_kv)};
   }
 
@@ -70,7 +92,7 @@ class Share {
   }
 
   RowState fold_as_tree() const {
-    constexpr int kLoadsAtOnce = 4;
+    constexpr int kLoadsAtOnce = kSplitsPerCombineSlice;
     Vars total = empty();
     b_.loop(slice_, select(row_.exists, sequence_.splits, 0), slices_ * kLoadsAtOnce, [&](Value first) {
       std::vector<RowState> parts(kLoadsAtOnce);
@@ -104,7 +126,9 @@ class Share {
     const Range<Value> sinks = {first_key, min(window.end, problem_.sink_tokens)};
     const auto partials = [&](const Range<Value>& keys) {
       const Value any = row_.exists & (keys.begin < keys.end);
-      return Range<Value>{partial_of(keys.begin), select(any, partial_of(keys.end - 1) + 1, 0)};
+      const Value groups = sequence_.owns_groups;
+      return Range<Value>{partial_of(keys.begin, groups),
+                          select(any, partial_of(keys.end - 1, groups) + 1, 0)};
     };
     Vars group = empty();
     const auto add_all = [&](const Range<Value>& range) {
@@ -141,10 +165,18 @@ void combine(Builder& b, const Variant& variant) {
                         .workgroups_per_unit = variant.problem.invariant() ? 2 : 4};
   b.kernel(entry, [&] {
     prefetch_arguments(b);
-    const Sequence sequence = sequence_at(variant, workgroup_index(b, ir::Axis::kY));
+    const Value listed = has_list(b), workgroup = workgroup_index(b, ir::Axis::kX);
+    Var end(workgroup + 1);
+    b.when(listed, [&] { end.set(ListReader(b).fold_items()); });
+    b.loop(workgroup, end.get(), argument(b, &KernelArgs::combine_workgroups), [&](Value index) {
+      const auto rows = either<Rows>(
+          listed, [&] { return listed_rows(variant, index); }, [&] { return rows_on_grid(variant, index); });
+      const Sequence sequence(variant, rows.tile.sequence.bounds, rows.tile.sequence.allotment);
+      await_previous_kernel(b);
+      b.when(sequence.splits > 1, [&] { Share(variant.problem, sequence, rows).combine(); });
+    });
     // Wait even with nothing to fold: the next kernel waits only for this one, and not for attention.
     await_previous_kernel(b);
-    b.when(sequence.splits > 1, [&] { Share(variant.problem, sequence).combine(); });
   });
 }
 

@@ -20,7 +20,6 @@ ir::Entry attention_entry(const Variant& variant) {
 
 void build_attention(Builder& b, const Variant& variant, const ItemBody& body) {
   b.kernel(attention_entry(variant), [&] {
-    prefetch_arguments(b);
     const Footprint needs = footprint(variant);
     const std::unique_ptr<Target> target = make_target(b, target_spec(variant), needs);
     const WavePart part(variant, target->wave, target->first_row);
@@ -29,11 +28,11 @@ void build_attention(Builder& b, const Variant& variant, const ItemBody& body) {
         target->held(kHeldQ), target->block(kStreamK, keys),
         target->block(kStreamV, variant.schedule.shares_weights ? std::nullopt : std::optional(keys),
                       Extent{part.first_channel, variant.channels_per_wave()})};
-    const Scheduler scheduler(b, variant);
+    const Scheduler scheduler(*target, variant);
     const auto prologue = [&] {
       // Only our own combine, which follows a split launch, is asked to start early.
       if (traits(b.arch()).overlapped_launches)
-        b.when(argument(b, &KernelArgs::splits) > 1, [&] { let_next_kernel_start(b); });
+        b.when(argument(b, &KernelArgs::combine_workgroups) > 0, [&] { let_next_kernel_start(b); });
     };
     const auto for_each_sweep = [&](const std::function<void(const Sweep&)>& copy) {
       scheduler.for_each(

@@ -38,8 +38,13 @@ void sweep(Target& target, const Qkv& qkv, const WorkItem& work, Attention& atte
 
 void prefill(Builder& b, const Variant& variant) {
   const auto body = [&](Target& target, const Qkv& qkv, const WorkItem& work, Attention& attention) {
-    b.when(work.blocks.any, [&] { sweep(target, qkv, work, attention); });
-    attention.store();
+    const auto compute = [&] {
+      b.when(work.blocks.any, [&] { sweep(target, qkv, work, attention); });
+      attention.store();
+    };
+    // A tile with few rows takes as few waves. So a decode among prompts runs at the speed of its loads.
+    b.when(target.is_needed_for(work.rows), compute,
+           [&] { b.when(work.blocks.any, [&] { target.sit_out(sweep_of(work)); }); });
   };
   build_attention(b, variant, body);
 }

@@ -2,46 +2,86 @@
 
 #include "generator/wave.h"
 #include "templates/attention/arguments.h"
-#include "templates/schedule/splits.h"
 
 namespace attune::inline kernel_parts {
 
 void Scheduler::for_each(const Body& body) const {
+  const bool persistent = variant_.schedule.persistent;
   const Value workgroup = workgroup_index(b_, ir::Axis::kX);
-  if (variant_.schedule.persistent) return for_each_in_pairs(workgroup, body);
-  visit(workgroup, workgroup_index(b_, ir::Axis::kY), body);
+  // With a list the item's number, and otherwise the round.
+  Var cursor(persistent ? select(has_list(b_), workgroup, 0) : workgroup);
+  // On a grid: by how many rows the workgroup has gone on, in a sequence that is longer than the bounds.
+  Var extra_rows(b_.i32(0));
+  const auto take_turn = [&] {
+    prefetch_arguments(b_);
+    const Value listed = has_list(b_);
+    const Value at = cursor.get();
+    const auto listed_turn = [&] {
+      return Turn{select(at < ListReader(b_).items(), b_.i32(Turn::kVisit), b_.i32(Turn::kStop)), at, at};
+    };
+    const auto turn = either<Turn>(listed, listed_turn, [&] {
+      return persistent ? paired_turn(at)
+                        : Turn{b_.i32(Turn::kVisit), workgroup, workgroup_index(b_, ir::Axis::kY)};
+    });
+    if (persistent) cursor.set(at + 1);
+    b_.when(equal(turn.action, int{Turn::kVisit}), [&] {
+      const auto share = either<TileShare>(
+          listed, [&] { return ListReader(b_).item(variant_, turn.x); }, [&] { return on_grid(turn); });
+      const Sequence sequence(variant_, share.sequence.bounds, share.sequence.allotment);
+      const Value first_row = share.first_row + extra_rows.get(), split = share.sequence.split;
+      // A grid is sized for the longest sequence, so a shorter one may have no such tile, or no such split.
+      const Value rows_left = sequence.seqlen_q * argument(b_, &KernelArgs::group_size) - first_row;
+      const Value rows = select(split < sequence.splits, min(rows_left, share.most_rows), 0);
+      const Value grid_rows = argument(b_, &KernelArgs::row_tiles) * variant_.schedule.rows_per_workgroup();
+      const Value goes_on = (listed ^ 1) & (rows > 0) & (rows_left > grid_rows);
+      extra_rows.set(select(goes_on, extra_rows.get() + grid_rows, 0));
+      if (persistent) cursor.set(select(goes_on, at, at + 1));
+
+      const WorkItem work(variant_.schedule, {variant_.problem, sequence, share.head_kv, first_row, rows},
+                          split);
+      b_.when(rows > 0, [&] { body(work); });
+      if (persistent)
+        b_.when(listed, [&] { cursor.set(target_.broadcast([&] { return ListReader(b_).draw(); })); });
+    });
+    if (persistent) return differ(turn.action, int{Turn::kStop});
+    // Only a persistent kernel's pipeline can begin a sweep while other waves still use shared memory.
+    const Value again = b_.rarely(extra_rows.get() > 0);
+    b_.when(again, [&] { barrier(b_); });
+    return again;
+  };
+  persistent ? b_.repeat(take_turn) : seldom_repeat(b_, take_turn);
 }
 
-void Scheduler::for_each_in_pairs(Value workgroup, const Body& body) const {
+Scheduler::Turn Scheduler::paired_turn(Value round) const {
   const Value workgroups = workgroup_count(b_);
   const Value tiles = argument(b_, &KernelArgs::row_tiles);
   const Value per_tile = argument(b_, &KernelArgs::splits) * argument(b_, &KernelArgs::heads_kv);
   const Value pairs_per_sequence = ceil_div(tiles, 2) * per_tile;
   const Value pairs = pairs_per_sequence * argument(b_, &KernelArgs::batch);
-  b_.loop(0, 2 * ceil_div(pairs, workgroups), 1, [&](Value round) {
-    const auto dealt = deal(round, workgroup, workgroups, pairs);
-    const Value pair = dealt.pair, is_light = dealt.half > 0, exists = dealt.half < 2;
-    const Value heavy = pair % pairs_per_sequence / per_tile;
-    const Value tile = select(is_light, tiles - 1 - heavy, heavy);
-    // The middle one of an odd number of tiles is its own partner.
-    b_.when(exists & ((is_light ^ 1) | differ(tile, heavy)),
-            [&] { visit(tile * per_tile + pair % per_tile, pair / pairs_per_sequence, body); });
-  });
+  return either<Turn>(
+      round / 2 * workgroups < pairs,
+      [&] {
+        const auto dealt = deal(round, workgroup_index(b_, ir::Axis::kX), workgroups, pairs);
+        const Value pair = dealt.pair, is_light = dealt.half > 0;
+        const Value heavy = pair % pairs_per_sequence / per_tile;
+        const Value tile = select(is_light, tiles - 1 - heavy, heavy);
+        // The middle one of an odd number of tiles is its own partner.
+        const Value exists = (dealt.half < 2) & ((is_light ^ 1) | differ(tile, heavy));
+        return Turn{select(exists, b_.i32(Turn::kVisit), b_.i32(Turn::kSkip)),
+                    tile * per_tile + pair % per_tile, pair / pairs_per_sequence};
+      },
+      [&] { return Turn{b_.i32(Turn::kStop), round, round}; });
 }
 
-void Scheduler::visit(Value grid_x, Value grid_y, const Body& body) const {
+TileShare Scheduler::on_grid(const Turn& turn) const {
   const int rows_per_tile = variant_.schedule.rows_per_workgroup();
-  const Value heads_kv = argument(b_, &KernelArgs::heads_kv), splits = argument(b_, &KernelArgs::splits);
-  const Value tile_and_split = divide(grid_x, &KernelArgs::by_heads_kv);
+  const Value tile_and_split = divide(turn.x, &KernelArgs::by_heads_kv);
   const Value tile = divide(tile_and_split, &KernelArgs::by_splits);
-  const Value head_kv = grid_x - tile_and_split * heads_kv;
-  const auto [sequence, split] = sequence_of_split(variant_, grid_y, tile_and_split - tile * splits);
-  const Value first_row = (argument(b_, &KernelArgs::row_tiles) - 1 - tile) * rows_per_tile;
-  // The grid is sized for the longest sequence, so a shorter one may have no such tile, or no such split.
-  const Value rows_left = sequence.seqlen_q * argument(b_, &KernelArgs::group_size) - first_row;
-  const Value rows = select(split < sequence.splits, min(rows_left, rows_per_tile), 0);
-  const WorkItem work(variant_.schedule, {variant_.problem, sequence, head_kv, first_row, rows}, split);
-  b_.when(rows > 0, [&] { body(work); });
+  const Value split = tile_and_split - tile * argument(b_, &KernelArgs::splits);
+  return {.sequence = sequence_of_split(variant_, turn.y, split),
+          .head_kv = turn.x - tile_and_split * argument(b_, &KernelArgs::heads_kv),
+          .first_row = (argument(b_, &KernelArgs::row_tiles) - 1 - tile) * rows_per_tile,
+          .most_rows = b_.i32(rows_per_tile)};
 }
 
 }  // namespace attune::inline kernel_parts

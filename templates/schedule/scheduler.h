@@ -1,28 +1,38 @@
-// Hands out a launch's work. core/launch_geometry.h describes the order of the grid.
+// Hands out a launch's work, in the order of core/work_list.h or else of core/launch_geometry.h.
 #pragma once
 
 #include <functional>
 
 #include "templates/attention/work.h"
+#include "templates/schedule/list_reader.h"
+#include "templates/tile/target.h"
 
 namespace attune::inline kernel_parts {
 
-// A workgroup gets the one item at its place in the grid, or if the Schedule is persistent a series of them.
+// A workgroup gets the one item at its place in the order, or if the Schedule is persistent a series of them.
 class Scheduler {
  public:
   using Body = std::function<void(const WorkItem&)>;
 
-  Scheduler(Builder& b, const Variant& variant) : b_(b), variant_(variant) {}
+  Scheduler(Target& target, const Variant& variant)
+      : b_(target.wave.builder()), target_(target), variant_(variant) {}
 
-  // Runs `body` for each of this workgroup's items that has rows. All lanes must be active. Every call gives
-  // the same items in the same order, so waves that copy and waves that compute can each make their own.
+  // Runs `body` for each of this workgroup's items that has rows. All lanes must be active. Waves that copy
+  // and waves that compute each make their own call, and get the same items in the same order.
   void for_each(const Body& body) const;
 
  private:
-  void for_each_in_pairs(Value workgroup, const Body& body) const;
-  void visit(Value grid_x, Value grid_y, const Body& body) const;
+  // What a workgroup does next. With a list, `x` is the item's number.
+  struct Turn {
+    enum { kVisit, kSkip, kStop };
+    Value action, x, y;
+  };
+
+  Turn paired_turn(Value round) const;
+  TileShare on_grid(const Turn& turn) const;
 
   Builder& b_;
+  Target& target_;
   Variant variant_;
 };
 

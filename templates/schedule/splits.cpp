@@ -16,14 +16,10 @@ constexpr float kUnevenRatio = 1.5;
 // Whether a lane's sequence, with its range of the launch's splits, is the one sought.
 using Sought = std::function<Value(Value index, const Range<Value>& splits)>;
 
-// The members of a SequenceBounds, in their order.
-Values read_bounds(const Problem& problem, Value index, Value first_split, Value end_split) {
-  const QueryBounds queries(index);
-  const KeyBounds keys(problem, index);
-  return {index,           first_split,           end_split,        queries.first_token, queries.count,
-          queries.fitting, queries.tokens_before, keys.first_token, keys.count,          keys.fitting,
-          keys.first_page};
-}
+struct Found {
+  SequenceBounds bounds;
+  Range<Value> splits;  // Of the launch's.
+};
 
 // Goes through the batch, a sequence for each lane at a time. Lanes past its end get a cost of 0.
 void for_each_cost(Builder& b, const Problem& problem,
@@ -37,7 +33,7 @@ void for_each_cost(Builder& b, const Problem& problem,
   });
 }
 
-Values share_by_length(const Problem& problem, Value total_cost, const Sought& sought) {
+Found share_by_length(const Problem& problem, Value total_cost, const Sought& sought) {
   Builder& b = total_cost.builder();
   const Value batch = argument(b, &KernelArgs::batch);
   const Value spare_splits = batch * (argument(b, &KernelArgs::splits) - 1);
@@ -59,15 +55,15 @@ Values share_by_length(const Problem& problem, Value total_cost, const Sought& s
   // One lane found it, and the others hold zeros. If rounding left the split to no sequence, all do.
   Values one = found.get();
   for (Value& value : one) value = reduce_lanes(value, ir::max);
-  return read_bounds(problem, one[0], one[1], one[2]);
+  return {SequenceBounds::read(problem, one[0]), {one[1], one[2]}};
 }
 
 // `default_index` is the answer if the splits are not shared by length.
-SequenceBounds find(const Variant& variant, Value default_index, const Sought& sought) {
+Found find(const Variant& variant, Value default_index, const Sought& sought) {
   Builder& b = default_index.builder();
   const Value splits = argument(b, &KernelArgs::splits);
-  Vars found(
-      read_bounds(variant.problem, default_index, default_index * splits, (default_index + 1) * splits));
+  Vars found(members_of(Found{SequenceBounds::read(variant.problem, default_index),
+                              {default_index * splits, (default_index + 1) * splits}}));
   if (variant.schedule.balances_splits()) {
     const Value batch = argument(b, &KernelArgs::batch);
     b.when((splits > 1) & (batch > 1), [&] {
@@ -79,26 +75,45 @@ SequenceBounds find(const Variant& variant, Value default_index, const Sought& s
       const Value total = reduce_lanes(sum.get(), ir::operator+);
       const Value if_all_longest = reduce_lanes(most.get(), ir::max) * batch;
       b.when(if_all_longest.to(ir::kF32) > total.to(ir::kF32) * kUnevenRatio,
-             [&] { found.set(share_by_length(variant.problem, total, sought)); });
+             [&] { found.set(members_of(share_by_length(variant.problem, total, sought))); });
     });
   }
-  const Values all = found.get();
-  return {all[0], all[1], all[2], all[3], all[4], all[5], all[6], all[7], all[8], all[9], all[10]};
+  return with_members<Found>(found.get());
+}
+
+Allotment allotment_of(const Variant& variant, const Found& found) {
+  const SequenceBounds& bounds = found.bounds;
+  Builder& b = bounds.index.builder();
+  const bool invariant = variant.problem.invariant(), balanced = variant.schedule.balances_splits();
+  const Value max_seqlen_q = argument(b, &KernelArgs::max_seqlen_q);
+  const Value splits = found.splits.end - found.splits.begin;
+  const Value declared = argument(b, &KernelArgs::partials_per_row);
+  // Where splits are balanced, any sequence may have the most query tokens, and each has room for that many.
+  const Value before = !balanced   ? bounds.tokens_before
+                       : invariant ? bounds.index * declared
+                                   : found.splits.begin;
+  // The workspace and combine's grid have room only for the tokens that the plan declared.
+  return {.splits = select(bounds.fitting_tokens > max_seqlen_q, min(splits, 1), splits),
+          .first_partial =
+              before * (balanced ? max_seqlen_q : declared) * argument(b, &KernelArgs::partial_token_rows),
+          .partials_per_row = invariant || !balanced ? declared : splits,
+          .owns_groups = argument(b, &KernelArgs::splits_own_groups)};
 }
 
 }  // namespace
 
-Sequence sequence_at(const Variant& variant, Value index) {
-  return {variant,
-          find(variant, index, [&](Value other, const Range<Value>&) { return equal(other, index); })};
+SplitSequence sequence_at(const Variant& variant, Value index) {
+  const Found found =
+      find(variant, index, [&](Value other, const Range<Value>&) { return equal(other, index); });
+  return {found.bounds, allotment_of(variant, found), index.builder().i32(0)};
 }
 
-std::pair<Sequence, Value> sequence_of_split(const Variant& variant, Value grid_y, Value grid_split) {
+SplitSequence sequence_of_split(const Variant& variant, Value grid_y, Value grid_split) {
   const Value split = grid_y * argument(grid_y.builder(), &KernelArgs::splits) + grid_split;
-  const SequenceBounds found = find(variant, grid_y, [&](Value, const Range<Value>& own) {
+  const Found found = find(variant, grid_y, [&](Value, const Range<Value>& own) {
     return (own.begin <= split) & (split < own.end);
   });
-  return {Sequence(variant, found), split - found.first_split};
+  return {found.bounds, allotment_of(variant, found), split - found.splits.begin};
 }
 
 }  // namespace attune::inline kernel_parts

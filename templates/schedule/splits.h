@@ -1,4 +1,4 @@
-// Which sequence has which of a launch's splits.
+// Which sequence has which of a launch's splits, where it has no work list.
 //
 // A launch has batch * splits of them, numbered grid_y * splits + grid_split, and by default each sequence
 // has those of its own grid y. Where the Schedule balances splits and the lengths differ much, they are
@@ -7,14 +7,18 @@
 // All lanes of a wave must be active, and give the same arguments.
 #pragma once
 
-#include <utility>
-
 #include "templates/attention/sequence.h"
 
 namespace attune::inline kernel_parts {
 
-Sequence sequence_at(const Variant& variant, Value index);
-// The sequence that has this split of the launch, and which of its own splits that is.
-std::pair<Sequence, Value> sequence_of_split(const Variant& variant, Value grid_y, Value grid_split);
+struct SplitSequence {
+  SequenceBounds bounds;
+  Allotment allotment;
+  Value split;  // Among its own.
+};
+
+SplitSequence sequence_at(const Variant& variant, Value index);
+// The sequence that has this split of the launch.
+SplitSequence sequence_of_split(const Variant& variant, Value grid_y, Value grid_split);
 
 }  // namespace attune::inline kernel_parts

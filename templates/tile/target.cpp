@@ -1,5 +1,7 @@
 #include "templates/tile/target.h"
 
+#include <stdexcept>
+
 #include "generator/wave.h"
 #include "templates/tile/cdna/cdna.h"
 #include "templates/tile/elements.h"
@@ -45,6 +47,31 @@ Operand Target::held(int index) const {
 Operand Target::block(int stream, std::optional<Extent> rows, std::optional<Extent> columns) const {
   return {Operand::Place::kStream, stream, rows.value_or(Extent{b.i32(0), spec.block_rows}),
           columns.value_or(Extent{b.i32(0), spec.streams[stream].padded_columns})};
+}
+
+Value Target::is_needed_for(Value rows) const {
+  return first_row / spec.matrix_rows * spec.matrix_rows < rows;
+}
+
+void Target::sit_out(const Sweep& sweep) {
+  const auto take_step = [&](std::optional<Value> block, bool is_first) {
+    begin_step(block);
+    for (int stream = 0; stream < std::ssize(spec.streams); ++stream) {
+      if (spec.streams[stream].lag > 0 ? is_first : !block) continue;
+      acquire(stream);
+      release(stream);
+    }
+    end_step();
+  };
+  begin_sweep(sweep);
+  take_step(sweep.blocks.begin, /*is_first=*/true);
+  b.loop(sweep.blocks.begin + 1, sweep.blocks.end, 1,
+         [&](Value block) { take_step(block, /*is_first=*/false); });
+  if (spec.lag() > 0) take_step(std::nullopt, /*is_first=*/false);
+}
+
+Value Target::broadcast(const std::function<Value()>& /*make*/) {
+  throw std::logic_error("this target has no broadcast");
 }
 
 Tile Target::rounded(const Tile& tile) const {

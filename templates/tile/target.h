@@ -82,6 +82,11 @@ class Target {
   virtual void begin_step(std::optional<Value> block) = 0;
   virtual void end_step() = 0;
 
+  // Whether the wave is needed for the first `rows` of the spec's rows. If not, it may sit a sweep out: it
+  // then does its share of the copying and the waiting, and no product.
+  Value is_needed_for(Value rows) const;
+  void sit_out(const Sweep& sweep);
+
   // The wave's rows of it.
   Operand held(int index) const;
   // Part of the stream's block of the step in which it is used. Either extent may be left whole.
@@ -94,6 +99,10 @@ class Target {
   Pending start(const std::optional<Tile>& sum, const Operand& left, const Operand& right,
                 ir::Site site = ir::Site::current());
   Tile finish(const Pending& product, ir::Site site = ir::Site::current());
+
+  // One thread runs `make`, and every wave, copying or computing, gets its i32. So this is called from both
+  // roles, in the same order. Only Hopper has it.
+  virtual Value broadcast(const std::function<Value()>& make);
 
   // Among the waves that compute.
   virtual void barrier() = 0;
@@ -111,6 +120,8 @@ class Target {
 
   // Makes the stream's next block readable.
   virtual void acquire(int stream) = 0;
+  // Says that the wave has done with that block.
+  virtual void release(int /*stream*/) {}
   virtual void multiply(Pending& product) = 0;
   // `later` products have started after this one.
   virtual Tile await(const Pending& product, int later) = 0;

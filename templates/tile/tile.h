@@ -1,6 +1,9 @@
 // Tiles in registers.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <vector>
 
 #include "generator/builder.h"
@@ -54,7 +57,31 @@ class Vars {
   std::vector<Var> parts_;
 };
 
-// The same for a Tile. A sum that products add to needs its layout's sum_width, or its elements would be
+// A struct whose members are all Values, to and from the list of them.
+template <class Struct>
+Values members_of(const Struct& whole) {
+  const auto members = std::bit_cast<std::array<Value, sizeof(Struct) / sizeof(Value)>>(whole);
+  return {members.begin(), members.end()};
+}
+
+template <class Struct>
+Struct with_members(const Values& values) {
+  std::array<Value, sizeof(Struct) / sizeof(Value)> members;
+  std::ranges::copy_n(values.begin(), members.size(), members.begin());
+  return std::bit_cast<Struct>(members);
+}
+
+// Branches, and gives the struct of i32 values that the branch made.
+template <class Struct>
+Struct either(Value condition, const std::function<Struct()>& then,
+              const std::function<Struct()>& otherwise) {
+  Builder& b = condition.builder();
+  Vars made(Values(sizeof(Struct) / sizeof(Value), b.i32(0)));
+  b.when(condition, [&] { made.set(members_of(then())); }, [&] { made.set(members_of(otherwise())); });
+  return with_members<Struct>(made.get());
+}
+
+// Vars for a Tile. A sum that products add to needs its layout's sum_width, or its elements would be
 // copied into consecutive registers for every instruction.
 class TileVar {
  public:

@@ -4,6 +4,7 @@
 
 #include "core/measurement.h"
 #include "core/text/row_text.h"
+#include "core/work_list.h"
 #include "tests/core/sample_pack.h"
 
 namespace attune {
@@ -69,6 +70,12 @@ TEST_CASE("a pack's names bring no control code into a message") {
   Pack pack = sample_pack();
   pack.kernels[0].schedule = "a\033[2J\xC2\x9B";
   CHECK(parse_pack(serialize(pack)).kernels[0].schedule == "a?[2J??");
+}
+
+TEST_CASE("a pack keeps a winner's work list and mixed lengths") {
+  Pack pack = sample_pack();
+  pack.tuned.push_back({2, 304, with_lengths(kSampleShape, {{1, 300}, {64, 64}}), listed(2048)});
+  CHECK(parse_pack(serialize(pack)) == pack);
 }
 
 }  // namespace

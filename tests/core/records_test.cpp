@@ -43,5 +43,25 @@ TEST_CASE("a bad name is refused with its cause") {
 
 TEST_CASE("the digest is XXH3-128") { CHECK(digest("") == "99aa06d3014798d86001c324468d497f"); }
 
+TEST_CASE("a shape with mixed lengths reads back, and its other sizes follow from them") {
+  const Shape shape = parse_shape("heads_q=8,heads_kv=2,length_mix=1x300 1x300+0x0+64x200");
+  CHECK(to_string(shape) ==
+        "batch=4,heads_q=8,heads_kv=2,seqlen_q=64,seqlen_kv=300,length_mix=1x300*2+0x0+64x200");
+  CHECK(parse_shape(to_string(shape)) == shape);
+  CHECK(mix_summary(shape) == "66 queries, 800 keys");
+  CHECK(parse_shape("heads_q=8,heads_kv=2,length_mix=1x300*5") == Shape{5, 8, 2, 1, 300});
+}
+
+TEST_CASE("a bad mix of lengths is refused with its cause") {
+  const auto parse = [](const std::string& rest) {
+    return parse_shape("heads_q=8,heads_kv=2,length_mix=" + rest);
+  };
+  CHECK_THROWS_WITH(parse("300"), Contains("QUERIESxKEYS"));
+  CHECK_THROWS_WITH(parse("1x-4"), Contains("keys in length_mix"));
+  CHECK_THROWS_WITH(parse("1x4*0"), Contains("a count in length_mix"));
+  CHECK_THROWS_WITH(parse("1x4*4096+1x5"), Contains("the number of sequences"));
+  CHECK_THROWS_WITH(parse("1x4+1x5,batch=3"), "batch is 3, but length_mix gives 2");
+}
+
 }  // namespace
 }  // namespace attune

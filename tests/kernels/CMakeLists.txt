@@ -18,7 +18,8 @@ add_custom_target(test-kernel-packs DEPENDS ${packs})
 
 attune_test(kernels
   SOURCES accuracy_test.cpp append_test.cpp bounds_test.cpp extremes_test.cpp graph_test.cpp
-          index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp under_test.cpp
+          index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp steps_test.cpp
+          under_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)
 

@@ -28,9 +28,10 @@ inline std::string bytes_at(const Gpu& gpu, const void* memory, size_t size) {
   return bytes;
 }
 
+// A caller cannot ask for a work list, only leave the choice to the plan.
 inline attune_plan_desc desc_for(const Layout& layout, int splits, int options = 0) {
   attune_plan_desc desc = layout.plan_desc();
-  desc.splits = splits;
+  desc.splits = std::max(splits, 0);
   desc.options |= options;
   return desc;
 }
@@ -66,6 +67,21 @@ class ApiPlan {
   void launch(const attune_launch_args& args) const {
     const attune_launch_args whole = with_workspace(args);
     must(attune_launch(plan_, &whole));
+  }
+
+  // Makes a list for the call's lengths.
+  void build_list(const attune_launch_args& args, const Buffer& list) const {
+    const attune_work_list_args lengths{.struct_size = sizeof(lengths),
+                                        .stream = args.stream,
+                                        .batch = args.batch,
+                                        .queries = args.queries,
+                                        .keys = args.kv.sequences,
+                                        .kv_starts = args.kv.kv_starts,
+                                        .kv_indptr = args.kv.kv_indptr,
+                                        .kv_last_page_len = args.kv.kv_last_page_len,
+                                        .work_list = list.pointer(),
+                                        .work_list_bytes = list.size_bytes()};
+    must(attune_build_work_list(plan_, &lengths));
   }
 
   attune_status check_result(int batch) const {

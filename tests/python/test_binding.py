@@ -16,6 +16,7 @@ STRUCTS = {
     "kv": _runtime.Kv,
     "launch_args": _runtime.LaunchArgs,
     "append_args": _runtime.AppendArgs,
+    "work_list_args": _runtime.WorkListArgs,
 }
 
 

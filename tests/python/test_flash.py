@@ -226,14 +226,11 @@ def test_bad_arguments_are_named(message, call):
         call(randn(2, 4, 3, 64))
 
 
-def test_the_batch_is_held_to_its_limit_as_it_is_and_not_rounded_up():
-    def attend(batch):
-        q, cu_seqlens = randn(1, 2, 64), ints([0] * batch + [1])
-        return attune.flash_attn_varlen_func(q[:0], q, q, cu_seqlens * 0, cu_seqlens, 1, 1)
-
-    assert attend(60_000).shape == (0, 2, 64)
-    with pytest.raises(ValueError, match="80000"):
-        attend(80_000)
+def test_a_size_past_its_limit_is_named_as_it_is_and_not_rounded_up():
+    q = randn(1, 1, 2, 64)
+    k = q.expand(1, 2**30 + 5, 2, 64)
+    with pytest.raises(ValueError, match=str(2**30 + 5)):
+        attune.flash_attn_func(q, k, k)
 
 
 def test_the_lse_under_causal_alibi_converts_to_flash_attentions_as_documented():

@@ -4,6 +4,7 @@
 
 #include "core/contract.h"
 #include "core/launch_geometry.h"
+#include "core/work_list.h"
 #include "tests/core/sample_pack.h"
 
 namespace attune {
@@ -105,6 +106,17 @@ TEST_CASE("an untuned page size falls back to the kernel that reads it at run ti
   const Selection selection = select(pack, Arch::kGfx942, 304, wanted, kSampleShape).value();
   CHECK(selection.kernel->schedule == "any");
   CHECK(selection.match == Match::kNearest);
+}
+
+TEST_CASE("a ragged call takes a mix's winner and its list, and an even one does not") {
+  Pack pack = sample_pack();
+  pack.tuned = {{1, 304, {2, 8, 2, 512, 512}, 1},
+                {2, 304, with_lengths(kSampleShape, {{1, 900}, {300, 300}}), listed(512)}};
+  const Shape bounds{2, 8, 2, 512, 600};
+  CHECK(choose(pack, bounds).tuned == &pack.tuned[0]);
+  const Selection ragged = select(pack, Arch::kGfx942, 304, kSampleProblem, bounds, Batch::kMixed).value();
+  CHECK(ragged.tuned == &pack.tuned[1]);
+  CHECK(ragged.splits == listed(512));
 }
 
 }  // namespace

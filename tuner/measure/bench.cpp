@@ -50,8 +50,7 @@ std::vector<std::byte> random_bytes(DataType dtype) {
 Inputs inputs_without_data(const Problem& problem, const Shape& shape) {
   constexpr double kMostBiasEntries = 1 << 28;
   const bool too_large = 1.0 * shape.batch * shape.seqlen_q * shape.seqlen_kv > kMostBiasEntries;
-  Inputs inputs(problem, shape.heads_q, shape.heads_kv,
-                std::vector<Lengths>(shape.batch, {shape.seqlen_q, shape.seqlen_kv}), std::vector<int>{},
+  Inputs inputs(problem, shape.heads_q, shape.heads_kv, shape.lengths(), std::vector<int>{},
                 {.sequences = true, .tokens = too_large, .heads = true});
   std::ranges::fill(inputs.alibi_slopes.all(), 0x1p-8F);
   if (is_fp8(problem.dtype)) std::ranges::fill(inputs.q_descale.all(), 0.9F);
@@ -108,7 +107,7 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
 double Bench::sample_us(const LoadedKernel& kernel, int splits) {
   const Program program = attention_program(kernel, Description(layout_.plan_desc()), splits);
   if (program.workspace.bytes() > workspace_.size_bytes()) {
-    throw OutOfMemory(std::to_string(splits) + " splits need more workspace than the tuner allows");
+    throw OutOfMemory("the tuner allows too little workspace for " + describe_splits(splits));
   }
   return sample_us({&kernel, splits}, [&](const Call& call) { enqueue(program, call); });
 }

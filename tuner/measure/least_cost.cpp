@@ -57,6 +57,14 @@ int keys_in_any_reach(const Problem& problem, Lengths length) {
 }  // namespace
 
 Cost least_cost(const Problem& problem, const Shape& shape) {
+  if (shape.is_mixed()) {
+    Cost sum;
+    for (const auto [q, kv] : shape.mix) {
+      const Cost one = least_cost(problem, {1, shape.heads_q, shape.heads_kv, q, kv});
+      sum = {sum.flops + one.flops, sum.bytes + one.bytes};
+    }
+    return sum;
+  }
   const Lengths length{shape.seqlen_q, shape.seqlen_kv};
   const double head_dim = problem.head_dim, head_dim_v = problem.head_dim_v;
   const double rows = 1.0 * shape.batch * shape.heads_q;

@@ -5,8 +5,8 @@
 
 namespace attune {
 
-// The least that any kernel must do for a batch whose sequences all have the Shape's lengths, and whose key
-// masks and tree masks hide nothing.
+// The least that any kernel must do for a batch with the Shape's lengths, whose key masks and tree masks hide
+// nothing.
 struct Cost {
   double flops = 0;
   double bytes = 0;  // Q, O, and the K and V that some query sees, each moved once.

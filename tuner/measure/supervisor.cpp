@@ -193,8 +193,7 @@ class Supervisor {
       seat.rows.push_back(*row);
     } else if (command_ == kTuneMessage) {
       const Task& task = job_.tasks[*seat.item];
-      progress_->note("no winner for " + to_string(task.problem) + " " + to_string(task.shape) + ": " +
-                      cause);
+      progress_->note("no winner for " + to_string(task.problem) + " " + summary(task.shape) + ": " + cause);
       ++summary_.abandoned;
     } else {
       progress_->note("could not check " + job_.kernels[*seat.item].schedule + ": " + cause);

@@ -73,7 +73,8 @@ Html roofline(std::span<const Winner> winners) {
     const double teraflops = cost.flops / row.median_us / 1e6;
     svg += html(
         R"(<circle class="{0}" cx="{1:.1f}" cy="{2:.1f}" r="4"><title>{3}: {4:.1f} TFLOP/s, {0}</title></circle>)",
-        to_string(row.run.source), x_of(cost.flops / cost.bytes), y_of(teraflops), row.shape, teraflops);
+        to_string(row.run.source), x_of(cost.flops / cost.bytes), y_of(teraflops),
+        summary(parse_shape(row.shape)), teraflops);
   }
   return html(R"(<svg class="roofline" viewBox="0 0 {} {}" role="img" aria-label="Roofline">{}</svg>)",
               kLeft + kWidth + 24, kTop + kHeight + 44, svg);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/work_list.h"
 #include "tuner/measure/least_cost.h"
 #include "tuner/report/charts.h"
 
@@ -57,6 +58,15 @@ Html table(const Html& header, const Html& rows) {
 
 Html source_cell(Source source) { return html(R"(<td class="text {0}">{0}</td>)", to_string(source)); }
 
+std::string length_text(const Shape& shape, int longest, int64_t all) {
+  return shape.is_mixed() ? fmt::format("up to {}, {} in all", longest, all) : std::to_string(longest);
+}
+
+std::string splits_text(int splits) {
+  if (splits == kUnsplitList) return "list, whole tiles";
+  return is_listed(splits) ? fmt::format("list, {}+ keys", -splits) : std::to_string(splits);
+}
+
 Html winner_table(const Contents& contents, std::span<const Winner> winners) {
   Html rows;
   std::vector<std::string> schedules;
@@ -69,10 +79,12 @@ Html winner_table(const Contents& contents, std::span<const Winner> winners) {
     rows += html(
         R"(<tr><td>{}</td><td>{}/{}</td><td>{}</td><td>{}</td><td>{:.2f}</td><td>{:.2f}</td><td>{:.2f}×</td>{})"
         R"(<td>{:.1f}</td><td>{:.2f}</td><td>{}</td><td>{}</td><td>{}</td></tr>)",
-        shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv, row.median_us,
-        winner.baseline_us, winner.baseline_us / row.median_us, source_cell(row.run.source),
-        cost.flops / row.median_us / 1e6, cost.bytes / row.median_us / 1e6,
-        spread_strip(winner, contents.times_us.at({contest_of(row), row.run})), row.splits, number);
+        shape.batch, shape.heads_q, shape.heads_kv, length_text(shape, shape.seqlen_q, shape.tokens_q()),
+        length_text(shape, shape.seqlen_kv, shape.tokens_kv()), row.median_us, winner.baseline_us,
+        winner.baseline_us / row.median_us, source_cell(row.run.source), cost.flops / row.median_us / 1e6,
+        cost.bytes / row.median_us / 1e6,
+        spread_strip(winner, contents.times_us.at({contest_of(row), row.run})), splits_text(row.splits),
+        number);
   }
   Html legend;
   for (const std::string& schedule : schedules) legend += html("<li><code>{}</code></li>", schedule);

@@ -13,6 +13,10 @@ namespace {
 
 constexpr double kTie = 1.01;
 constexpr double kWithinReach = 1.3;  // A kernel further behind than this is not saved by its split count.
+// The defaults of a list and of a grid are both near their best.
+constexpr double kOtherKindWithinReach = 1.1;
+// A mix stands for other steps like it. A list's time does not depend on their order, and a grid's does.
+constexpr double kGridOnMix = 1.03;
 constexpr size_t kMostSurvivors = 24;
 constexpr size_t kFinalists = 3;
 constexpr int kFinalSamples = 9;
@@ -49,10 +53,14 @@ class Search {
     for (const Candidate& hint : space_.hints) {
       if (before(kScreeningEnds)) screen(on_ladder(hint));
     }
-    walk_splits(by_time().front(), kFirstWalkEnds);
+    walk_both_ladders(by_time().front(), kFirstWalkEnds);
     const Candidate leader = by_time().front();
     for (int kernel : kernels_that_fit()) {
       if (!before(kScreeningEnds)) break;
+      if (is_listed(leader.splits)) {
+        screen(on_ladder({kernel, leader.splits}));
+        continue;
+      }
       // As many workgroups as the leader has.
       const int64_t splits = leader.splits * workgroups(leader.kernel) / workgroups(kernel);
       screen(on_ladder({kernel, static_cast<int>(std::min<int64_t>(splits, kMaxSplits))}));
@@ -63,7 +71,7 @@ class Search {
     std::set<int> walked;
     for (const Candidate& candidate : by_time()) {
       if (time_us(candidate) > kWithinReach * time_us(by_time().front())) break;
-      if (walked.insert(candidate.kernel).second) walk_splits(candidate, kWalkingEnds);
+      if (walked.insert(candidate.kernel).second) walk_both_ladders(candidate, kWalkingEnds);
     }
     return hold_final(halve());
   }
@@ -71,7 +79,9 @@ class Search {
   Ranking exhaustively() {
     std::vector<Candidate> all;
     for (int kernel : space_.kernels) {
-      for (int splits : ladder(kernel)) all.push_back({kernel, splits});
+      for (const auto& rungs : {ladder({kernel, 1}), ladder({kernel, kDefaultList})}) {
+        for (int splits : rungs) all.push_back({kernel, splits});
+      }
     }
     for (const Candidate& candidate : all) screen(candidate);
     for (int round = 1; round < kFinalSamples; ++round) resample(all);
@@ -85,12 +95,23 @@ class Search {
     return workgroups_per_split(space_.all_kernels[kernel], space_.shape);
   }
 
-  std::vector<int> ladder(int kernel) const {
-    return split_ladder(space_.all_kernels[kernel], space_.shape, space_.compute_units);
+  // The candidate's own kind: lists, or split counts.
+  std::vector<int> ladder(const Candidate& candidate) const {
+    const Kernel& kernel = space_.all_kernels[candidate.kernel];
+    return is_listed(candidate.splits) ? list_ladder(kernel, space_.shape)
+                                       : split_ladder(kernel, space_.shape, space_.compute_units);
   }
 
-  Candidate on_ladder(const Candidate& candidate) const {
-    const std::vector<int> rungs = ladder(candidate.kernel);
+  // The default of the other kind.
+  Candidate counterpart(const Candidate& candidate) const {
+    if (!is_listed(candidate.splits)) return {candidate.kernel, kDefaultList};
+    return {candidate.kernel,
+            default_splits(space_.all_kernels[candidate.kernel], space_.shape, space_.compute_units)};
+  }
+
+  Candidate on_ladder(Candidate candidate) const {
+    if (ladder(candidate).empty()) candidate = counterpart(candidate);
+    const std::vector<int> rungs = ladder(candidate);
     return {candidate.kernel,
             *std::prev(std::ranges::upper_bound(rungs, std::max(candidate.splits, rungs.front())))};
   }
@@ -132,7 +153,8 @@ class Search {
   // Goes up and then down the ladder. Times are bumpy where rounds fill unevenly, so one miss does not stop
   // it.
   void walk_splits(Candidate best, double until) {
-    const std::vector<int> rungs = ladder(best.kernel);
+    const std::vector<int> rungs = ladder(best);
+    if (rungs.empty()) return;
     const int start = std::ranges::find(rungs, on_ladder(best).splits) - rungs.begin();
     for (int step : {1, -1}) {
       int misses = 0;
@@ -144,6 +166,14 @@ class Search {
         if (misses == 0) best = next;
       }
     }
+  }
+
+  void walk_both_ladders(const Candidate& best, double until) {
+    walk_splits(best, until);
+    if (ladder(counterpart(best)).empty() || !before(until)) return;
+    const Candidate other = on_ladder(counterpart(best));
+    screen(other);
+    if (time_us(other) < kOtherKindWithinReach * time_us(by_time().front())) walk_splits(other, until);
   }
 
   std::vector<Candidate> halve() {
@@ -167,6 +197,8 @@ class Search {
     };
     const std::vector<Candidate> all = by_time();
     if (const auto shared = std::ranges::find_if(all, wins_elsewhere); shared != all.end()) enter(*shared);
+    const auto best_list = std::ranges::find_if(all, is_listed, &Candidate::splits);
+    if (space_.shape.is_mixed() && best_list != all.end()) enter(*best_list);
     if (space_.incumbent) enter(*space_.incumbent);
     enter(space_.baseline());
 
@@ -178,15 +210,17 @@ class Search {
     for (int round = 0; round < kFinalSamples && (round < least_samples || before(1)); ++round) {
       resample(finalists);
     }
-    sort_by_time(finalists);
-    const double tie_us = kTie * time_us(finalists.front());
+    const auto cost_us = [&](const Candidate& one) {
+      return time_us(one) * (space_.shape.is_mixed() && !is_listed(one.splits) ? kGridOnMix : 1);
+    };
+    const double tie_us = kTie * cost_us(std::ranges::min(finalists, {}, cost_us));
     const auto standing = [&](const Candidate& candidate) {
-      if (time_us(candidate) > tie_us) return 3;
+      if (cost_us(candidate) > tie_us) return 3;
       if (candidate == space_.incumbent) return 0;
       return wins_elsewhere(candidate) ? 1 : 2;
     };
     std::ranges::sort(finalists, {},
-                      [&](const Candidate& one) { return std::tuple(standing(one), time_us(one), one); });
+                      [&](const Candidate& one) { return std::tuple(standing(one), cost_us(one), one); });
 
     for (const Candidate& candidate : by_time()) enter(candidate);
     Ranking ranking;
@@ -208,7 +242,7 @@ double Trial::spread() const {
 }
 
 Candidate SearchSpace::baseline() const {
-  return {kernels.front(), default_splits(all_kernels[kernels.front()], shape, compute_units)};
+  return {kernels.front(), default_splits_or_list(all_kernels[kernels.front()], shape, compute_units)};
 }
 
 Ranking search(const SearchSpace& space, const Sampler& sampler) {
@@ -221,19 +255,23 @@ Ranking search_exhaustively(const SearchSpace& space, const Sampler& sampler) {
 }
 
 bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits) {
-  const LaunchGeometry geometry(kernel, shape, shape.batch * shape.seqlen_q, splits);
+  if (is_listed(splits)) return kernel.takes_lists();
+  const LaunchGeometry geometry(kernel, shape, static_cast<int>(shape.tokens_q()), splits);
   return geometry.workspace_bytes() <= max_timed_workspace_bytes(kernel.problem);
 }
 
 std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int compute_units) {
   constexpr int kMostRounds = 8;
+  // A plan would not lay these over a grid.
+  if (kernel.takes_lists() && is_ragged(kernel.rows_per_workgroup, shape, shape.batch, shape.tokens_q()))
+    return {};
   const int64_t workgroups = workgroups_per_split(kernel, shape);
   const int64_t most = std::min<int64_t>(
       {kMaxSplits, most_parts(kernel, shape), int64_t{kMostRounds} * compute_units / workgroups});
   std::set<int> rungs = {least_splits(kernel, shape)};
   const auto add = [&](int64_t splits) {
     if (splits < least_splits(kernel, shape) || splits > most) return;
-    const LaunchGeometry geometry(kernel, shape, shape.batch * shape.seqlen_q, splits);
+    const LaunchGeometry geometry(kernel, shape, static_cast<int>(shape.tokens_q()), splits);
     if (geometry.splits() < splits || !can_be_timed(kernel, shape, splits)) return;
     // A split that has no partial result to write has no work.
     KernelArgs args;
@@ -248,6 +286,18 @@ std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int comp
     add(ceil_div(kernel.problem.keys_in_reach(shape.seqlen_kv), kGroupKeys));
   }
   return {rungs.begin(), rungs.end()};
+}
+
+std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape) {
+  if (!kernel.takes_lists()) return {};
+  std::vector<int> rungs = {kUnsplitList};
+  for (int piece_keys : {8192, 4096, 2048, 1024, 512, 256}) {
+    if (listed(piece_keys) == kDefaultList ||
+        piece_keys / kThinPieceRatio < kernel.problem.keys_in_reach(shape.seqlen_kv)) {
+      rungs.push_back(listed(piece_keys));
+    }
+  }
+  return rungs;
 }
 
 }  // namespace attune

@@ -7,6 +7,7 @@
 
 #include "core/contract.h"
 #include "core/integer.h"
+#include "core/work_list.h"
 #include "tuner/verify/dice.h"
 #include "tuner/verify/elements.h"
 
@@ -232,6 +233,14 @@ std::vector<Case> edge_cases(const Kernel& kernel) {
        .seed = 4,
        .descales = Descales::kAbsent},
   };
+  if (kernel.takes_lists()) {
+    cases.push_back(
+        {.heads_q = 4,
+         .heads_kv = 2,
+         .lengths = {{1, long_keys}, {0, 3}, {std::max(rows, kThinRows) / 2 + 1, 2 * block}, {2, 0}},
+         .splits = listed(1),
+         .seed = 6});
+  }
   const std::vector<Lengths> across_masks = lengths_across_masks(problem, block);
   if (across_masks.empty()) return cases;
   cases.push_back({.lengths = across_masks, .seed = 4});

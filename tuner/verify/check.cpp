@@ -41,11 +41,15 @@ Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& 
                        const std::function<void()>& before_launch) {
   const Case spec{.heads_q = shape.heads_q,
                   .heads_kv = shape.heads_kv,
-                  .lengths = std::vector<Lengths>(shape.batch, {shape.seqlen_q, shape.seqlen_kv}),
+                  .lengths = shape.lengths(),
                   .broadcast = {.sequences = true, .tokens = true}};
-  const std::vector<Row> rows = {{0, 0, 0},
-                                 {shape.batch - 1, shape.seqlen_q / 3, shape.heads_q / 2},
-                                 {shape.batch - 1, shape.seqlen_q - 1, shape.heads_q - 1}};
+  // The first sequence that has a query, and the last of the largest.
+  const std::vector<Lengths>& lengths = spec.lengths;
+  const int first = static_cast<int>(std::ranges::find_if(lengths, &Lengths::q) - lengths.begin());
+  const int last = static_cast<int>(std::ranges::minmax_element(lengths).max - lengths.begin());
+  const std::vector<Row> rows = {{first, 0, 0},
+                                 {last, shape.seqlen_q / 3, shape.heads_q / 2},
+                                 {last, shape.seqlen_q - 1, shape.heads_q - 1}};
   const Inputs inputs = make_inputs(kernel.kernel(), spec, rows);
   DeviceBatch batch(gpu, inputs, spec.placement);
   if (before_launch) before_launch();

@@ -8,6 +8,7 @@
 #include "tuner/verify/elements.h"
 #include "tuner/verify/small_arrays.h"
 #include "tuner/verify/stream.h"
+#include "tuner/verify/workgroups.h"
 
 namespace attune {
 namespace {
@@ -163,6 +164,14 @@ class Execution {
     enqueue(part, call);
   }
 
+  // Once its launch has been enqueued.
+  HostList read_list() const {
+    gpu_.synchronize();
+    std::vector<std::byte> bytes(program.workspace.list_bytes);
+    workspace_.read(program.workspace.check_bytes, bytes);
+    return {bytes, program.constants.list};
+  }
+
   const Program program;
   Call call;
 
@@ -226,7 +235,8 @@ void DeviceBatch::launch(const LoadedKernel& kernel, int splits, Dispatch dispat
   if (dispatch == Dispatch::kScrambled && gpu_.info().simulated) {
     gpu_.reverse_waves(true);
     for (const Launch& launch : run.program.launches) {
-      const Grid grid = launch.grid({static_cast<uint32_t>(call_.batch), call_.queries.tokens});
+      const Grid grid =
+          launch.grid({static_cast<uint32_t>(call_.batch), query_tokens(call_.batch, call_.queries)});
       for (const auto& share : shares_of(grid)) run.enqueue_part(launch, share);
     }
   } else {
@@ -237,18 +247,23 @@ void DeviceBatch::launch(const LoadedKernel& kernel, int splits, Dispatch dispat
 
 void DeviceBatch::launch(const LoadedKernel& kernel, int splits, std::span<const Row> only) {
   const Execution run(gpu_, kernel, layout_, call_, splits);
-  const LaunchGeometry geometry(kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits);
   for (const Launch& launch : run.program.launches) {
-    std::vector<WorkgroupId> workgroups;
-    for (const auto& [sequence, position, head] : only) {
-      std::ranges::copy(launch.role == Role::kCombine
-                            ? geometry.combine_workgroups(sequence, position, head)
-                            : geometry.attention_workgroups(sequence, position, head),
-                        std::back_inserter(workgroups));
-    }
-    run.enqueue_part(launch, workgroups);
+    const auto workgroups = [&] {
+      if (launch.role == Role::kList) return std::vector<WorkgroupId>{};
+      if (run.program.list)
+        return listed_workgroups(run.read_list(), run.program.constants, launch.role, only);
+      return grid_workgroups({kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits}, launch.role,
+                             only);
+    };
+    run.enqueue_part(launch, workgroups());
   }
   gpu_.synchronize();
+}
+
+HostList DeviceBatch::list_for(const LoadedKernel& kernel, int splits) {
+  const Execution run(gpu_, kernel, layout_, call_, splits);
+  run.enqueue_part(run.program.launches.front(), {});
+  return run.read_list();
 }
 
 Results DeviceBatch::read_all() const {

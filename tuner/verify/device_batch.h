@@ -6,6 +6,7 @@
 #include "tuner/verify/gpu.h"
 #include "tuner/verify/inputs.h"
 #include "tuner/verify/placement.h"
+#include "tuner/verify/workgroups.h"
 
 namespace attune {
 
@@ -37,6 +38,9 @@ class DeviceBatch {
   // workgroups that compute the rows.
   void launch(const LoadedKernel& kernel, int splits, Dispatch dispatch = Dispatch::kEager);
   void launch(const LoadedKernel& kernel, int splits, std::span<const Row> only);
+
+  // Makes only the work list.
+  HostList list_for(const LoadedKernel& kernel, int splits);
 
   // Every row. Throws StrayWrite.
   Results read_all() const;

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "core/contract.h"
+#include "core/work_list.h"
 #include "tuner/verify/random_cases.h"
 #include "tuner/verify/reference.h"
 
@@ -106,6 +107,8 @@ Presentation random_presentation(const Problem& problem, const Inputs& subject, 
   }
   presentation.placement = random_placement(problem, presentation.pieces.size(), dice);
   presentation.placement.least_bound_kv = dice.pick({0, 0, 5000, 70000});
+  presentation.placement.understated = dice.one_in(4);
+  if (dice.one_in(3)) presentation.splits = random_list(dice);
   return presentation;
 }
 
@@ -137,7 +140,8 @@ Standard standard_for_candidates(const Gpu& gpu, const Kernel& contract_default)
 std::optional<std::string> candidate_difference(const Gpu& gpu, const Standard& standard,
                                                 const Kernel& candidate) {
   Presentation presentation = whole(standard.subject());
-  for (const auto& [splits, by_groups] : {std::pair(1, false), {3, false}, {2, true}}) {
+  for (const auto& [splits, by_groups] : {std::pair(1, false), {3, false}, {2, true}, {listed(1), false}}) {
+    if (is_listed(splits) && !candidate.takes_lists()) continue;
     presentation.splits = splits;
     presentation.by_groups = by_groups;
     if (auto difference = standard.difference(gpu, candidate, presentation)) return difference;

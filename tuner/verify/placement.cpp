@@ -96,6 +96,7 @@ std::string to_string(const Placement& placement) {
   text += ", open page size " + std::to_string(placement.page_size);
   if (placement.slack_tokens > 0) text += ", slack " + std::to_string(placement.slack_tokens);
   if (placement.least_bound_kv > 0) text += ", bound " + std::to_string(placement.least_bound_kv);
+  if (placement.understated) text += ", understated";
   if (placement.classic) text += ", classic";
   if (!placement.kv_starts.empty()) text += ", starts";
   for (int start : placement.kv_starts) text += " " + std::to_string(start);
@@ -109,7 +110,10 @@ int page_size_of(const Problem& problem, const Placement& placement) {
 }
 
 Layout::Layout(const Inputs& inputs, const Placement& placement)
-    : problem(inputs.problem()), bounds(inputs.shape()), kv_starts(placement.kv_starts) {
+    : problem(inputs.problem()),
+      bounds(inputs.shape()),
+      understated(placement.understated),
+      kv_starts(placement.kv_starts) {
   if (!kv_starts.empty() && (!takes_kv_starts(inputs.problem()) || std::ssize(kv_starts) != bounds.batch)) {
     throw InputError("kv_starts needs an entry for each sequence, and a kernel with no fixed page size");
   }
@@ -288,6 +292,11 @@ Layout::Slot Layout::slot_of(int sequence, int key) const {
 attune_plan_desc Layout::plan_desc() const {
   attune_plan_desc desc = attune::plan_desc(problem, bounds);
   desc.max_tokens_q = max_tokens_q;
+  // The host checks a length that it knows, and the bound on the keys is a mask's or a bias's width.
+  const bool has_width = problem.key_mask || problem.bias != BiasType::kNone;
+  const bool gives_keys = !seq_lens.empty() || !cu_seqlens_k.empty() || !kv_indptr.empty();
+  if (understated && !cu_seqlens_q.empty()) desc.max_seqlen_q = ceil_div(desc.max_seqlen_q, 4);
+  if (understated && gives_keys && !has_width) desc.max_seqlen_kv = ceil_div(desc.max_seqlen_kv, 4);
   if (!kv_starts.empty()) desc.options |= ATTUNE_OPTION_KV_STARTS;
   return desc;
 }

@@ -57,6 +57,7 @@ struct Placement {
   std::vector<int32_t> kv_starts;       // Slots of poison before each sequence's keys. See takes_kv_starts.
   bool classic = false;                 // Vectorized V is [page, head, channel, token], as in classic vLLM.
   int least_bound_kv = 0;               // The declared bound on the keys is at least this.
+  bool understated = false;  // The declared bounds are a quarter of the lengths, where the call allows that.
 };
 
 std::string to_string(const Placement& placement);
@@ -104,6 +105,7 @@ class Layout {
 
   Shape bounds;
   int max_tokens_q = 0;
+  bool understated = false;
   // An array is empty if the kernel is not to get it.
   std::vector<int32_t> cu_seqlens_q, seq_lens_q, cu_seqlens_k, seq_lens, kv_starts, kv_indptr,
       kv_last_page_len;

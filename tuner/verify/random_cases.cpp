@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/integer.h"
+#include "core/work_list.h"
 
 namespace attune {
 namespace {
@@ -92,6 +93,32 @@ Case random_case(const Kernel& kernel, uint64_t seed) {
   spec.seed = dice.seed();
   spec.descales = dice.any<Descales>();
   spec.broadcast = {dice.one_in(2), dice.one_in(3), dice.one_in(2)};
+  spec.placement.understated = dice.one_in(4);
+  if (kernel.takes_lists() && dice.one_in(4)) spec.splits = random_list(dice);
+  return spec;
+}
+
+int random_list(Dice& dice) { return dice.pick({listed(1), listed(1), listed(512), kUnsplitList}); }
+
+Case random_step(const Kernel& kernel, uint64_t seed) {
+  Dice dice(seed);
+  Case spec{.heads_kv = dice.pick({1, 1, 2, 3}), .splits = random_list(dice)};
+  const int group_size = dice.between(1, 5);
+  spec.heads_q = spec.heads_kv * group_size;
+  const int most_keys = kernel.problem.invariant() ? 1200 : 400;
+  for (int count = dice.between(2, 6); count > 0; --count)
+    spec.lengths.push_back({dice.pick({0, 1, 1, 1, 1, 3}), dice.below(dice.pick({2, 100, most_keys}))});
+  for (int count = dice.between(1, 2); count > 0; --count) {
+    const int queries =
+        dice.between(kThinRows, std::max(kThinRows, kernel.rows_per_workgroup) + 40) / group_size + 1;
+    spec.lengths.insert(
+        spec.lengths.begin() + dice.below(static_cast<int>(spec.lengths.size()) + 1),
+        {queries, dice.pick({queries, queries + dice.below(most_keys / 2), dice.below(queries)})});
+  }
+  spec.placement = random_placement(kernel.problem, static_cast<int>(spec.lengths.size()), dice);
+  spec.placement.understated = dice.one_in(4);
+  spec.seed = dice.seed();
+  spec.descales = dice.any<Descales>();
   return spec;
 }
 

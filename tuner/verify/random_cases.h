@@ -16,5 +16,9 @@ Placement random_placement(const Problem& problem, int batch, Dice& dice);
 
 // A small batch, split or not.
 Case random_case(const Kernel& kernel, uint64_t seed);
+// Decodes, prompts and empty sequences in one batch, through a work list.
+Case random_step(const Kernel& kernel, uint64_t seed);
+// A listed split count.
+int random_list(Dice& dice);
 
 }  // namespace attune

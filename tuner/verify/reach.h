@@ -5,13 +5,9 @@
 #include <cstdint>
 
 #include "core/problem.h"
+#include "core/shape.h"
 
 namespace attune {
-
-struct Lengths {
-  int q = 0;
-  int kv = 0;
-};
 
 struct KeyRange {
   int begin = 0;

@@ -7,6 +7,7 @@
 
 #include "tuner/measure/least_cost.h"
 #include "tuner/workload/notes.h"
+#include "tuner/workload/serving_steps.h"
 
 namespace attune {
 namespace {
@@ -55,9 +56,14 @@ Workload workload_of(const Model& model) {
       left_out.add(fmt::format("{} is not tuned: {}", layer.name, fmt::join(layer.unsupported, "; ")));
       continue;
     }
+    std::vector<Shape> shapes;
     for (const Sizes& sizes : sizes_for(layer)) {
-      const Shape shape{sizes.batch, layer.heads_q, layer.heads_kv, std::min(sizes.seqlen_q, context),
-                        std::min(sizes.seqlen_kv, context)};
+      shapes.push_back({sizes.batch, layer.heads_q, layer.heads_kv, std::min(sizes.seqlen_q, context),
+                        std::min(sizes.seqlen_kv, context)});
+    }
+    for (std::vector<Lengths>& step : serving_steps(layer.decode, layer.prefill, context))
+      shapes.push_back(with_lengths({.heads_q = layer.heads_q, .heads_kv = layer.heads_kv}, std::move(step)));
+    for (const Shape& shape : shapes) {
       if (least_cost(layer.problem, shape).bytes > kMaxLayerBytes) continue;
       workload.add({layer.problem, shape, static_cast<double>(layer.count.value_or(1))});
     }

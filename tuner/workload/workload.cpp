@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/launch_geometry.h"
 #include "tuner/measure/least_cost.h"
 
 namespace attune {
@@ -20,9 +21,11 @@ struct Excess {
 std::optional<Excess> first_excess(const Problem& problem, const Shape& shape) {
   constexpr double kGiB = 1 << 30;
   const Cost cost = least_cost(problem, shape);
+  const Shape longest{1, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv};
   const Excess limits[] = {{"GiB of tensors", cost.bytes / kGiB, 64},
                            // The host holds two sequences for the reference.
-                           {"GiB in one sequence", cost.bytes / kGiB / shape.batch, 4},
+                           {"GiB in one sequence", least_cost(problem, longest).bytes / kGiB, 4},
+                           {"sequences", 1.0 * shape.batch, kMaxGridBatch},
                            {"tokens", 1.0 * shape.batch * std::max(shape.seqlen_q, shape.seqlen_kv), 1 << 26},
                            // More would take a slow candidate long enough to be called hung.
                            {"operations", cost.flops, 1e15}};
@@ -63,7 +66,8 @@ void Workload::add(const WorkItem& item) {
 void Workload::add_bounds(const WorkItem& item) {
   validate(item.problem);
   validate(item.shape);
-  if (is_empty(item.shape) || why_unsupported_everywhere(item.problem)) return add(item);
+  if (is_empty(item.shape) || item.shape.is_mixed() || why_unsupported_everywhere(item.problem))
+    return add(item);
   Shape shape = item.shape;
   while (first_excess(item.problem, shape)) {
     int& longer = shape.seqlen_q >= shape.seqlen_kv ? shape.seqlen_q : shape.seqlen_kv;
@@ -97,7 +101,7 @@ std::optional<std::string> why_past_limits(const Problem& problem, const Shape& 
   if (is_empty(shape)) return "batch, seqlen_q and seqlen_kv must be at least 1";
   const auto excess = first_excess(problem, shape);
   if (!excess) return std::nullopt;
-  return fmt::format("the shape has {:.4g} {}, and the limit is {:.4g}", excess->amount, excess->what,
+  return fmt::format("the shape has {:.5g} {}, and the limit is {:.5g}", excess->amount, excess->what,
                      excess->limit);
 }
 

@@ -90,6 +90,7 @@ class Collector {
 
 void require_columns(const std::vector<std::string_view>& columns) {
   for (std::string_view column : kRequiredColumns) {
+    if (follows_from_mix(column) && std::ranges::count(columns, kMixColumn) > 0) continue;
     if (std::ranges::count(columns, column) == 0) throw InputError(fmt::format("{} is missing", column));
   }
 }
@@ -111,7 +112,8 @@ std::optional<HeaderPlace> find_header(std::string_view text) {
       while (!cells.empty()) {
         const auto column = known_column(cells.take());
         for (size_t index = 0; column && index < found.size(); ++index)
-          found[index] = found[index] || column == kRequiredColumns[index];
+          found[index] = found[index] || column == kRequiredColumns[index] ||
+                         (column == kMixColumn && follows_from_mix(kRequiredColumns[index]));
       }
       if (found.count() >= 3 && !header) header = {separator, line, line};
       if (found.all()) header = {separator, line, header->first_line};

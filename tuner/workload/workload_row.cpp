@@ -13,10 +13,10 @@ namespace attune {
 namespace {
 
 constexpr std::string_view kOptionalColumns[] = {
-    "problem",        "head_dim_v",  "dtype",     "kv_dtype", "kv",          "page_size",
-    "kv_layout",      "v_in_k",      "corner",    "window",   "window_left", "window_right",
-    "sliding_window", "sink_tokens", "chunk",     "bias",     "numerics",    "weight",
-    "causal",         "key_mask",    "tree_mask", "alibi",    "sinks",       "upper_bounds"};
+    "problem", "head_dim_v", "dtype",        "kv_dtype",    "kv",           "page_size",      "kv_layout",
+    "v_in_k",  "corner",     "window",       "window_left", "window_right", "sliding_window", "sink_tokens",
+    "chunk",   "bias",       "numerics",     "weight",      "causal",       "key_mask",       "tree_mask",
+    "alibi",   "sinks",      "upper_bounds", kMixColumn};
 
 // NumPy puts '#' before a header.
 std::string bare(std::string_view heading) {
@@ -112,21 +112,33 @@ double WorkloadRow::number(std::string_view column, std::string_view cell, bool 
 
 void WorkloadRow::add_to(Workload& workload, const Deployment& deployment) const {
   for (std::string_view column : kRequiredColumns) {
-    if (!has(column)) throw InputError(fmt::format("{} has no value", column));
+    if (!has(column) && !(has(kMixColumn) && follows_from_mix(column)))
+      throw InputError(fmt::format("{} has no value", column));
   }
   Problem problem = starting_problem(deployment);
   read_storage(problem, deployment);
   read_masks(problem);
   read_scores(problem);
   update("numerics", problem.numerics);
-  const Shape shape{get("batch", 0), get("heads_q", 0), get("heads_kv", 0), get("seqlen_q", 0),
-                    get("seqlen_kv", 0)};
-  const WorkItem item{canonical(problem), divide_heads(shape, deployment.ranks()), get("weight", 1.0)};
+  const WorkItem item{canonical(problem), divide_heads(shape(), deployment.ranks()), get("weight", 1.0)};
   if (get("upper_bounds", false)) {
     workload.add_bounds(item);
   } else {
     workload.add(item);
   }
+}
+
+Shape WorkloadRow::shape() const {
+  const Shape heads{.heads_q = get("heads_q", 0), .heads_kv = get("heads_kv", 0)};
+  if (!has(kMixColumn))
+    return {get("batch", 0), heads.heads_q, heads.heads_kv, get("seqlen_q", 0), get("seqlen_kv", 0)};
+  Shape shape = with_lengths(heads, parse_lengths(*find(kMixColumn)));
+  for (const auto& [column, size] :
+       {std::pair{"batch", shape.batch}, {"seqlen_q", shape.seqlen_q}, {"seqlen_kv", shape.seqlen_kv}}) {
+    if (get(column, size) != size)
+      throw InputError(fmt::format("{} is {}, but {} gives {}", column, get(column, size), kMixColumn, size));
+  }
+  return shape;
 }
 
 // What the other columns change.

@@ -14,6 +14,12 @@ namespace attune {
 inline constexpr std::array<std::string_view, 6> kRequiredColumns = {"batch",    "heads_q",   "heads_kv",
                                                                      "seqlen_q", "seqlen_kv", "head_dim"};
 
+// A row that lists each sequence's lengths needs no batch, seqlen_q or seqlen_kv.
+inline constexpr std::string_view kMixColumn = "length_mix";
+inline bool follows_from_mix(std::string_view column) {
+  return column == "batch" || column.starts_with("seqlen_");
+}
+
 // The column that a heading names, if any: "Head Dim", "head-dim" and "headDim" are "head_dim".
 std::optional<std::string_view> known_column(std::string_view heading);
 
@@ -41,6 +47,7 @@ class WorkloadRow {
   }
   double number(std::string_view column, std::string_view cell, bool may_be_fraction) const;
 
+  Shape shape() const;
   Problem starting_problem(const Deployment& deployment) const;
   void read_storage(Problem& problem, const Deployment& deployment) const;
   void read_masks(Problem& problem) const;

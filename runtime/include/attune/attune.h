@@ -127,13 +127,14 @@ typedef struct attune_plan_desc {
   int32_t numerics;    /* ATTUNE_NUMERICS_* */
   int32_t options;     /* ATTUNE_OPTION_* */
 
-  /* Upper bounds, which fix the kernel, the grid and the workspace. Launches read the real lengths on the
-   * device, and tokens past these may be dropped. The first three are at least 1. */
+  /* Upper bounds, which fix the kernel and the workspace. Launches read the real lengths on the device. A
+   * sequence that is longer than these say is still computed whole, but may be slower. The first three are at
+   * least 1. */
   int32_t max_batch;
   int32_t max_seqlen_q;
   int32_t max_seqlen_kv;
   int32_t max_tokens_q; /* Over the whole batch, gaps included; 0 for max_batch * max_seqlen_q. */
-  int32_t splits;       /* Into how many parts the keys are divided; 0 lets the plan choose. */
+  int32_t splits; /* Into how many parts the keys are divided; 0 lets the plan or its work list choose. */
 
   /* The one in use, if any. If it is being captured and the kernel is not loaded yet, the call fails with
    * ATTUNE_CAPTURING, and the capture can go on. */
@@ -164,17 +165,18 @@ typedef struct attune_plan_info {
   uint64_t workspace_bytes;
   int32_t match;    /* ATTUNE_MATCH_* */
   int32_t measured; /* 1 if measured times chose the kernel; 0 if estimates or nothing did. */
-  int32_t splits;
+  int32_t splits;   /* 1 where a work list divides the keys. */
   int32_t reserved;
-  const char* description; /* The kernel, and why it was chosen. */
-  const char* contract;    /* Invariant plans with one contract give the same bits. "" for fast numerics. */
+  const char* description;  /* The kernel, and why it was chosen. */
+  const char* contract;     /* Invariant plans with one contract give the same bits. "" for fast numerics. */
+  uint64_t work_list_bytes; /* For attune_build_work_list. It is 0 if the plan has no use for a list. */
 } attune_plan_info;
 
 ATTUNE_API attune_status attune_plan_get_info(const attune_plan* plan, attune_plan_info* info);
 
 /* ---- Launches ----
  *
- * Pointers are to device memory. attune_launch, attune_append and attune_merge only enqueue kernels: they do
+ * Pointers are to device memory. All these calls but attune_check_result only enqueue kernels: they do
  * not allocate, lock, load or synchronize, so a graph can capture them.
  *
  * Whatever the lengths, offsets and page ids hold, kernels stay within the sizes that the call gives. Tokens
@@ -284,9 +286,33 @@ typedef struct attune_launch_args {
   int64_t q_descale_group_stride_bytes;
   /* Optional: the keys in a row of key_mask and of bias. Without it, no more than max_seqlen_kv are read. */
   int64_t mask_width;
+  /* Optional: what attune_build_work_list made for this plan and these lengths. Without it, a launch that
+   * needs a list makes its own. Launches write to it, so no other stream may be using it. */
+  void* work_list;
 } attune_launch_args;
 
 ATTUNE_API attune_status attune_launch(const attune_plan* plan, const attune_launch_args* args);
+
+typedef struct attune_work_list_args {
+  size_t struct_size;
+  void* stream;
+  int32_t batch;
+  int32_t reserved;
+  /* As the launches will give them, the last four in their `kv`. */
+  attune_sequences queries;
+  attune_sequences keys;
+  const int32_t* kv_starts;
+  const int32_t* kv_indptr;
+  const int32_t* kv_last_page_len;
+  /* Written. At least the plan's work_list_bytes, aligned to 16. */
+  void* work_list;
+  uint64_t work_list_bytes;
+} attune_work_list_args;
+
+/* Plans one step from its lengths: which workgroup takes which rows and keys. Every layer's launch of this
+ * plan can then use the list. Build it again when the lengths change; a launch with an older list may leave
+ * rows unwritten. */
+ATTUNE_API attune_status attune_build_work_list(const attune_plan* plan, const attune_work_list_args* args);
 
 typedef struct attune_append_args {
   size_t struct_size;

@@ -49,6 +49,11 @@ class Plan {
     check(attune_append(get(), &args));
   }
 
+  void build_work_list(attune_work_list_args args) const {
+    args.struct_size = sizeof(args);
+    check(attune_build_work_list(get(), &args));
+  }
+
   void merge(attune_merge_args args) const {
     args.struct_size = sizeof(args);
     check(attune_merge(get(), &args));

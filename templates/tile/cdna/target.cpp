@@ -29,7 +29,6 @@ class Cdna final : public Target {
       : Target(spec, wave_index(b)), stage_(b.i32(0)), stream_(b, this->spec, occupancy.fragments_ahead) {}
 
   void run(const Roles& roles) override {
-    lane_ = lane_index(b);
     if (roles.prologue) roles.prologue();
     roles.compute();
   }
@@ -37,6 +36,8 @@ class Cdna final : public Target {
   void barrier() override { ir::barrier(b); }
 
   void begin_sweep(const Sweep& sweep) override {
+    lane_ = lane_index(b);
+    stage_.set(b.i32(0));
     held_.clear();
     for (size_t index = 0; index < spec.held.size(); ++index)
       held_.push_back(load_held(spec.held[index], sweep.held[index]));
@@ -67,12 +68,13 @@ class Cdna final : public Target {
     const bool holds_back = !spec.stagger && next_ && stream_.queued() > (double_buffered() ? 1 : 0);
     const int products = stream_.queued() - holds_back;
     if (next_ && double_buffered() && spec.lag() > 0) {
+      const auto late_barrier = [&] {
+        if_late(fmt::format("s_setprio {}\ns_waitcnt lgkmcnt(0)\ns_barrier", int{kFinishing}));
+      };
       const Value mark = b.i32(0);
       fill_stage(other_stage(), *next_);
-      stream_.run(products, b.take_back(mark), [&] {
-        if_late(fmt::format("s_setprio {}\ns_waitcnt lgkmcnt(0)\ns_barrier", int{kFinishing}));
-      });
-      if (!spec.stagger) stream_.drain();
+      products > 0 ? stream_.run(products, b.take_back(mark), late_barrier) : late_barrier();
+      if (products > 0 && !spec.stagger) stream_.drain();
     } else if (products > 0) {
       emit(products);
     }

@@ -38,13 +38,16 @@ Value address_from_lane(Value address, int lane, int lanes) {
 }  // namespace
 
 HopperPipeline::HopperPipeline(Builder& b, const TargetSpec& spec, const Occupancy& occupancy)
-    : Target(spec, wave_index(b) - kWarpgroupWaves), occupancy_(occupancy) {
+    : Target(spec, wave_index(b) - kWarpgroupWaves),
+      occupancy_(occupancy),
+      broadcast_(b, 1, occupancy.shared_bytes - barrier_bytes(spec), 0,
+                 occupancy.shared_bytes - barrier_bytes(spec) + kChunkBytes) {
   int offset = 0, barriers = occupancy.shared_bytes;
   for (const SharedLayout& tile : plan.held) {
     barriers -= 2 * Ring::kBarrierBytesPerStage;
     offset = held_.emplace_back(b, plan.held_stages, offset, tile.bytes(), barriers).end_offset();
   }
-  barriers = occupancy.shared_bytes - barrier_bytes(spec);
+  barriers = occupancy.shared_bytes - barrier_bytes(spec) + kBroadcastBytes;
   for (const SharedLayout& tile : plan.blocks) {
     streams.emplace_back(b, spec.stages, offset, tile.bytes(), barriers);
     if (plan.overlaid) continue;
@@ -59,6 +62,7 @@ void HopperPipeline::run(const Roles& roles) {
          {std::span(held_), std::span(streams).first(plan.overlaid ? 1 : streams.size())}) {
       for (const Ring& ring : rings) ring.initialize(kWarpgroupWaves * kLanes, spec.waves * kLanes);
     }
+    broadcast_.initialize(1, occupancy_.threads);
   });
   ir::barrier(b);
   await_previous_kernel(b);
@@ -69,17 +73,35 @@ void HopperPipeline::run(const Roles& roles) {
     b.assembly(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", direction, count), "", {}, {});
   };
   const auto copy = [&] {
+    is_copying_ = true;
     set_registers("dec", occupancy_.copy_registers);
     roles.for_each_sweep(
         [&](const Sweep& sweep) { plan.through_registers ? stage_sweep(sweep) : copy_sweep(sweep); });
     b.assembly("cp.async.wait_all;", "~{memory}", {}, {});
   };
   const auto compute = [&] {
+    is_copying_ = false;
     set_registers("inc", occupancy_.register_budget);
     begin_computing();
     roles.compute();
   };
   b.when(wave < 0, copy, compute);
+}
+
+// The copying waves run ahead, so it is one of theirs that makes the value.
+Value HopperPipeline::broadcast(const std::function<Value()>& make) {
+  if (is_copying_) {
+    // All wait. After a loop that only one lane runs, ptxas would keep nothing in uniform registers.
+    broadcast_.wait_until_empty();
+    b.when(equal(thread_index(b), 0), [&] {
+      b.store_shared(broadcast_.offset(), make());
+      broadcast_.announce();
+    });
+  }
+  broadcast_.wait_until_full();
+  const Value value = first_lane(b.load_shared(ir::kI32, broadcast_.offset()));
+  broadcast_.release();
+  return value;
 }
 
 void HopperPipeline::barrier() {
@@ -226,9 +248,13 @@ void HopperPipeline::begin_step(std::optional<Value> block) {
   }
 }
 
+void HopperPipeline::release(int stream) {
+  const bool is_read_again = plan.overlaid && stream + 1 < std::ssize(streams);
+  is_read_again ? streams[stream].advance() : streams[stream].release();
+}
+
 void HopperPipeline::free_blocks(const Pending& product) {
-  for (int stream : freed_by(product))
-    plan.overlaid&& stream + 1 < std::ssize(streams) ? streams[stream].advance() : streams[stream].release();
+  for (int stream : freed_by(product)) release(stream);
 }
 
 // Pinned, or the rounding would sink past the next branch, and hold twice the registers across it.

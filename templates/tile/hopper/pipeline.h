@@ -16,6 +16,7 @@ class HopperPipeline : public Target {
   HopperPipeline(Builder& b, const TargetSpec& spec, const Occupancy& occupancy);
 
   void run(const Roles& roles) final;
+  Value broadcast(const std::function<Value()>& make) final;
   void barrier() final;
   void begin_sweep(const Sweep& sweep) final;
   void begin_step(std::optional<Value> block) override;
@@ -38,6 +39,7 @@ class HopperPipeline : public Target {
   // Runs once in each computing wave, before its first sweep.
   virtual void begin_computing() {}
   void acquire(int stream) final { streams[stream].wait_until_full(); }
+  void release(int stream) final;
   void free_blocks(const Pending& product);
 
   int element_bytes() const { return attune::element_bytes(spec.type); }
@@ -69,6 +71,8 @@ class HopperPipeline : public Target {
 
   Occupancy occupancy_;
   std::vector<Ring> held_;
+  Ring broadcast_;
+  bool is_copying_ = false;       // Which role is being built.
   std::vector<Tile> held_tiles_;  // For those that are in registers.
 };
 

@@ -5,7 +5,8 @@
 namespace attune::inline kernel_parts {
 
 int barrier_bytes(const TargetSpec& spec) {
-  return (spec.streams.size() * spec.stages + spec.held.size() * 2) * Ring::kBarrierBytesPerStage;
+  return (spec.streams.size() * spec.stages + spec.held.size() * 2) * Ring::kBarrierBytesPerStage +
+         kBroadcastBytes;
 }
 
 Plan hopper_plan(const TargetSpec& spec) {

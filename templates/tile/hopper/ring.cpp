@@ -34,13 +34,20 @@ void Ring::publish() {
 
 void Ring::wait_until_full() const { wait(State::kFull, lap_parity_.get()); }
 
-void Ring::publish_stores() { arrive(State::kFull); }
-
-void Ring::release() { arrive(State::kEmpty); }
-
-void Ring::arrive(State state) {
-  b_.assembly("mbarrier.arrive.shared::cta.b64 _, [$0];", "r,~{memory}", {}, {barrier(stage_.get(), state)});
+void Ring::publish_stores() {
+  announce();
   advance();
+}
+
+void Ring::announce() const { arrive(State::kFull); }
+
+void Ring::release() {
+  arrive(State::kEmpty);
+  advance();
+}
+
+void Ring::arrive(State state) const {
+  b_.assembly("mbarrier.arrive.shared::cta.b64 _, [$0];", "r,~{memory}", {}, {barrier(stage_.get(), state)});
 }
 
 Value Ring::barrier(Value stage, State state) const {
@@ -56,6 +63,7 @@ void Ring::wait(State state, Value parity) const {
 }
 
 void Ring::advance() {
+  if (stages_ == 1) return lap_parity_.set(lap_parity_.get() ^ 1);
   const Value next = stage_.get() + 1;
   const Value wraps = equal(next, stages_);
   stage_.set(select(wraps, 0, next));

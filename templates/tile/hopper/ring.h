@@ -24,6 +24,8 @@ class Ring {
   void publish();
   // The same after ordinary stores.
   void publish_stores();
+  // The same for a thread that reads the stage too, and so does not move on.
+  void announce() const;
 
   void wait_until_full() const;
   // Marks the stage empty as far as this thread is concerned, and moves on.
@@ -35,7 +37,7 @@ class Ring {
   enum class State { kFull, kEmpty };
   Value barrier(Value stage, State state) const;
   void wait(State state, Value parity) const;
-  void arrive(State state);
+  void arrive(State state) const;
 
   Builder& b_;
   int stages_;

@@ -168,7 +168,7 @@ TEST_CASE_METHOD(Tuned,
 
   const ChangedToolchain later(changed);
   const Review reviewed(database, &later, {.jobs = 2});
-  const bool is_timed = changed == Role::kAttention || changed == Role::kCombine;
+  const bool is_timed = changed == Role::kAttention || changed == Role::kCombine || changed == Role::kList;
   CHECK(reviewed.stale().size() == (is_timed ? 1 : 0));
   const Pack pack = make_pack(reviewed, &later).pack;
   CHECK(pack.tuned.at(0).carried_over == is_timed);

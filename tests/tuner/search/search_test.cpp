@@ -22,6 +22,7 @@ struct Landscape {
 
   // Kernel 17 is the fastest, at 76 splits.
   static double bowl(Candidate candidate) {
+    if (is_listed(candidate.splits)) return 30;
     return 10 * (1 + 0.03 * std::abs(candidate.kernel - 17)) *
            (1 + 0.1 * std::abs(std::log2(candidate.splits / 76.0)));
   }
@@ -94,6 +95,7 @@ TEST_CASE_METHOD(Landscape, "a hint is raised to the fewest splits that its kern
 
 TEST_CASE_METHOD(Landscape, "a kernel that wins only when split is found, though the leader is not split") {
   const auto time_us = [](Candidate one) {
+    if (is_listed(one.splits)) return 30.0;
     if (one.kernel == 17) return 5 + 20.0 / one.splits;
     return 10.0 + one.splits;
   };
@@ -102,7 +104,7 @@ TEST_CASE_METHOD(Landscape, "a kernel that wins only when split is found, though
 
 TEST_CASE_METHOD(Landscape, "the default kernel is found, though a hint beats its default splits by far") {
   space.hints = {{5, 1}};
-  const auto time_us = [](Candidate one) { return (one.kernel == 0 ? 8.0 : 10.0) * one.splits; };
+  const auto time_us = [](Candidate one) { return (one.kernel == 0 ? 8.0 : 10.0) * std::abs(one.splits); };
   CHECK(search(space, sampler(time_us, 10000, /*repeatable=*/true)).front().candidate == Candidate{0, 1});
 }
 
@@ -124,6 +126,15 @@ TEST_CASE_METHOD(Landscape, "an estimate is asked for once, and a tile that woul
   CHECK(asked.size() == ranking.size());
   CHECK(std::ranges::count(asked, 5, &Candidate::kernel) == 0);
   CHECK(std::ranges::count(asked, 6, &Candidate::kernel) > 0);
+}
+
+TEST_CASE_METHOD(Landscape, "the search finds a work list's best pieces, on an even shape or a ragged one") {
+  if (GENERATE(false, true)) space.shape = with_lengths(kSampleShape, {{1, 8192}, {1, 300}, {600, 600}});
+  const auto time_us = [](Candidate one) {
+    const double best_us = 10 * (1 + 0.03 * std::abs(one.kernel - 17));
+    return best_us * (is_listed(one.splits) ? 1 + 0.05 * std::abs(std::log2(one.splits / -4096.0)) : 1.2);
+  };
+  CHECK(search(space, sampler(time_us, 1000)).front().candidate == Candidate{17, listed(4096)});
 }
 
 }  // namespace

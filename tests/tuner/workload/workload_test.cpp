@@ -279,5 +279,16 @@ TEST_CASE("shards cover each shape once, counted from 0 or from 1") {
   for (const char* bad : {"4/3", "1/0", "-1/3", "2", "a/b"}) CHECK_THROWS_AS(all.shard(bad), InputError);
 }
 
+TEST_CASE("a row may give each sequence's lengths, in place of the batch and the longest") {
+  const Shape step = with_lengths({.heads_q = 16, .heads_kv = 4}, {{1, 900}, {1, 900}, {64, 200}});
+  const std::string text = GENERATE(
+      std::string("heads_q,heads_kv,head_dim,length_mix\n32,8,128,1x900*2+64x200\n"),
+      kHeader + ",Length Mix\n3,32,8,64,900,128,\"1x900 1x900 64x200\"\n",
+      std::string(R"([{"heads_q": 32, "heads_kv": 8, "head_dim": 128, "length_mix": "1x900*2 + 64x200"}])"));
+  CHECK(workload_from(text, {.tensor_parallel = 2}).items() == std::vector<WorkItem>{{kPaged, step, 1}});
+  CHECK_THROWS_WITH(workload_from(kHeader + ",length_mix\n2,32,8,1,9,128,1x9+4x9\n"),
+                    Contains("seqlen_q is 1, but length_mix gives 4"));
+}
+
 }  // namespace
 }  // namespace attune

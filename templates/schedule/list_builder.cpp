@@ -1,0 +1,309 @@
+// The kernel that makes a work list, which core/work_list.h describes. It is one workgroup.
+//
+// A tile is split so that no piece outlasts the step. When it begins, the work that is left would keep the
+// whole chip busy for some time; a piece may take that long. So the first tiles stay whole unless they are
+// huge, and pieces get shorter toward the end, down to the launch's piece_keys.
+//
+// Costs are in blocks of keys. A thin tile's block takes nearly as long as a wide one's, since it waits for
+// memory. A larger batch than the workgroup has threads is planned as several steps, one after another.
+#include "core/contract.h"
+#include "core/launch_geometry.h"
+#include "generator/wave.h"
+#include "templates/attention/arguments.h"
+#include "templates/attention/ranges.h"
+#include "templates/schedule/list_reader.h"
+#include "templates/templates.h"
+
+namespace attune {
+namespace {
+
+constexpr int kWordBytes = 4, kQuadBytes = 4 * kWordBytes;
+// Shared memory: for each thread a key to sort by, a Source and its Totals; and for each wave its sums.
+constexpr int kKeysOffset = 0, kSourcesOffset = kKeysOffset + kListThreads * kWordBytes;
+constexpr int kTotalsOffset = kSourcesOffset + kListThreads * kQuadBytes;
+constexpr int kSumsOffset = kTotalsOffset + kListThreads * kQuadBytes;
+
+// A tile that is this much of a piece too long stays as it is.
+constexpr double kTolerance = 0.2;
+// No piece need be shorter than this share of its tile, or of the whole step.
+constexpr double kFinestShare = 1.0 / 8;
+
+// A sequence, as far as its cost goes. A key mask is left out of account.
+struct Source {
+  Value index, rows, first_place, keys;
+};
+
+struct TileRows {
+  Value first, count;
+  Range<Value> keys;  // That any of them sees.
+};
+
+// What tiles add to the list.
+struct Counts {
+  Value thin_pieces, wide_pieces, partials, folds;
+};
+
+struct Sums {
+  Values before, all;  // Over the threads below this one, and over all.
+};
+
+class ListBuilder {
+ public:
+  ListBuilder(Builder& b, const Variant& variant)
+      : b_(b),
+        problem_(variant.problem),
+        rows_per_tile_(variant.schedule.rows_per_workgroup()),
+        keys_per_block_(variant.schedule.keys_per_block),
+        thread_(thread_index(b)),
+        tiles_(b.i32(0)),
+        placed_(Values(4, b.i32(0))) {}
+
+  void build() {
+    const Value batch = argument(b_, &KernelArgs::batch);
+    b_.loop(0, batch, kListThreads,
+            [&](Value first) { add_sequences(first, min(batch - first, kListThreads)); });
+    b_.when(equal(thread_, 0), [&] { store_header(); });
+  }
+
+ private:
+  Value is_thin(const Source& source) const { return source.rows <= kThinRows; }
+  Value tiles_of(const Source& source) const { return ceil_div(source.rows, rows_per_tile_); }
+
+  Value blocks_of(const TileRows& tile) const {
+    return max(ceil_div(tile.keys.end, keys_per_block_) - tile.keys.begin / keys_per_block_, 0);
+  }
+
+  // One more block stands for the tile's beginning and end.
+  Value cost_of(const TileRows& tile) const { return (blocks_of(tile) + 1).to(ir::kF32); }
+
+  TileRows tile_of(const Source& source, Value index) const {
+    const Value first = max(index, 0) * rows_per_tile_, count = min(source.rows - first, rows_per_tile_);
+    const auto visible = [&](Value row) {
+      return visible_keys(problem_, source.first_place + divide(row, &KernelArgs::by_group_size),
+                          source.keys);
+    };
+    return {first, count, {visible(first).begin, max(visible(first + max(count - 1, 0)).end, 0)}};
+  }
+
+  // Of the tiles from the first up to `last`, as if their costs lay on a straight line.
+  Value cost_up_to(const Source& source, Value last) const {
+    return (cost_of(tile_of(source, b_.i32(0))) + cost_of(tile_of(source, last))) * (last + 1).to(ir::kF32) *
+           0.5;
+  }
+
+  // Of up to four values. Only the first `threads` have any but zeros.
+  Sums sum_threads(const Values& own, Value threads) const {
+    Values before, of_wave;
+    for (Value value : own) {
+      const auto [lower_lanes, all_lanes] = sum_lanes(value);
+      before.push_back(lower_lanes);
+      of_wave.push_back(all_lanes.bits_as(ir::kI32));
+    }
+    const Value wave = wave_index(b_);
+    barrier(b_);
+    b_.when(equal(lane_index(b_), 0),
+            [&] { b_.store_shared(kSumsOffset + wave * kQuadBytes, concat(of_wave)); });
+    barrier(b_);
+    Values zeros;
+    for (Value value : own) zeros.push_back(b_.constant(value.type(), 0));
+    Vars lower(before), all(zeros);
+    b_.loop(0, ceil_div(threads, wave_size(b_.arch())), 1, [&](Value other) {
+      const Value words = b_.load_shared(ir::kI32[own.size()], kSumsOffset + other * kQuadBytes);
+      Values new_lower = lower.get(), new_all = all.get();
+      for (size_t index = 0; index < own.size(); ++index) {
+        const Value sum = words.element(index).bits_as(own[index].type());
+        new_lower[index] = new_lower[index] + select(other < wave, sum, 0);
+        new_all[index] = new_all[index] + sum;
+      }
+      lower.set(new_lower);
+      all.set(new_all);
+    });
+    return {lower.get(), all.get()};
+  }
+
+  Source source_at(Value rank) const {
+    return with_members<Source>(b_.load_shared(ir::kI32[4], kSourcesOffset + rank * kQuadBytes).elements());
+  }
+
+  // Thin sequences come first, and each kind from the one whose last tile is the longest.
+  void sort_sequences(Value first, Value count) const {
+    constexpr int kThinBit = 30, kMostBlocks = (1 << kThinBit) / kListThreads - 1;
+    const SequenceBounds bounds = SequenceBounds::read(problem_, first + min(thread_, count - 1));
+    const Value rows = select(thread_ < count, bounds.queries() * argument(b_, &KernelArgs::group_size), 0);
+    const Source own{bounds.index, rows, bounds.first_place(problem_), bounds.columns()};
+    const Value longest = min(blocks_of(tile_of(own, tiles_of(own) - 1)) + 1, kMostBlocks);
+    const Value key = select(rows > 0, (is_thin(own).to(ir::kI32) << kThinBit) + longest * kListThreads, 0) +
+                      (kListThreads - 1 - thread_);
+    barrier(b_);
+    b_.store_shared(kKeysOffset + thread_ * kWordBytes, key);
+    barrier(b_);
+    Var rank(select(thread_ < count, 0, thread_));
+    b_.loop(0, select(thread_ < count, count, 0), 4, [&](Value others) {
+      for (Value other : b_.load_shared(ir::kI32[4], kKeysOffset + others * kWordBytes).elements())
+        rank.set(rank.get() + (other > key).to(ir::kI32));
+    });
+    b_.store_shared(kSourcesOffset + rank.get() * kQuadBytes, concat(members_of(own)));
+    barrier(b_);
+  }
+
+  // The cost that is left when a kind has `left` of its own. All the wide pieces run beside half of the thin.
+  static Value cost_left(Value is_thin, Value left, Value thin_cost, Value wide_cost) {
+    const Value share = left * reciprocal(select(is_thin, thin_cost, wide_cost));
+    return left + select(is_thin, wide_cost * max(share * 2 - 1, 0), thin_cost * (share + 1) * 0.5);
+  }
+
+  void add_sequences(Value first, Value count) {
+    sort_sequences(first, count);
+    const Source own = source_at(thread_);
+    // Offsets that overlap can give more tiles than the tokens would.
+    const Value room =
+        argument(b_, &ListArg::piece_room) - argument(b_, &ListArg::spare_pieces) - tiles_.get();
+    const Value cost = cost_up_to(own, tiles_of(own) - 1), thin = is_thin(own);
+    const Sums sums = sum_threads(
+        {min(tiles_of(own), room), select(thin, cost, 0), select(thin, 0, cost), b_.i32(0)}, count);
+    const Value thin_cost = sums.all[1], wide_cost = sums.all[2];
+    const Value cost_after =
+        max(select(thin, thin_cost - sums.before[1], wide_cost - sums.before[2]) - cost, 0);
+    b_.store_shared(
+        kTotalsOffset + thread_ * kQuadBytes,
+        concat({select(thread_ < count, sums.before[0], INT32_MAX), cost_after.bits_as(ir::kI32)}));
+    barrier(b_);
+
+    const Value tiles = min(sums.all[0], room);
+    b_.loop(0, tiles, kListThreads, [&](Value first_tile) {
+      const Value number = min(first_tile + thread_, tiles - 1);
+      Value rank = b_.i32(0);
+      for (int leap = kListThreads / 2; leap > 0; leap /= 2) {
+        const Value begins = b_.load_shared(ir::kI32, kTotalsOffset + (rank + leap) * kQuadBytes);
+        rank = select(begins <= number, rank + leap, rank);
+      }
+      const Source source = source_at(rank);
+      const Value totals = b_.load_shared(ir::kI32[2], kTotalsOffset + rank * kQuadBytes);
+      const Value index = tiles_of(source) - 1 - (number - totals.element(0));
+      const TileRows tile = tile_of(source, index);
+      const Value left =
+          cost_left(is_thin(source), totals.element(1).bits_as(ir::kF32) + cost_up_to(source, index),
+                    thin_cost, wide_cost);
+      const Value share = argument(b_, &ListArg::share_of_chip);
+      const Value finest = min(cost_of(tile), (thin_cost + wide_cost) * share) * kFinestShare;
+      add_tiles(source, tile, max(left * share, finest), min(tiles - first_tile, kListThreads));
+    });
+  }
+
+  // `piece_cost` is what one piece should cost at most, and `stretch` lengthens even the shortest.
+  Allotment split(const Source& source, const TileRows& tile, Value piece_cost, Value stretch) const {
+    const Value piece_keys = argument(b_, &ListArg::piece_keys);
+    const Value least_keys =
+        max(select(is_thin(source), piece_keys / kThinPieceRatio, piece_keys), keys_per_block_);
+    const Value most =
+        (blocks_of(tile) * keys_per_block_ + 1).to(ir::kF32) * reciprocal(least_keys.to(ir::kF32));
+    const Value wanted = min(cost_of(tile) * reciprocal(piece_cost) + (1 - kTolerance), most);
+    Value splits = max(min(wanted * reciprocal(stretch), kMaxSplits), 1).to(ir::kI32);
+    if (!problem_.invariant()) return {splits, b_.i32(0), splits, b_.i32(0)};
+
+    // A wide tile's partial results are large, so it leaves one for each group if it has enough of those.
+    const auto spanned = [&](Value groups) {
+      return partial_of(max(tile.keys.end - 1, 0), groups) - partial_of(tile.keys.begin, groups) + 1;
+    };
+    const Value groups = ((is_thin(source) ^ 1) & (spanned(b_.i32(1)) >= splits)).to(ir::kI32);
+    splits = max(min(splits, spanned(groups)), 1);
+    return {splits, b_.i32(0), partial_of(max(source.keys - 1, 0), groups) + 1, groups};
+  }
+
+  // Each is held to just over its room, so that no sum overflows.
+  Counts counts_of(const Source& source, const TileRows& tile, const Allotment& allotment,
+                   Value exists) const {
+    const Value pieces = select(exists, allotment.splits, 0), is_split = pieces > 1;
+    const Value partials =
+        min(tile.count * allotment.partials_per_row, argument(b_, &ListArg::partial_room) + 1);
+    const Value threads = tile.count * (problem_.head_dim_v / kCombineChannels)
+                          << combine_slices_log2(problem_, allotment);
+    return {select(is_thin(source), pieces, 0), select(is_thin(source), 0, pieces),
+            select(is_split, partials, 0), select(is_split, ceil_div(threads, kCombineThreads), 0)};
+  }
+
+  // The first `count` threads have a tile each. If their pieces do not fit, they try again with longer ones.
+  void add_tiles(const Source& source, const TileRows& tile, Value piece_cost, Value count) {
+    tiles_.set(tiles_.get() + count);
+    Var stretch(b_.f32(1));
+    b_.repeat([&] {
+      const Allotment allotment = split(source, tile, piece_cost, stretch.get());
+      const Counts own = counts_of(source, tile, allotment, thread_ < count);
+      Sums sums = sum_threads(members_of(own), count);
+      for (size_t index = 0; Value placed : placed_.get()) {
+        sums.before[index] = sums.before[index] + placed;
+        sums.all[index] = sums.all[index] + placed;
+        ++index;
+      }
+      const auto all = with_members<Counts>(sums.all);
+      const Value fits =
+          (all.thin_pieces + all.wide_pieces <= tiles_.get() + argument(b_, &ListArg::spare_pieces)) &
+          (all.partials <= argument(b_, &ListArg::partial_room)) &
+          (all.folds <= argument(b_, &ListArg::fold_room));
+      b_.when(fits, [&] {
+        store_tile(source, tile, allotment, with_members<Counts>(sums.before), own);
+        placed_.set(sums.all);
+      });
+      stretch.set(stretch.get() * 1.25);
+      return fits ^ 1;
+    });
+  }
+
+  void store_tile(const Source& source, const TileRows& tile, const Allotment& allotment,
+                  const Counts& before, const Counts& own) const {
+    const auto store = [&](Value record, Value split) {
+      const ListPiece<Value> piece{source.index,
+                                   tile.first,
+                                   tile.count,
+                                   split,
+                                   allotment.splits,
+                                   before.partials,
+                                   allotment.partials_per_row,
+                                   allotment.owns_groups};
+      b_.store(list_record(record), concat(members_of(piece)));
+    };
+    const Value room = argument(b_, &ListArg::piece_room);
+    b_.loop(0, own.thin_pieces + own.wide_pieces, 1, [&](Value split) {
+      store(select(is_thin(source), before.thin_pieces + split, room - 1 - before.wide_pieces - split),
+            split);
+    });
+    b_.loop(0, own.folds, 1, [&](Value share) { store(room + before.folds + share, share); });
+  }
+
+  void store_header() const {
+    const auto all = with_members<Counts>(placed_.get());
+    const Value shift = argument(b_, &ListArg::granule_log2), zero = b_.i32(0);
+    const Value thin = all.thin_pieces / 2 >> shift, mixed = thin + (all.wide_pieces >> shift);
+    const Value share =
+        ceil_div(thin.to(ir::kI64) << kThinShareBits, max(mixed, 1).to(ir::kI64)).to(ir::kI32);
+    const ListHeader<Value> header{
+        all.thin_pieces + all.wide_pieces, all.wide_pieces, all.folds, mixed, share, zero, {zero, zero}};
+    b_.store(argument(b_, &ListArg::address), concat(members_of(header)));
+  }
+
+  Builder& b_;
+  Problem problem_;
+  int rows_per_tile_, keys_per_block_;
+  Value thread_;
+  Var tiles_;    // So far.
+  Vars placed_;  // Their Counts.
+};
+
+}  // namespace
+
+int list_shared_bytes() { return kSumsOffset + kListThreads / 32 * kQuadBytes; }
+
+void build_list(Builder& b, const Variant& variant) {
+  const ir::Entry entry{.name = kListEntry,
+                        .threads = kListThreads,
+                        .argument_bytes = sizeof(KernelArgs),
+                        .shared_bytes = list_shared_bytes()};
+  b.kernel(entry, [&] {
+    prefetch_arguments(b);
+    await_previous_kernel(b);
+    let_next_kernel_start(b);
+    ListBuilder(b, variant).build();
+  });
+}
+
+}  // namespace attune
