@@ -47,6 +47,7 @@ struct ArchTraits {
   bool scalar_arguments;     // A kernel fetches its arguments by scalar loads, which may miss their cache.
   bool dynamic_shared;       // A launch asks for the kernel's shared memory. Otherwise the code declares it.
   bool overlapped_launches;  // A kernel may start while the one before it still runs.
+  bool one_l2;               // Otherwise each die has its own, and the dies take the workgroups in turn.
 };
 
 inline constexpr std::array kArchTraits = {
@@ -88,7 +89,8 @@ inline constexpr std::array kArchTraits = {
                .transposing_reads = true,
                .rounds_to_bf16 = true,
                .dynamic_shared = true,
-               .overlapped_launches = true},
+               .overlapped_launches = true,
+               .one_l2 = true},
 };
 
 constexpr const ArchTraits& traits(Arch arch) { return row_for(arch, kArchTraits); }

@@ -160,13 +160,20 @@ int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) 
 
 int default_splits_or_list(const Kernel& kernel, const Shape& shape, int compute_units) {
   // Over this many keys for each compute unit, a launch takes some tens of times as long as its list.
-  const double least_keys = (kernel.balances_splits ? 8192.0 : 4096.0) * compute_units;
+  constexpr double kLeastKeysPerUnit = 8192;
   const int64_t workgroups = workgroups_per_split(kernel, shape);
-  const double keys = static_cast<double>(workgroups) * kernel.problem.keys_in_reach(shape.seqlen_kv);
-  // A grid balances a small decode batch by itself. In a large one the long sequences must also go first.
-  const bool grid_balances = kernel.balances_splits && workgroups < compute_units;
+  const int64_t at_once = int64_t{compute_units} * kernel.workgroups_per_unit;
+  const bool is_long = static_cast<double>(workgroups) * kernel.problem.keys_in_reach(shape.seqlen_kv) >=
+                       kLeastKeysPerUnit * compute_units;
+  const bool mostly_cached = shape.seqlen_kv / 2 >= shape.seqlen_q;
+  // Caches seldom have one length. A grid shares out a small decode batch, but cannot put long sequences
+  // first.
+  const bool is_uneven =
+      mostly_cached && shape.batch > 1 && (!kernel.balances_splits || workgroups >= compute_units);
+  const bool last_round_idles = (mostly_cached || !kernel.problem.causal) && workgroups > at_once &&
+                                round_up(workgroups, at_once) > workgroups + workgroups / 4;
   const bool repays = is_ragged(kernel.rows_per_workgroup, shape, shape.batch, shape.tokens_q()) ||
-                      (keys >= least_keys && !grid_balances);
+                      (is_long && (is_uneven || last_round_idles));
   return kernel.takes_lists() && repays ? kDefaultList : default_splits(kernel, shape, compute_units);
 }
 

@@ -26,7 +26,7 @@ bool is_valid_splits(int splits) { return splits != 0 && splits >= kUnsplitList 
 
 std::string describe_splits(int splits) {
   if (splits == kUnsplitList) return "a work list of whole tiles";
-  if (is_listed(splits)) return "a work list with pieces of " + std::to_string(-splits) + " keys or more";
+  if (is_listed(splits)) return "a work list with pieces of " + std::to_string(-splits) + " keys";
   return std::to_string(splits) + (splits == 1 ? " split" : " splits");
 }
 
@@ -41,9 +41,10 @@ ListGeometry::ListGeometry(const Kernel& kernel, const Shape& bounds, int max_to
       workers_(compute_units * kernel.workgroups_per_unit) {
   const Problem& problem = kernel.problem;
   const int64_t pieces_per_row =
-      problem.invariant() ? segment_of(std::max(bounds.seqlen_kv - 1, 0)) + 1
-                          : ceil_div(problem.keys_in_reach(bounds.seqlen_kv),
-                                     std::max(piece_keys_ / kThinPieceRatio, kernel.keys_per_block));
+      problem.invariant()
+          ? segment_of(std::max(bounds.seqlen_kv - 1, 0)) + 1
+          : ceil_div(problem.keys_in_reach(bounds.seqlen_kv),
+                     std::max(piece_keys_ / kThinPieceRatio / kShortStepRatio, kernel.keys_per_block));
   if (splits != kUnsplitList && pieces_per_row > 1) {
     // An invariant piece leaves a partial result for each of its segments.
     const int tile_rows = problem.invariant() ? 256 : rows_per_tile_;

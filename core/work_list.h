@@ -25,15 +25,16 @@
 namespace attune {
 
 // Wherever a split count is chosen or stored, a negative one stands for a work list. It is minus the fewest
-// keys of a wide piece; thin pieces may be kThinPieceRatio times shorter.
+// keys of a wide piece; thin pieces may be kThinPieceRatio times shorter. In a step that would leave the chip
+// idle, both may be up to kShortStepRatio times shorter still.
 constexpr int listed(int piece_keys) { return -piece_keys; }
 constexpr bool is_listed(int splits) { return splits < 0; }
-inline constexpr int kThinPieceRatio = 4;
-inline constexpr int kDefaultList = listed(1024);
+inline constexpr int kThinPieceRatio = 4, kShortStepRatio = 8;
+inline constexpr int kDefaultList = listed(4096);
 inline constexpr int kUnsplitList = listed(kMaxSeqlen);
 
 bool is_valid_splits(int splits);
-// "8 splits", or "a work list with pieces of 1024 keys or more".
+// "8 splits", or "a work list with pieces of 4096 keys".
 std::string describe_splits(int splits);
 
 // A sequence with no more rows than this is thin.
@@ -51,7 +52,8 @@ struct ListHeader {
   Int mixed_granules;  // In the first part of the order, which has both kinds.
   Int thin_share;      // Of those, with kThinShareBits after the point, rounded up.
   Int drawn;           // The counter. Each launch leaves it at 0, as it found it.
-  Int unused[2];
+  Int bunched_pieces;  // See ListReader::item.
+  Int unused;
 };
 
 // In a fold, `split` numbers the workgroups that share the tile's rows and channels.

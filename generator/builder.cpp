@@ -208,19 +208,21 @@ void Builder::repeat(const std::function<Value()>& body, Site site) {
   state_->create<mlir::scf::YieldOp>(site);
 }
 
-// What is computed only from constants, arguments and the thread's place is free: LLVM hoists it out of the
-// loop.
+// What is computed only from constants, arguments and values from before the loop is free: LLVM hoists it.
 Deferred Builder::take_back(Value mark) {
   mlir::OpBuilder& ops = state_->ops;
   const mlir::Block::iterator end = ops.getInsertionPoint();
   mlir::Operation* marker = unwrap(mark).getDefiningOp();
+  const auto loop = marker->getParentOfType<mlir::scf::WhileOp>();
   llvm::DenseMap<mlir::Operation*, bool> known;
   const std::function<bool(mlir::Operation*)> varies = [&](mlir::Operation* op) {
     if (op == nullptr) return false;
+    if (mlir::isa<LLVM::AllocaOp>(op)) return true;
+    if (loop && !loop->isAncestor(op)) return false;
     if (const auto found = known.find(op); found != known.end()) return found->second;
-    const bool result =
-        mlir::isa<LLVM::AllocaOp>(op) || op->getNumResults() == 0 ||
-        llvm::any_of(op->getOperands(), [&](mlir::Value operand) { return varies(operand.getDefiningOp()); });
+    const bool result = op->getNumResults() == 0 || llvm::any_of(op->getOperands(), [&](mlir::Value operand) {
+                          return varies(operand.getDefiningOp());
+                        });
     return known[op] = result;
   };
   Deferred deferred;

@@ -14,6 +14,7 @@
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/Cloning.h>
 #include <llvm/Transforms/Utils/LoopUtils.h>
 
 #include "core/error.h"
@@ -134,6 +135,24 @@ CodeObject without_declared(const ir::Builder& builder, CodeObject object) {
   return object;
 }
 
+// The back end hoists constants out of loops, which is faster unless their registers are needed. So a kernel
+// that spills is tried without that.
+CodeObject lower_for_amd(const ir::Builder& builder, const llvm::Module& module, llvm::TargetMachine& machine,
+                         Stage stage) {
+  const auto code = [&](bool hoists, llvm::CodeGenFileType type) {
+    set_option("disable-machine-licm", hoists ? "false" : "true");
+    return generate(*llvm::CloneModule(module), machine, type);
+  };
+  const auto object = [&](bool hoists) {
+    return without_declared(builder, link_amd_code_object(code(hoists, llvm::CodeGenFileType::ObjectFile)));
+  };
+  const CodeObject hoisted = object(true);
+  const CodeObject other = hoisted.resources.spill_bytes > 0 ? object(false) : hoisted;
+  const bool hoists = hoisted.resources.spill_bytes <= other.resources.spill_bytes;
+  if (stage == Stage::kObject) return hoists ? hoisted : other;
+  return {code(hoists, llvm::CodeGenFileType::AssemblyFile)};
+}
+
 }  // namespace
 
 CodeObject lower(ir::Builder& builder, Stage stage) {
@@ -149,10 +168,7 @@ CodeObject lower(ir::Builder& builder, Stage stage) {
     llvm::raw_string_ostream(text) << *module;
     return {text};
   }
-  if (stage == Stage::kObject && is_amd(builder.arch())) {
-    return without_declared(
-        builder, link_amd_code_object(generate(*module, *machine, llvm::CodeGenFileType::ObjectFile)));
-  }
+  if (is_amd(builder.arch())) return lower_for_amd(builder, *module, *machine, stage);
   const std::string assembly = generate(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
   return stage == Stage::kObject && ptxas_version() ? without_declared(builder, assemble_ptx(assembly))
                                                     : CodeObject{assembly};

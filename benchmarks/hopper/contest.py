@@ -52,7 +52,7 @@ class Contest:
         return torch.randn(tokens, heads, self.shape.head_dim, device="cuda", dtype=torch.bfloat16)
 
     def _paged(self, packed: Cache, page_size: int, order: torch.Tensor) -> Cache:
-        """The same keys on pages in that order. Dead slots hold a large value, which a kernel must not weigh."""
+        """The same keys on pages in that order. Dead slots hold a large value, to show if weighed."""
         counts = [-(-keys // page_size) for keys in self.shape.seqlens_kv]
         pages = order.split(counts)
         table = torch.nn.utils.rnn.pad_sequence(list(pages), batch_first=True, padding_value=-1)
@@ -77,7 +77,7 @@ class Contest:
     def add_attune(
         self, name: str, context: Context, page_size: int, *, bound: int = 0, shares_list: bool = False
     ) -> Plan:
-        """A page size of 0 is packed KV. `bound` replaces the shape's own, and a shared list is made untimed."""
+        """A page size of 0 is packed KV. `bound` replaces the shape's own, and a shared list is untimed."""
         shape = self.shape
         plan = Plan(
             context,

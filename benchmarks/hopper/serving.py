@@ -1,8 +1,8 @@
 """Times attune on serving steps beside FlashAttention-3 and FlashInfer, in one process, and prints a table.
 
 attune and FlashInfer read shuffled pages of 16, and FlashAttention-3 contiguous keys. attune and
-FlashAttention-3 plan on the device within their time, and FlashInfer on the host outside its time. Each peer's
-time is the best of its settings. See contest.py for the method.
+FlashAttention-3 plan on the device within their time, and FlashInfer on the host outside its time. Each
+peer's time is the best of its settings. See contest.py for the method.
 """
 
 import argparse

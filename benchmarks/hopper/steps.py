@@ -1,4 +1,4 @@
-"""The batches that the benchmarks time. As a program, it prints one seed's serving steps as a workload file."""
+"""The batches that the benchmarks time. As a program, it prints one seed's serving steps as a workload."""
 
 import argparse
 import math

@@ -21,7 +21,7 @@ Result = dict[str, Any]
 
 
 def read_workload(attune: Path, arguments: list[str]) -> dict[Shape, list[int]]:
-    """Each shape's page sizes, with 0 for packed KV. PyTorch gives cuDNN no ragged batch, so those are left out."""
+    """Each shape's page sizes, with 0 for packed KV. cuDNN gets no ragged batch, so those are left out."""
     listing = subprocess.run([attune, "workload", "--json", *arguments], check=True, stdout=subprocess.PIPE)
     page_sizes = defaultdict(list)
     for row in json.loads(listing.stdout)["shapes"]:
@@ -43,7 +43,8 @@ def compare(context: Context, shape: Shape, page_sizes: list[int]) -> Result:
     contest = Contest(shape)
     same_mask = contest.add_cudnn("cuDNN")
     plans = {column(size): contest.add_attune(column(size), context, size).description for size in page_sizes}
-    name = f"{contest.batch} x {shape.seqlens_q[0]} x {shape.seqlens_kv[0]}, {shape.heads_q}/{shape.heads_kv} heads"
+    sizes = f"{contest.batch} x {shape.seqlens_q[0]} x {shape.seqlens_kv[0]}"
+    name = f"{sizes}, {shape.heads_q}/{shape.heads_kv} heads"
     return {
         "shape": f"{name} of {shape.head_dim}{', causal' if shape.causal and shape.seqlens_q[0] > 1 else ''}",
         "kind": "decode" if shape.seqlens_q[0] <= 8 else "prefill",

@@ -109,8 +109,8 @@ def build_work_list(
 ) -> Tensor:
     """Plans a step once, for every layer that calls `attention` with these sizes, lengths and options.
 
-    It reads only the lengths, so q, k and v may be any layer's, and need not be filled in yet. Give the result
-    as `work_list`. Build it again when the lengths change; `out` is an earlier result to overwrite.
+    It reads only the lengths, so q, k and v may be any layer's, and need not be filled in yet. Give the
+    result as `work_list`. Build it again when the lengths change; `out` is an earlier one to overwrite.
     """
     _check_call(q, v, options)
     build = torch.compiler.disable(build_list) if torch.compiler.is_dynamo_compiling() else build_list

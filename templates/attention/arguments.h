@@ -30,7 +30,7 @@ Value argument(Builder& b, Field ListArg::* field, ir::Site site = ir::Site::cur
 }
 
 // LLVM loads a scalar argument where it is first needed, and a wait for one scalar load waits for all. Cache
-// misses would then follow one another. So this loads at once the arguments that lead to a sequence's bounds,
+// misses would then follow one another. So this loads at once the arguments that lead to a work item,
 // and one from each other cache line that every kernel needs.
 inline void prefetch_arguments(Builder& b) {
   if (!traits(b.arch()).scalar_arguments) return;
@@ -38,7 +38,13 @@ inline void prefetch_arguments(Builder& b) {
   using A = KernelArgs;
   Values all = read(&A::cu_seqlens_q, &A::seq_lens_q, &A::cu_seqlens_k, &A::seq_lens, &A::kv_starts,
                     &A::seqlen_q, &A::seqlen_kv, &A::kv_indptr, &A::kv_last_page_len, &A::max_seqlen_q,
-                    &A::splits, &A::batch, &A::max_tokens_q, &A::kv_room, &A::last_page, &A::most_keys);
+                    &A::splits, &A::batch, &A::max_tokens_q, &A::kv_room, &A::last_page, &A::most_keys,
+                    &A::most_queries, &A::partial_token_rows, &A::combine_workgroups, &A::heads_kv,
+                    &A::group_size, &A::row_tiles, &A::combine_slices_log2, &A::block_table,
+                    &A::block_table_stride_bytes, &A::partial_outputs, &A::partial_stats);
+  for (size_t offset = offsetof(A, by_heads_kv); offset < offsetof(A, by_splits) + sizeof(DivisorArg);
+       offset += sizeof(int32_t))
+    all.push_back(b.argument(ir::kI32, offset));
   for (size_t offset : {offsetof(A, q), offsetof(A, v), offsetof(A, list)})
     all.push_back(b.argument(ir::kI64, offset));
   std::string constraints = "s";

@@ -68,7 +68,8 @@ Sweep sweep_of(const WorkItem& work) {
   };
   return {{work.blocks.begin, work.blocks.end, [&](Value block) { return work.blocks.first_key(block); }},
           kv_source(work),
-          {query}};
+          {query},
+          work.rows};
 }
 
 }  // namespace attune::inline kernel_parts

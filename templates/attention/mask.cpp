@@ -20,7 +20,8 @@ Mask::Mask(const WorkItem& work, const Coordinates& coordinates, Value first_row
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
     has_sign = has_sign | differ(signs[query], 1);
   }
-  if (is_fp8(work.problem.dtype)) has_sign = any_lane(has_sign);  // Only then can the rows' scales differ.
+  // Only in fp8 can the rows' scales differ. But the vote also keeps the bound out of a vector register.
+  has_sign = any_lane(has_sign);
   seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin,
                   select(has_sign, 0, work.row(first_row).visible.end)};
 }

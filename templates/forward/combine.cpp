@@ -8,6 +8,7 @@
 #include "templates/attention/epilogue.h"
 #include "templates/schedule/list_reader.h"
 #include "templates/templates.h"
+#include "templates/tile/spec.h"
 
 namespace attune {
 namespace {
@@ -15,20 +16,25 @@ namespace {
 // The rows that some workgroups share: a listed tile's, or on a grid all of a sequence's, with every head. In
 // place of a split, each has its number among those workgroups.
 struct Rows {
-  TileShare tile;
-  Value slices_log2;
+  SplitSequence sequence;
+  Value head_kv, first_row, most_rows, slices_log2;
 };
 
 Rows rows_on_grid(const Variant& variant, Value workgroup) {
   Builder& b = workgroup.builder();
-  SplitSequence sequence = sequence_at(variant, workgroup_index(b, ir::Axis::kY));
+  SplitSequence sequence =
+      sequence_at(variant, SequenceBounds::read(variant.problem, workgroup_index(b, ir::Axis::kY)));
   sequence.split = workgroup;
-  return {{sequence, b.i32(0), b.i32(0), b.i32(INT32_MAX)}, argument(b, &KernelArgs::combine_slices_log2)};
+  return {sequence, b.i32(0), b.i32(0), b.i32(INT32_MAX), argument(b, &KernelArgs::combine_slices_log2)};
 }
 
 Rows listed_rows(const Variant& variant, Value index) {
   const TileShare tile = ListReader(index.builder()).fold(variant, index);
-  return {tile, combine_slices_log2(variant.problem, tile.sequence.allotment)};
+  return {{SequenceBounds::read(variant.problem, tile.sequence), tile.allotment, tile.split},
+          tile.head_kv,
+          tile.first_row,
+          tile.most_rows,
+          combine_slices_log2(variant.problem, tile.allotment)};
 }
 
 // One thread's share: some channels of a row, and a slice of its partial results. The slices of a row are
@@ -41,20 +47,19 @@ class Share {
         sequence_(sequence),
         slices_log2_(rows.slices_log2),
         slices_(1 << slices_log2_) {
-    const TileShare& tile = rows.tile;
     const int chunks_per_row = problem.head_dim_v / kCombineChannels;
-    const Value thread = tile.sequence.split * kCombineThreads + thread_index(b_);
+    const Value thread = rows.sequence.split * kCombineThreads + thread_index(b_);
     const Value chunk = thread >> slices_log2_, index = chunk / chunks_per_row,
-                number = tile.first_row + index;
+                number = rows.first_row + index;
     const Value token_and_head_kv = divide(number, &KernelArgs::by_group_size);
     const Value position =
         select(has_list(b_), token_and_head_kv, divide(token_and_head_kv, &KernelArgs::by_heads_kv));
     slice_ = thread & (slices_ - 1);
     channels_ = {chunk % chunks_per_row * kCombineChannels, kCombineChannels};
-    row_ = {.exists = (position < sequence.seqlen_q) & (index < tile.most_rows),
+    row_ = {.exists = (position < sequence.seqlen_q) & (index < rows.most_rows),
             .position = position,
             .head = number - position * argument(b_, &KernelArgs::partial_token_rows) +
-                    tile.head_kv * argument(b_, &KernelArgs::group_size),
+                    rows.head_kv * argument(b_, &KernelArgs::group_size),
             .visible = visible_keys(problem, sequence.first_place + position, sequence.seqlen_kv)};
   }
 
@@ -84,23 +89,29 @@ class Share {
     return unflatten(theirs);
   }
 
-  // A partial result that is not wanted may be unwritten, so `stand_in` is read instead and given no weight.
-  RowState load(Value partial, Value wanted, Value stand_in) const {
-    RowState state = load_partial(problem_, sequence_, row_, select(wanted, partial, stand_in), channels_);
-    state.reference = select(wanted, state.reference, -INFINITY);
-    return state;
+  // `count` partial results, `stride` apart, all in flight at once. Those from `end` on may be unwritten, so
+  // the first is read in their place and given no weight.
+  std::vector<RowState> load(Value first, Value stride, int count, Value end) const {
+    std::vector<RowState> parts;
+    parts.reserve(count);
+    for (int index = 0; index < count; ++index) {
+      const Value partial = first + stride * index;
+      parts.push_back(
+          load_partial(problem_, sequence_, row_, select(partial < end, partial, first), channels_));
+    }
+    keep_order(b_);
+    for (int index = 1; index < count; ++index)
+      parts[index].reference = select(first + stride * index < end, parts[index].reference, -INFINITY);
+    return parts;
   }
 
   RowState fold_as_tree() const {
     constexpr int kLoadsAtOnce = kSplitsPerCombineSlice;
     Vars total = empty();
     b_.loop(slice_, select(row_.exists, sequence_.splits, 0), slices_ * kLoadsAtOnce, [&](Value first) {
-      std::vector<RowState> parts(kLoadsAtOnce);
-      for (int index = 0; index < kLoadsAtOnce; ++index) {
-        const Value split = first + slices_ * index;
-        parts[index] = load(split, split < sequence_.splits, first);
-      }
-      add(total, parts);
+      // Only here, so that all before it runs while attention does.
+      await_previous_kernel(b_);
+      add(total, load(first, slices_, kLoadsAtOnce, sequence_.splits));
     });
     b_.loop(0, slices_log2_, 1, [&](Value level) { add(total, {of_lane(total, 1 << level)}); });
     return unflatten(total.get());
@@ -109,6 +120,7 @@ class Share {
   // Each slice folds one group at a time, and then all take the groups in order.
   RowState fold_in_order() const {
     const Value groups = ceil_div(sequence_.seqlen_kv, kGroupKeys);
+    await_previous_kernel(b_);
     Vars total = empty();
     b_.loop(0, groups, slices_, [&](Value first_group) {
       const Vars group = fold_group((first_group + slice_) * kGroupKeys);
@@ -133,10 +145,8 @@ class Share {
     Vars group = empty();
     const auto add_all = [&](const Range<Value>& range) {
       b_.loop(range.begin, range.end, kLoadsAtOnce, [&](Value first) {
-        std::vector<RowState> parts(kLoadsAtOnce);
-        for (int index = 0; index < kLoadsAtOnce; ++index)
-          parts[index] = load(first + index, first + index < range.end, first);
-        for (const RowState& part : parts) add_in_order(group, part);
+        for (const RowState& part : load(first, b_.i32(1), kLoadsAtOnce, range.end))
+          add_in_order(group, part);
       });
     };
     Range<Value> rest = partials(window);
@@ -158,22 +168,28 @@ class Share {
 
 }  // namespace
 
+// With more workgroups to a unit, too few registers would be left to have all of a turn's loads in flight.
 void combine(Builder& b, const Variant& variant) {
   const ir::Entry entry{.name = kCombineEntry,
                         .threads = kCombineThreads,
                         .argument_bytes = sizeof(KernelArgs),
-                        .workgroups_per_unit = variant.problem.invariant() ? 2 : 4};
+                        .workgroups_per_unit = variant.problem.invariant() ? 2 : by_family(b.arch(), 4, 3)};
   b.kernel(entry, [&] {
-    prefetch_arguments(b);
-    const Value listed = has_list(b), workgroup = workgroup_index(b, ir::Axis::kX);
-    Var end(workgroup + 1);
-    b.when(listed, [&] { end.set(ListReader(b).fold_items()); });
-    b.loop(workgroup, end.get(), argument(b, &KernelArgs::combine_workgroups), [&](Value index) {
-      const auto rows = either<Rows>(
-          listed, [&] { return listed_rows(variant, index); }, [&] { return rows_on_grid(variant, index); });
-      const Sequence sequence(variant, rows.tile.sequence.bounds, rows.tile.sequence.allotment);
-      await_previous_kernel(b);
-      b.when(sequence.splits > 1, [&] { Share(variant.problem, sequence, rows).combine(); });
+    Var next(workgroup_index(b, ir::Axis::kX));
+    seldom_repeat(b, [&] {
+      prefetch_arguments(b);
+      const Value listed = b.rarely(has_list(b)), index = next.get();
+      Var end(index + 1);
+      b.when(listed, [&] { end.set(ListReader(b).fold_items()); });
+      b.when(index < end.get(), [&] {
+        const auto rows = either<Rows>(
+            listed, [&] { return listed_rows(variant, index); },
+            [&] { return rows_on_grid(variant, index); });
+        const Sequence sequence(variant, rows.sequence.bounds, rows.sequence.allotment);
+        b.when(sequence.splits > 1, [&] { Share(variant.problem, sequence, rows).combine(); });
+      });
+      next.set(index + argument(b, &KernelArgs::combine_workgroups));
+      return next.get() < end.get();
     });
     // Wait even with nothing to fold: the next kernel waits only for this one, and not for attention.
     await_previous_kernel(b);

@@ -6,6 +6,8 @@
 //
 // Costs are in blocks of keys. A thin tile's block takes nearly as long as a wide one's, since it waits for
 // memory. A larger batch than the workgroup has threads is planned as several steps, one after another.
+#include <bit>
+
 #include "core/contract.h"
 #include "core/launch_geometry.h"
 #include "generator/wave.h"
@@ -21,12 +23,16 @@ constexpr int kWordBytes = 4, kQuadBytes = 4 * kWordBytes;
 // Shared memory: for each thread a key to sort by, a Source and its Totals; and for each wave its sums.
 constexpr int kKeysOffset = 0, kSourcesOffset = kKeysOffset + kListThreads * kWordBytes;
 constexpr int kTotalsOffset = kSourcesOffset + kListThreads * kQuadBytes;
-constexpr int kSumsOffset = kTotalsOffset + kListThreads * kQuadBytes;
+constexpr int kSumsOffset = kTotalsOffset + kListThreads * kQuadBytes, kSumsBytes = 2 * kQuadBytes;
 
+// What a tile's beginning and end cost.
+constexpr int kTileOverhead = 3;
 // A tile that is this much of a piece too long stays as it is.
 constexpr double kTolerance = 0.2;
 // No piece need be shorter than this share of its tile, or of the whole step.
 constexpr double kFinestShare = 1.0 / 8;
+// Of the thin work.
+constexpr double kLeastAtEnd = 0.1, kMostAtEnd = 0.5;
 
 // A sequence, as far as its cost goes. A key mask is left out of account.
 struct Source {
@@ -38,9 +44,28 @@ struct TileRows {
   Range<Value> keys;  // That any of them sees.
 };
 
+// How a tile is to be cut.
+struct Cut {
+  Value most_cost, least_keys;  // Of a piece. If the two conflict, the second holds.
+  Value mixed_share;            // Of a thin tile: how much of it runs beside wide ones.
+};
+
 // What tiles add to the list.
 struct Counts {
   Value thin_pieces, wide_pieces, partials, folds;
+  Value mixed_pieces;  // The thin ones that run beside wide ones.
+};
+
+// A step's costs by kind. The wide pieces run beside the first of the thin, and the others fill the end.
+struct StepCost {
+  Value thin, wide, thin_at_end;
+
+  // Of both kinds, when one has `own` left.
+  Value left(Value is_thin, Value own) const {
+    const Value at_end = thin_at_end, mixed = thin - at_end;
+    return own + select(is_thin, wide * max(own - at_end, 0) * reciprocal(max(mixed, 1)),
+                        at_end + mixed * own * reciprocal(wide));
+  }
 };
 
 struct Sums {
@@ -56,7 +81,7 @@ class ListBuilder {
         keys_per_block_(variant.schedule.keys_per_block),
         thread_(thread_index(b)),
         tiles_(b.i32(0)),
-        placed_(Values(4, b.i32(0))) {}
+        placed_(Values(sizeof(Counts) / sizeof(Value), b.i32(0))) {}
 
   void build() {
     const Value batch = argument(b_, &KernelArgs::batch);
@@ -73,8 +98,7 @@ class ListBuilder {
     return max(ceil_div(tile.keys.end, keys_per_block_) - tile.keys.begin / keys_per_block_, 0);
   }
 
-  // One more block stands for the tile's beginning and end.
-  Value cost_of(const TileRows& tile) const { return (blocks_of(tile) + 1).to(ir::kF32); }
+  Value cost_of(const TileRows& tile) const { return (blocks_of(tile) + kTileOverhead).to(ir::kF32); }
 
   TileRows tile_of(const Source& source, Value index) const {
     const Value first = max(index, 0) * rows_per_tile_, count = min(source.rows - first, rows_per_tile_);
@@ -91,7 +115,7 @@ class ListBuilder {
            0.5;
   }
 
-  // Of up to four values. Only the first `threads` have any but zeros.
+  // Of up to eight values. Only the first `threads` have any but zeros.
   Sums sum_threads(const Values& own, Value threads) const {
     Values before, of_wave;
     for (Value value : own) {
@@ -101,14 +125,15 @@ class ListBuilder {
     }
     const Value wave = wave_index(b_);
     barrier(b_);
+    of_wave.resize(std::bit_ceil(own.size()), b_.i32(0));
     b_.when(equal(lane_index(b_), 0),
-            [&] { b_.store_shared(kSumsOffset + wave * kQuadBytes, concat(of_wave)); });
+            [&] { b_.store_shared(kSumsOffset + wave * kSumsBytes, concat(of_wave)); });
     barrier(b_);
     Values zeros;
     for (Value value : own) zeros.push_back(b_.constant(value.type(), 0));
     Vars lower(before), all(zeros);
     b_.loop(0, ceil_div(threads, wave_size(b_.arch())), 1, [&](Value other) {
-      const Value words = b_.load_shared(ir::kI32[own.size()], kSumsOffset + other * kQuadBytes);
+      const Value words = b_.load_shared(ir::kI32[of_wave.size()], kSumsOffset + other * kSumsBytes);
       Values new_lower = lower.get(), new_all = all.get();
       for (size_t index = 0; index < own.size(); ++index) {
         const Value sum = words.element(index).bits_as(own[index].type());
@@ -128,6 +153,7 @@ class ListBuilder {
   // Thin sequences come first, and each kind from the one whose last tile is the longest.
   void sort_sequences(Value first, Value count) const {
     constexpr int kThinBit = 30, kMostBlocks = (1 << kThinBit) / kListThreads - 1;
+    constexpr int kKeysAtOnce = 16;
     const SequenceBounds bounds = SequenceBounds::read(problem_, first + min(thread_, count - 1));
     const Value rows = select(thread_ < count, bounds.queries() * argument(b_, &KernelArgs::group_size), 0);
     const Source own{bounds.index, rows, bounds.first_place(problem_), bounds.columns()};
@@ -138,18 +164,30 @@ class ListBuilder {
     b_.store_shared(kKeysOffset + thread_ * kWordBytes, key);
     barrier(b_);
     Var rank(select(thread_ < count, 0, thread_));
-    b_.loop(0, select(thread_ < count, count, 0), 4, [&](Value others) {
-      for (Value other : b_.load_shared(ir::kI32[4], kKeysOffset + others * kWordBytes).elements())
-        rank.set(rank.get() + (other > key).to(ir::kI32));
+    b_.loop(0, select(thread_ < count, count, 0), kKeysAtOnce, [&](Value others) {
+      for (int quad = 0; quad < kKeysAtOnce / 4; ++quad) {
+        const Value keys = b_.load_shared(ir::kI32[4], kKeysOffset + others * kWordBytes + quad * kQuadBytes);
+        for (Value other : keys.elements()) rank.set(rank.get() + (other > key).to(ir::kI32));
+      }
     });
     b_.store_shared(kSourcesOffset + rank.get() * kQuadBytes, concat(members_of(own)));
     barrier(b_);
   }
 
-  // The cost that is left when a kind has `left` of its own. All the wide pieces run beside half of the thin.
-  static Value cost_left(Value is_thin, Value left, Value thin_cost, Value wide_cost) {
-    const Value share = left * reciprocal(select(is_thin, thin_cost, wide_cost));
-    return left + select(is_thin, wide_cost * max(share * 2 - 1, 0), thin_cost * (share + 1) * 0.5);
+  // `own_left` is the cost of the tile and the later ones of its kind, and `tiles_left` counts to the last.
+  Cut cut_of(const Source& source, const TileRows& tile, const StepCost& step, Value own_left,
+             Value tiles_left) const {
+    const Value cost = cost_of(tile), thin = is_thin(source), left = step.left(thin, own_left);
+    // Where later tiles are shorter, workgroups end at different times, and those still busy add to that.
+    const Value ahead = select(thin, left, max(left, min(left * 2, cost * tiles_left.to(ir::kF32))));
+    const Value share = argument(b_, &ListArg::share_of_chip), whole = (step.thin + step.wide) * share;
+    // A step that is too short to fill the chip with the launch's pieces gets shorter ones.
+    const Value keys =
+        argument(b_, &ListArg::piece_keys).to(ir::kF32) * select(thin, b_.f32(1.0 / kThinPieceRatio), 1);
+    const Value least_keys = max(min(keys, whole * (keys_per_block_ / 2)), keys * (1.0 / kShortStepRatio));
+    return {.most_cost = max(min(ahead * share, whole), min(cost, whole) * kFinestShare),
+            .least_keys = max(least_keys, keys_per_block_),
+            .mixed_share = select(thin, min(max((own_left - step.thin_at_end) * reciprocal(cost), 0), 1), 0)};
   }
 
   void add_sequences(Value first, Value count) {
@@ -159,11 +197,16 @@ class ListBuilder {
     const Value room =
         argument(b_, &ListArg::piece_room) - argument(b_, &ListArg::spare_pieces) - tiles_.get();
     const Value cost = cost_up_to(own, tiles_of(own) - 1), thin = is_thin(own);
-    const Sums sums = sum_threads(
-        {min(tiles_of(own), room), select(thin, cost, 0), select(thin, 0, cost), b_.i32(0)}, count);
-    const Value thin_cost = sums.all[1], wide_cost = sums.all[2];
+    const Sums sums = sum_threads({min(tiles_of(own), room), select(thin, cost, 0), select(thin, 0, cost),
+                                   select(thin, 0, tiles_of(own)).to(ir::kF32)},
+                                  count);
+    // The thin work at the end should last as long as a wide tile does.
+    const Value wide_round =
+        sums.all[2] * reciprocal(max(sums.all[3], 1) * argument(b_, &ListArg::share_of_chip));
+    const StepCost step{sums.all[1], sums.all[2],
+                        min(max(wide_round, sums.all[1] * kLeastAtEnd), sums.all[1] * kMostAtEnd)};
     const Value cost_after =
-        max(select(thin, thin_cost - sums.before[1], wide_cost - sums.before[2]) - cost, 0);
+        max(select(thin, step.thin - sums.before[1], step.wide - sums.before[2]) - cost, 0);
     b_.store_shared(
         kTotalsOffset + thread_ * kQuadBytes,
         concat({select(thread_ < count, sums.before[0], INT32_MAX), cost_after.bits_as(ir::kI32)}));
@@ -181,23 +224,16 @@ class ListBuilder {
       const Value totals = b_.load_shared(ir::kI32[2], kTotalsOffset + rank * kQuadBytes);
       const Value index = tiles_of(source) - 1 - (number - totals.element(0));
       const TileRows tile = tile_of(source, index);
-      const Value left =
-          cost_left(is_thin(source), totals.element(1).bits_as(ir::kF32) + cost_up_to(source, index),
-                    thin_cost, wide_cost);
-      const Value share = argument(b_, &ListArg::share_of_chip);
-      const Value finest = min(cost_of(tile), (thin_cost + wide_cost) * share) * kFinestShare;
-      add_tiles(source, tile, max(left * share, finest), min(tiles - first_tile, kListThreads));
+      const Value own_left = totals.element(1).bits_as(ir::kF32) + cost_up_to(source, index);
+      add_tiles(source, tile, cut_of(source, tile, step, own_left, tiles - number),
+                min(tiles - first_tile, kListThreads));
     });
   }
 
-  // `piece_cost` is what one piece should cost at most, and `stretch` lengthens even the shortest.
-  Allotment split(const Source& source, const TileRows& tile, Value piece_cost, Value stretch) const {
-    const Value piece_keys = argument(b_, &ListArg::piece_keys);
-    const Value least_keys =
-        max(select(is_thin(source), piece_keys / kThinPieceRatio, piece_keys), keys_per_block_);
-    const Value most =
-        (blocks_of(tile) * keys_per_block_ + 1).to(ir::kF32) * reciprocal(least_keys.to(ir::kF32));
-    const Value wanted = min(cost_of(tile) * reciprocal(piece_cost) + (1 - kTolerance), most);
+  // `stretch` lengthens even the shortest pieces.
+  Allotment split(const Source& source, const TileRows& tile, const Cut& cut, Value stretch) const {
+    const Value most = (blocks_of(tile) * keys_per_block_ + 1).to(ir::kF32) * reciprocal(cut.least_keys);
+    const Value wanted = min(cost_of(tile) * reciprocal(cut.most_cost) + (1 - kTolerance), most);
     Value splits = max(min(wanted * reciprocal(stretch), kMaxSplits), 1).to(ir::kI32);
     if (!problem_.invariant()) return {splits, b_.i32(0), splits, b_.i32(0)};
 
@@ -211,7 +247,7 @@ class ListBuilder {
   }
 
   // Each is held to just over its room, so that no sum overflows.
-  Counts counts_of(const Source& source, const TileRows& tile, const Allotment& allotment,
+  Counts counts_of(const Source& source, const TileRows& tile, const Cut& cut, const Allotment& allotment,
                    Value exists) const {
     const Value pieces = select(exists, allotment.splits, 0), is_split = pieces > 1;
     const Value partials =
@@ -219,16 +255,17 @@ class ListBuilder {
     const Value threads = tile.count * (problem_.head_dim_v / kCombineChannels)
                           << combine_slices_log2(problem_, allotment);
     return {select(is_thin(source), pieces, 0), select(is_thin(source), 0, pieces),
-            select(is_split, partials, 0), select(is_split, ceil_div(threads, kCombineThreads), 0)};
+            select(is_split, partials, 0), select(is_split, ceil_div(threads, kCombineThreads), 0),
+            (pieces.to(ir::kF32) * cut.mixed_share).to(ir::kI32)};
   }
 
   // The first `count` threads have a tile each. If their pieces do not fit, they try again with longer ones.
-  void add_tiles(const Source& source, const TileRows& tile, Value piece_cost, Value count) {
+  void add_tiles(const Source& source, const TileRows& tile, const Cut& cut, Value count) {
     tiles_.set(tiles_.get() + count);
     Var stretch(b_.f32(1));
     b_.repeat([&] {
-      const Allotment allotment = split(source, tile, piece_cost, stretch.get());
-      const Counts own = counts_of(source, tile, allotment, thread_ < count);
+      const Allotment allotment = split(source, tile, cut, stretch.get());
+      const Counts own = counts_of(source, tile, cut, allotment, thread_ < count);
       Sums sums = sum_threads(members_of(own), count);
       for (size_t index = 0; Value placed : placed_.get()) {
         sums.before[index] = sums.before[index] + placed;
@@ -272,12 +309,21 @@ class ListBuilder {
 
   void store_header() const {
     const auto all = with_members<Counts>(placed_.get());
-    const Value shift = argument(b_, &ListArg::granule_log2), zero = b_.i32(0);
-    const Value thin = all.thin_pieces / 2 >> shift, mixed = thin + (all.wide_pieces >> shift);
+    const Value shift = argument(b_, &ListArg::granule_log2);
+    const Value round = reciprocal(argument(b_, &ListArg::share_of_chip));
+    const Value thin = all.mixed_pieces >> shift, mixed = thin + (all.wide_pieces >> shift);
     const Value share =
         ceil_div(thin.to(ir::kI64) << kThinShareBits, max(mixed, 1).to(ir::kI64)).to(ir::kI32);
-    const ListHeader<Value> header{
-        all.thin_pieces + all.wide_pieces, all.wide_pieces, all.folds, mixed, share, zero, {zero, zero}};
+    // The last round keeps its order, so that the step ends on its shortest pieces.
+    const Value in_last_round = max(round.to(ir::kI32) - (all.thin_pieces - all.mixed_pieces), 0);
+    const ListHeader<Value> header{.pieces = all.thin_pieces + all.wide_pieces,
+                                   .wide_pieces = all.wide_pieces,
+                                   .folds = all.folds,
+                                   .mixed_granules = mixed,
+                                   .thin_share = share,
+                                   .drawn = b_.i32(0),
+                                   .bunched_pieces = max(all.wide_pieces - in_last_round, 0),
+                                   .unused = b_.i32(0)};
     b_.store(argument(b_, &ListArg::address), concat(members_of(header)));
   }
 
@@ -291,7 +337,7 @@ class ListBuilder {
 
 }  // namespace
 
-int list_shared_bytes() { return kSumsOffset + kListThreads / 32 * kQuadBytes; }
+int list_shared_bytes() { return kSumsOffset + kListThreads / 32 * kSumsBytes; }
 
 void build_list(Builder& b, const Variant& variant) {
   const ir::Entry entry{.name = kListEntry,

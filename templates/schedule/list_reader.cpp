@@ -57,8 +57,22 @@ TileShare ListReader::item(const Variant& variant, Value index) const {
   const Value record =
       record_of(place, header_, argument(b_, &ListArg::granule_log2), room, scale,
                 [](Value condition, Value first, Value second) { return select(condition, first, second); });
-  return share_at(variant, unsigned_min(record, room - 1),
-                  index - place * argument(b_, &KernelArgs::heads_kv));
+  const Value head_kv = index - place * argument(b_, &KernelArgs::heads_kv);
+  if (!traits(b_.arch()).one_l2 || variant.schedule.kind == Template::kDecode)
+    return share_at(variant, unsigned_min(record, room - 1), head_kv);
+
+  // Neighbouring wide pieces read the same keys, and find them in L2 only if they start together. So a bunch
+  // of them goes through the KV heads one at a time. With an L2 for each die, the dies do that by themselves.
+  constexpr int kBunch = 16;
+  const Value wide = room - 1 - record, in_bunch = wide & (kBunch - 1);
+  const Value count = max(min(header_.bunched_pieces - (wide - in_bunch), kBunch), 1);
+  const Value number = in_bunch * argument(b_, &KernelArgs::heads_kv) + head_kv;
+  const Value its_head = ((number.to(ir::kF32) + 0.5) * reciprocal(count.to(ir::kF32))).to(ir::kI32);
+  const Value is_bunched = wide < header_.bunched_pieces;
+  return share_at(
+      variant,
+      unsigned_min(select(is_bunched, record + in_bunch - (number - its_head * count), record), room - 1),
+      select(is_bunched, unsigned_min(its_head, argument(b_, &KernelArgs::heads_kv) - 1), head_kv));
 }
 
 TileShare ListReader::fold(const Variant& variant, Value index) const {
@@ -79,13 +93,12 @@ TileShare ListReader::share_at(const Variant& variant, Value record, Value head_
   // The KV heads' tiles follow one another.
   const Value tile_begins = first * argument(b_, &KernelArgs::heads_kv) + head_kv * rows * per_row;
   const Value rows_before = first_row + head_kv * argument(b_, &KernelArgs::group_size);
-  const Value sequence = unsigned_min(piece.sequence, argument(b_, &KernelArgs::batch) - 1);
-  return {{SequenceBounds::read(variant.problem, sequence),
-           {splits, tile_begins - rows_before * per_row, per_row, piece.owns_groups},
-           unsigned_min(piece.split, kMostSplitOrShare)},
-          head_kv,
-          first_row,
-          rows};
+  return {.sequence = unsigned_min(piece.sequence, argument(b_, &KernelArgs::batch) - 1),
+          .head_kv = head_kv,
+          .first_row = first_row,
+          .most_rows = rows,
+          .split = unsigned_min(piece.split, kMostSplitOrShare),
+          .allotment = {splits, tile_begins - rows_before * per_row, per_row, piece.owns_groups}};
 }
 
 // The workgroups begin with the first items. Each item is followed by one draw, so the counter ends at 0.

@@ -11,8 +11,8 @@ namespace attune::inline kernel_parts {
 
 // A tile of one KV head's rows, and one split of it.
 struct TileShare {
-  SplitSequence sequence;
-  Value head_kv, first_row, most_rows;
+  Value sequence, head_kv, first_row, most_rows, split;
+  Allotment allotment;  // On a grid, splits.h gives it instead.
 };
 
 Value has_list(Builder& b);

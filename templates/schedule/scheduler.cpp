@@ -14,7 +14,8 @@ void Scheduler::for_each(const Body& body) const {
   Var extra_rows(b_.i32(0));
   const auto take_turn = [&] {
     prefetch_arguments(b_);
-    const Value listed = has_list(b_);
+    // A launch that has a list is long, and one that has none may be too short to afford a jump.
+    const Value listed = b_.rarely(has_list(b_));
     const Value at = cursor.get();
     const auto listed_turn = [&] {
       return Turn{select(at < ListReader(b_).items(), b_.i32(Turn::kVisit), b_.i32(Turn::kStop)), at, at};
@@ -27,8 +28,12 @@ void Scheduler::for_each(const Body& body) const {
     b_.when(equal(turn.action, int{Turn::kVisit}), [&] {
       const auto share = either<TileShare>(
           listed, [&] { return ListReader(b_).item(variant_, turn.x); }, [&] { return on_grid(turn); });
-      const Sequence sequence(variant_, share.sequence.bounds, share.sequence.allotment);
-      const Value first_row = share.first_row + extra_rows.get(), split = share.sequence.split;
+      const SequenceBounds bounds = SequenceBounds::read(variant_.problem, share.sequence);
+      const auto own = either<SplitSequence>(
+          listed, [&] { return SplitSequence{bounds, share.allotment, share.split}; },
+          [&] { return sequence_of_split(variant_, bounds, share.split); });
+      const Sequence sequence(variant_, own.bounds, own.allotment);
+      const Value first_row = share.first_row + extra_rows.get(), split = own.split;
       // A grid is sized for the longest sequence, so a shorter one may have no such tile, or no such split.
       const Value rows_left = sequence.seqlen_q * argument(b_, &KernelArgs::group_size) - first_row;
       const Value rows = select(split < sequence.splits, min(rows_left, share.most_rows), 0);
@@ -77,11 +82,13 @@ TileShare Scheduler::on_grid(const Turn& turn) const {
   const int rows_per_tile = variant_.schedule.rows_per_workgroup();
   const Value tile_and_split = divide(turn.x, &KernelArgs::by_heads_kv);
   const Value tile = divide(tile_and_split, &KernelArgs::by_splits);
-  const Value split = tile_and_split - tile * argument(b_, &KernelArgs::splits);
-  return {.sequence = sequence_of_split(variant_, turn.y, split),
+  const Value zero = b_.i32(0);
+  return {.sequence = turn.y,
           .head_kv = turn.x - tile_and_split * argument(b_, &KernelArgs::heads_kv),
           .first_row = (argument(b_, &KernelArgs::row_tiles) - 1 - tile) * rows_per_tile,
-          .most_rows = b_.i32(rows_per_tile)};
+          .most_rows = b_.i32(rows_per_tile),
+          .split = tile_and_split - tile * argument(b_, &KernelArgs::splits),
+          .allotment = {zero, zero, zero, zero}};
 }
 
 }  // namespace attune::inline kernel_parts

@@ -58,12 +58,11 @@ Found share_by_length(const Problem& problem, Value total_cost, const Sought& so
   return {SequenceBounds::read(problem, one[0]), {one[1], one[2]}};
 }
 
-// `default_index` is the answer if the splits are not shared by length.
-Found find(const Variant& variant, Value default_index, const Sought& sought) {
-  Builder& b = default_index.builder();
+// `by_default` is the answer if the splits are not shared by length.
+Found find(const Variant& variant, const SequenceBounds& by_default, const Sought& sought) {
+  Builder& b = by_default.index.builder();
   const Value splits = argument(b, &KernelArgs::splits);
-  Vars found(members_of(Found{SequenceBounds::read(variant.problem, default_index),
-                              {default_index * splits, (default_index + 1) * splits}}));
+  Vars found(members_of(Found{by_default, {by_default.index * splits, (by_default.index + 1) * splits}}));
   if (variant.schedule.balances_splits()) {
     const Value batch = argument(b, &KernelArgs::batch);
     b.when((splits > 1) & (batch > 1), [&] {
@@ -102,15 +101,15 @@ Allotment allotment_of(const Variant& variant, const Found& found) {
 
 }  // namespace
 
-SplitSequence sequence_at(const Variant& variant, Value index) {
+SplitSequence sequence_at(const Variant& variant, const SequenceBounds& bounds) {
   const Found found =
-      find(variant, index, [&](Value other, const Range<Value>&) { return equal(other, index); });
-  return {found.bounds, allotment_of(variant, found), index.builder().i32(0)};
+      find(variant, bounds, [&](Value other, const Range<Value>&) { return equal(other, bounds.index); });
+  return {found.bounds, allotment_of(variant, found), bounds.index.builder().i32(0)};
 }
 
-SplitSequence sequence_of_split(const Variant& variant, Value grid_y, Value grid_split) {
-  const Value split = grid_y * argument(grid_y.builder(), &KernelArgs::splits) + grid_split;
-  const Found found = find(variant, grid_y, [&](Value, const Range<Value>& own) {
+SplitSequence sequence_of_split(const Variant& variant, const SequenceBounds& of_grid_y, Value grid_split) {
+  const Value split = of_grid_y.index * argument(grid_split.builder(), &KernelArgs::splits) + grid_split;
+  const Found found = find(variant, of_grid_y, [&](Value, const Range<Value>& own) {
     return (own.begin <= split) & (split < own.end);
   });
   return {found.bounds, allotment_of(variant, found), split - found.splits.begin};

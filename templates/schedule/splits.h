@@ -17,8 +17,8 @@ struct SplitSequence {
   Value split;  // Among its own.
 };
 
-SplitSequence sequence_at(const Variant& variant, Value index);
-// The sequence that has this split of the launch.
-SplitSequence sequence_of_split(const Variant& variant, Value grid_y, Value grid_split);
+SplitSequence sequence_at(const Variant& variant, const SequenceBounds& bounds);
+// The sequence that has this split of the launch. `of_grid_y` is the one at the workgroup's place.
+SplitSequence sequence_of_split(const Variant& variant, const SequenceBounds& of_grid_y, Value grid_split);
 
 }  // namespace attune::inline kernel_parts

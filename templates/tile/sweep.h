@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "templates/tile/tile.h"
@@ -46,6 +47,8 @@ struct Sweep {
   RowSource source;
   // For each held matrix, the address of a row, which is below TargetSpec::rows.
   std::vector<std::function<Value(Value row)>> held;
+  // No result of the held rows from here on is used. A target may make those zeros, to save power.
+  std::optional<Value> used_rows;
 };
 
 }  // namespace attune::inline kernel_parts

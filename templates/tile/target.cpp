@@ -50,6 +50,7 @@ Operand Target::block(int stream, std::optional<Extent> rows, std::optional<Exte
 }
 
 Value Target::is_needed_for(Value rows) const {
+  if (spec.rows == spec.matrix_rows) return b.constant(ir::kBool, 1);
   return first_row / spec.matrix_rows * spec.matrix_rows < rows;
 }
 

@@ -1,6 +1,7 @@
 #include <random>
 #include <set>
 
+#include "core/work_list.h"
 #include "db/database.h"
 #include "tests/cli/shell.h"
 #include "tests/db/sample_rows.h"
@@ -44,6 +45,21 @@ TEST_CASE_METHOD(Shell,
   CHECK(must("nm -D --defined-only the*/lib/*.so '" ATTUNE_BINARY_DIR
              "/lib/libattune.so' | grep ' [A-Za-z] ' | grep -v ' attune_' || true")
             .empty());
+}
+
+TEST_CASE_METHOD(Shell, "a mixed step is tuned, shared, packed and reported, with its work list") {
+  write("steps.csv", "heads_q,heads_kv,head_dim,length_mix\n4,2,64,1x3000+1x90*6+200x200\n");
+  must("attune tune --workload steps.csv --device sim:mi300x --db t.db --budget 1");
+  must("attune db export t.db -o t.tsv && attune db import -o u.db t.tsv");
+  const auto rows = rows_of(path() / "u.db");
+  CHECK(rows == rows_of(path() / "t.db"));
+  const auto winner = std::ranges::find(rows, Status::kVerified, &Measurement::status);
+  REQUIRE(winner != rows.end());
+  CHECK_THAT(winner->shape, Catch::EndsWith("length_mix=1x3000+1x90*6+200x200"));
+  CHECK(is_listed(winner->splits));
+  CHECK_THAT(must("attune db show u.db"), Contains("207 queries, 3740 keys"));
+  CHECK_THAT(must("attune report --db u.db -o r.html && cat r.html"), Contains("up to 3000, 3740 in all"));
+  CHECK_THAT(must("attune pack --db u.db -o u.pack --strict --json"), Contains(R"("estimated_shapes": 1)"));
 }
 
 TEST_CASE_METHOD(Shell, "a job is compiled here, measured by a worker with no LLVM, and merged back") {

@@ -186,9 +186,18 @@ TEST_CASE("a list has each tile once, shares out a long decode, and runs decodes
     const double share_keys = step_keys * kHeadsKv / gpu.info().compute_units / kernel.workgroups_per_unit;
     CHECK(kLongKeys / static_cast<double>(splits_of_tile.at({2, 0}).size()) < 1.25 * share_keys);
     CHECK(wide_places.front() == 0);
-    const int thin_between = wide_places.back() + 1 - static_cast<int>(wide_places.size());
-    const int thin = static_cast<int>(pieces.size() - wide_places.size());
-    CHECK((thin_between > thin / 3 && thin_between <= thin / 2));
+    double keys_beside = 0;
+    for (const ListPiece<int32_t>& piece : std::span(pieces).first(wide_places.back()))
+      keys_beside += piece.sequence == 0 ? 0 : 1.0 * lengths[piece.sequence].kv / piece.splits;
+    CHECK_THAT(keys_beside / static_cast<double>(shape.tokens_kv()), Catch::WithinAbs(0.7, 0.2));
+  });
+}
+
+TEST_CASE("the check of a few rows finds their workgroups in a mix, on a grid or with a list") {
+  const Shape step = with_lengths({.heads_q = 4, .heads_kv = 2}, {{0, 9}, {1, 100}, {1, 3000}, {1, 200}});
+  for_each_kernel(paged("attune_decode"), [&](const Gpu& gpu, const Kernel& kernel) {
+    for (int splits : {1, 4, listed(512)})
+      expect_right(check_sampled(gpu, {gpu.device(), kernel}, step, splits));
   });
 }
 

@@ -112,7 +112,7 @@ def test_the_packed_functions_take_over_65535_sequences():
 
 def test_the_serving_example_mixes_prompts_and_decodes(capsys):
     with attune.configure():
-        runpy.run_path(Path(__file__).parents[2] / "examples/serving.py", run_name="__main__")
+        runpy.run_path(Path(__file__).parents[2] / "examples/serving_loop.py", run_name="__main__")
     steps = [line.split(":")[0].split(" + ") for line in capsys.readouterr().out.splitlines()]
     counts = [[int(sequence.split()[0]) for sequence in step] for step in steps]
     assert any(min(step) == 1 and max(step) > 64 for step in counts)

@@ -13,8 +13,8 @@ namespace {
 
 constexpr double kTie = 1.01;
 constexpr double kWithinReach = 1.3;  // A kernel further behind than this is not saved by its split count.
-// The defaults of a list and of a grid are both near their best.
-constexpr double kOtherKindWithinReach = 1.1;
+// A list's default is always near its best, and a grid's less so.
+constexpr double kListWithinReach = 1.03, kGridWithinReach = 1.3;
 // A mix stands for other steps like it. A list's time does not depend on their order, and a grid's does.
 constexpr double kGridOnMix = 1.03;
 constexpr size_t kMostSurvivors = 24;
@@ -59,6 +59,7 @@ class Search {
       if (!before(kScreeningEnds)) break;
       if (is_listed(leader.splits)) {
         screen(on_ladder({kernel, leader.splits}));
+        screen(on_ladder(counterpart({kernel, leader.splits})));
         continue;
       }
       // As many workgroups as the leader has.
@@ -71,8 +72,9 @@ class Search {
     std::set<int> walked;
     for (const Candidate& candidate : by_time()) {
       if (time_us(candidate) > kWithinReach * time_us(by_time().front())) break;
-      if (walked.insert(candidate.kernel).second) walk_both_ladders(candidate, kWalkingEnds);
+      if (walked.insert(candidate.kernel).second) walk_splits(candidate, kWalkingEnds);
     }
+    walk_both_ladders(by_time().front(), kWalkingEnds);
     return hold_final(halve());
   }
 
@@ -98,7 +100,7 @@ class Search {
   // The candidate's own kind: lists, or split counts.
   std::vector<int> ladder(const Candidate& candidate) const {
     const Kernel& kernel = space_.all_kernels[candidate.kernel];
-    return is_listed(candidate.splits) ? list_ladder(kernel, space_.shape)
+    return is_listed(candidate.splits) ? list_ladder(kernel, space_.shape, space_.compute_units)
                                        : split_ladder(kernel, space_.shape, space_.compute_units);
   }
 
@@ -173,7 +175,8 @@ class Search {
     if (ladder(counterpart(best)).empty() || !before(until)) return;
     const Candidate other = on_ladder(counterpart(best));
     screen(other);
-    if (time_us(other) < kOtherKindWithinReach * time_us(by_time().front())) walk_splits(other, until);
+    const double reach = is_listed(other.splits) ? kListWithinReach : kGridWithinReach;
+    if (time_us(other) < reach * time_us(by_time().front())) walk_splits(other, until);
   }
 
   std::vector<Candidate> halve() {
@@ -288,12 +291,18 @@ std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int comp
   return {rungs.begin(), rungs.end()};
 }
 
-std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape) {
-  if (!kernel.takes_lists()) return {};
-  std::vector<int> rungs = {kUnsplitList};
-  for (int piece_keys : {8192, 4096, 2048, 1024, 512, 256}) {
+std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape, int compute_units) {
+  // On an even shape a list can save only a part of the last round.
+  constexpr int kMostRounds = 16;
+  const bool has_many_rounds =
+      workgroups_per_split(kernel, shape) > int64_t{kMostRounds} * compute_units * kernel.workgroups_per_unit;
+  if (!kernel.takes_lists() || (has_many_rounds && !shape.is_mixed())) return {};
+  // A mix stands for other steps too, and one of those may have a sequence that must be split.
+  std::vector<int> rungs;
+  if (!shape.is_mixed()) rungs.push_back(kUnsplitList);
+  for (int piece_keys : {16384, 4096, 1024}) {
     if (listed(piece_keys) == kDefaultList ||
-        piece_keys / kThinPieceRatio < kernel.problem.keys_in_reach(shape.seqlen_kv)) {
+        piece_keys / kThinPieceRatio / kShortStepRatio < kernel.problem.keys_in_reach(shape.seqlen_kv)) {
       rungs.push_back(listed(piece_keys));
     }
   }

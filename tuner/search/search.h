@@ -1,9 +1,9 @@
 // The search for one Shape's fastest kernel and split count. It knows devices only through a Sampler.
 //
-// It screens every kernel once, at the split count that suits the leader, and walks the split counts and the
-// work lists of those that come close. Successive halving then gives the better half more samples until three
-// are left. Those, the baseline and the incumbent are timed afresh, in turns, so that neither luck nor drift
-// picks the winner.
+// It screens every kernel once, at the split count that suits the leader, and walks the split counts or the
+// work lists of those that come close; the best gets both. Successive halving then gives the better half more
+// samples until three are left. Those, the baseline and the incumbent are timed afresh, in turns, so that
+// neither luck nor drift picks the winner.
 #pragma once
 
 #include <compare>
@@ -73,6 +73,6 @@ bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits);
 // powers of two, and with invariant numerics those that share out the segments or groups evenly.
 std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int compute_units);
 // The same for work lists, from the longest pieces to the shortest. One of the two has a rung.
-std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape);
+std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape, int compute_units);
 
 }  // namespace attune

@@ -252,8 +252,9 @@ void DeviceBatch::launch(const LoadedKernel& kernel, int splits, std::span<const
       if (launch.role == Role::kList) return std::vector<WorkgroupId>{};
       if (run.program.list)
         return listed_workgroups(run.read_list(), run.program.constants, launch.role, only);
-      return grid_workgroups({kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits}, launch.role,
-                             only);
+      return grid_workgroups(
+          {kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits}, launch.role,
+          kernel.kernel().balances_splits && splits > 1 && with_lengths({}, lengths_).is_mixed(), only);
     };
     run.enqueue_part(launch, workgroups());
   }

@@ -30,13 +30,19 @@ HostList::HostList(std::span<const std::byte> bytes, const ListArg& sizes) {
     folds.push_back(record_at<ListPiece<int32_t>>(bytes, 1 + sizes.piece_room + place));
 }
 
-std::vector<WorkgroupId> grid_workgroups(const LaunchGeometry& geometry, Role role,
+std::vector<WorkgroupId> grid_workgroups(const LaunchGeometry& geometry, Role role, bool shared_by_length,
                                          std::span<const Row> rows) {
   std::vector<WorkgroupId> workgroups;
   for (const auto& [sequence, position, head] : rows) {
-    std::ranges::copy(role == Role::kCombine ? geometry.combine_workgroups(sequence, position, head)
-                                             : geometry.attention_workgroups(sequence, position, head),
-                      std::back_inserter(workgroups));
+    if (role == Role::kCombine) {
+      std::ranges::copy(geometry.combine_workgroups(sequence, position, head),
+                        std::back_inserter(workgroups));
+      continue;
+    }
+    const int first = shared_by_length ? 0 : sequence;
+    const int end = shared_by_length ? static_cast<int>(geometry.attention_grid().y) : sequence + 1;
+    for (int other = first; other < end; ++other)
+      std::ranges::copy(geometry.attention_workgroups(other, position, head), std::back_inserter(workgroups));
   }
   return workgroups;
 }

@@ -18,8 +18,8 @@ struct HostList {
   std::vector<ListPiece<int32_t>> folds;
 };
 
-// `role` is attention or combine.
-std::vector<WorkgroupId> grid_workgroups(const LaunchGeometry& geometry, Role role,
+// `role` is attention or combine. If the splits are shared by length, any sequence's workgroups may do a row.
+std::vector<WorkgroupId> grid_workgroups(const LaunchGeometry& geometry, Role role, bool shared_by_length,
                                          std::span<const Row> rows);
 std::vector<WorkgroupId> listed_workgroups(const HostList& list, const KernelArgs& args, Role role,
                                            std::span<const Row> rows);

@@ -53,11 +53,13 @@ class Cdna final : public Target {
   // barrier before their products, and late waves after. With one stage, `acquire` writes each block.
   void begin_step(std::optional<Value> block) override {
     next_ = block ? std::optional(*block + spec.stages) : std::nullopt;
+    // At a low priority, the lanes' lookups could wait out the other wave's whole step.
+    if (plan.copy.gathered) set_priority(kMultiplying);
     if (next_) staging_->move_on();
     // Loads return in order, so waiting for ids that were asked for first leaves the blocks in flight.
     if (next_ && plan.copy.gathered) staging_->look_up(*next_ + 1);
     if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
-    set_priority(kMultiplying);
+    if (!plan.copy.gathered) set_priority(kMultiplying);
     // With no lag the products are emitted one by one, and there is no stream of MFMAs to hide this in.
     if (double_buffered() && spec.lag() == 0) fill_stage(other_stage(), *next_);
   }

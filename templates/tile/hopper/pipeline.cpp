@@ -117,8 +117,9 @@ void HopperPipeline::copy_held(const Sweep& sweep) {
     b.loop(own_row, spec.rows, kWarpgroupWaves * kRowCopy.rows_at_once(), [&](Value row) {
       const Value address = sweep.held[index](row);
       if (widens) return widen_row(index, row, address);
+      const Value columns = b.i32(spec.held[index].columns);
       copy_row(plan.held[index], ring.offset(), row, address, spec.held[index].columns,
-               /*pads_with_zeros=*/true);
+               sweep.used_rows ? select(row < *sweep.used_rows, columns, 0) : columns);
     });
     widens ? publish_stores(ring) : ring.publish();
   }
@@ -196,14 +197,13 @@ void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looke
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
     copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source,
-             spec.streams[stream].columns,
-             /*pads_with_zeros=*/false);
+             spec.streams[stream].columns);
   }
   ring.publish();
 }
 
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              int columns, bool pads_with_zeros) const {
+                              int columns, std::optional<Value> zeros_from) const {
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
   const Value first = tile_offset + tile.offset(row, own * element);
@@ -213,8 +213,8 @@ void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value
     const Value from = whole ? step(address, own, element)
                              : step(address, kRowCopy.column(lane, column, columns), element) - byte;
     Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
-    const bool clears = pads_with_zeros && !whole;
-    if (clears) operands.push_back(select(own + column < columns, b.i32(chunk_bytes), 0));
+    const bool clears = zeros_from.has_value();
+    if (clears) operands.push_back(select(own + column < *zeros_from, b.i32(chunk_bytes), 0));
     b.assembly(
         fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
                     chunk_bytes == kChunkBytes ? "cg" : "ca", panel, byte, chunk_bytes, clears ? ", $2" : ""),

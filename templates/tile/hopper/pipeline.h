@@ -64,8 +64,9 @@ class HopperPipeline : public Target {
   void copy_held(const Sweep& sweep);
   void widen_row(int index, Value row, Value address) const;
   void copy_block(int stream, const std::vector<RowAddress>& looked_up);
+  // The row has `columns`. What lies from `zeros_from` on is cleared, and without it may be anything finite.
   void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
-                bool pads_with_zeros) const;
+                std::optional<Value> zeros_from = {}) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 

@@ -132,9 +132,9 @@ TEST_CASE_METHOD(Landscape, "the search finds a work list's best pieces, on an e
   if (GENERATE(false, true)) space.shape = with_lengths(kSampleShape, {{1, 8192}, {1, 300}, {600, 600}});
   const auto time_us = [](Candidate one) {
     const double best_us = 10 * (1 + 0.03 * std::abs(one.kernel - 17));
-    return best_us * (is_listed(one.splits) ? 1 + 0.05 * std::abs(std::log2(one.splits / -4096.0)) : 1.2);
+    return best_us * (is_listed(one.splits) ? 1 + 0.05 * std::abs(std::log2(one.splits / -1024.0)) : 1.2);
   };
-  CHECK(search(space, sampler(time_us, 1000)).front().candidate == Candidate{17, listed(4096)});
+  CHECK(search(space, sampler(time_us, 1000)).front().candidate == Candidate{17, listed(1024)});
 }
 
 }  // namespace

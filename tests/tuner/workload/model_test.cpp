@@ -40,6 +40,19 @@ TEST_CASE("a hybrid model's attention layers are sharded, and give decode and pr
   CHECK((query_lengths.contains(1) && query_lengths.contains(2048)));
 }
 
+TEST_CASE("a model's shapes have ragged and mixed steps, which are the same each time") {
+  const Model model = model_from(kSizes + R"("head_dim": 128)");
+  const Workload workload = workload_of(model);
+  CHECK(workload.items() == workload_of(model).items());
+  std::set<std::pair<bool, bool>> kinds;  // Whether a step has a decode, and a prompt.
+  for (const WorkItem& item : workload.items()) {
+    if (!item.shape.is_mixed()) continue;
+    kinds.emplace(std::ranges::count(item.shape.mix, 1, &Lengths::q) > 0, item.shape.seqlen_q > 1);
+    for (const Lengths& lengths : item.shape.mix) CHECK(lengths.q <= lengths.kv);
+  }
+  CHECK(kinds.size() == 3);
+}
+
 TEST_CASE("nested configs give each kind of layer its own geometry") {
   const Model model = model_from(R"("text_config": {)" + kSizes + R"("head_dim": 256, "global_head_dim": 128,
       "num_global_key_value_heads": 1, "sliding_window": 1024, "final_logit_softcapping": 30,

@@ -1,6 +1,6 @@
 """Continuous batching over shuffled pages. One captured graph serves every step, whatever its mix of lengths.
 
-Random numbers stand in for the model's projections. Without a GPU the steps are simulated, and nothing is captured.
+Random numbers stand in for the model's projections. Without a GPU the steps are simulated, with no graph.
 """
 
 import random
