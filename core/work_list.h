@@ -3,7 +3,7 @@
 // A piece is a tile of a sequence's rows against a share of its keys. A workgroup computes one piece for one
 // KV head at a time, and takes the next when it is free: the GPU dispatches them in order, or persistent
 // workgroups draw them from the header's counter. Item i is KV head i % heads_kv of the piece at place
-// i / heads_kv in that order.
+// i / heads_kv in that order, except among the header's bunched pieces.
 //
 // The order has two kinds of piece. Thin ones have so few rows that memory bounds them, and wide ones are
 // bound by the matrix units. Each kind goes from its longest sequence to its shortest, and the two are mixed,
@@ -52,7 +52,7 @@ struct ListHeader {
   Int mixed_granules;  // In the first part of the order, which has both kinds.
   Int thin_share;      // Of those, with kThinShareBits after the point, rounded up.
   Int drawn;           // The counter. Each launch leaves it at 0, as it found it.
-  Int bunched_pieces;  // See ListReader::item.
+  Int bunched_pieces;  // The first wide ones. See ListReader::item.
   Int unused;
 };
 

@@ -89,7 +89,8 @@ def captured(function: Callable[[], None]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         function()
-    return graph.replay
+    replay: Callable[[], None] = graph.replay
+    return replay
 
 
 def serve(waiting: list[Request]) -> None:

@@ -214,7 +214,7 @@ KernelArgs list_args(const Description& plan, const attune_work_list_args& call,
                             .kv_indptr = call.kv_indptr,
                             .kv_last_page_len = call.kv_last_page_len}};
   require_tokens(plan, lengths);
-  bind_sequence_fields(plan, lengths, args);
+  bind_length_fields(plan, lengths, args);
   bind_room(problem, lengths, args);
   if (problem.paged()) {
     require_key_lengths(lengths.kv);

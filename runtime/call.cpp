@@ -215,6 +215,11 @@ void bind_sequence_fields(const Description& plan, const Call& call, KernelArgs&
   bind_between<offsetof(Call, queries), offsetof(Call, o)>(plan, call, args);
 }
 
+void bind_length_fields(const Description& plan, const Call& call, KernelArgs& args) {
+  bind_between<offsetof(Call, queries), offsetof(Call, kv)>(plan, call, args);
+  bind_between<offsetof(Call, kv.sequences), offsetof(Call, kv.k_descale)>(plan, call, args);
+}
+
 uint64_t array_arg(const char* name, const void* data, Presence presence, int alignment, int64_t strides) {
   const auto address = reinterpret_cast<uint64_t>(data);
   if (address == 0 && presence == kRequired) refuse_array(name, "is null");

@@ -99,6 +99,8 @@ void copy_scalars(const Problem& problem, const Call& from, Call& to);
 // only `queries` and `kv`, which an append has too.
 void bind_fields(const Description& plan, const Call& call, KernelArgs& args);
 void bind_sequence_fields(const Description& plan, const Call& call, KernelArgs& args);
+// The same without the tensors, for a work list.
+void bind_length_fields(const Description& plan, const Call& call, KernelArgs& args);
 
 // The same check for any array, whose address it returns. `strides` are all its strides, or-ed together.
 uint64_t array_arg(const char* name, const void* data, Presence presence, int alignment, int64_t strides = 0);

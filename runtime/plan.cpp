@@ -47,7 +47,9 @@ void Plan::add_programs(const Selection& even, const Selection& mixed, void* str
   rows_per_tile_ = full.kernel->rows_per_workgroup;
   prefers_list_ = wanted == 0 && is_listed(full.splits);
 
+  // Past a grid's limit, only a list can serve. It then stands in for any split count but 1.
   const bool fits_grid = bounds.batch <= kMaxGridBatch;
+  if (wanted != 0) selection_.splits = wanted;
   if (mixed.kernel->takes_lists() && (wanted <= 1 || !fits_grid)) {
     Selection list = prefers_list_ ? full : mixed;
     list.splits = wanted == 1 ? kUnsplitList : is_listed(list.splits) ? list.splits : kDefaultList;
@@ -56,10 +58,12 @@ void Plan::add_programs(const Selection& even, const Selection& mixed, void* str
         is_ragged(rows_per_tile_, bounds, bounds.batch, described_.max_tokens_q))
       selection_ = list;
   }
+  if (!listed_ && is_listed(selection_.splits))
+    selection_.splits = default_splits(*full.kernel, bounds, context_->device().info().compute_units);
   // Where the list is the rule, the grid serves a call that brings no workspace, and so it needs none.
-  const int splits = wanted != 0 ? wanted : is_listed(selection_.splits) ? 1 : full.splits;
   try {
-    grid_ = attention_program(context_->load(*full.kernel, stream), described_, splits);
+    grid_ =
+        attention_program(context_->load(*full.kernel, stream), described_, std::max(selection_.splits, 1));
   } catch (const InputError&) {
     if (!is_listed(selection_.splits)) throw;
   }
@@ -68,8 +72,8 @@ void Plan::add_programs(const Selection& even, const Selection& mixed, void* str
 const Program& Plan::program_for(const Call& call) const {
   if (!listed_ || !grid_) return listed_ ? *listed_ : *grid_;
   const int64_t tokens = query_tokens(call.batch, call.queries);
-  const bool wants_list = prefers_list_ || call.work_list != nullptr ||
-                          is_ragged(rows_per_tile_, described_.bounds, call.batch, tokens);
+  if (call.work_list != nullptr) return *listed_;
+  const bool wants_list = prefers_list_ || is_ragged(rows_per_tile_, described_.bounds, call.batch, tokens);
   const bool has_room =
       call.workspace_bytes >= listed_->workspace.bytes() && listed_->list->holds(call.batch, tokens);
   return wants_list && has_room ? *listed_ : *grid_;
@@ -80,10 +84,9 @@ std::string Plan::explain() const {
   Selection launched = selection_;
   if (!is_listed(selection_.splits)) launched.splits = grid_->constants.splits;
   std::string text = to_string(launched);
-  if (!is_listed(launched.splits) &&
-      launched.splits != (described_.splits != 0 ? described_.splits : selection_.splits)) {
+  if (launched.splits != selection_.splits) {
     text += "; invariant numerics cannot split these bounds";
-  } else if (described_.splits != 0) {
+  } else if (described_.splits != 0 && selection_.splits != kDefaultList) {
     text += "; the caller chose the splits";
   }
   if (kernel.problem.page_size != described_.problem.page_size) text += "; the page size is read at run time";

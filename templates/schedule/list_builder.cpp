@@ -7,6 +7,7 @@
 // Costs are in blocks of keys. A thin tile's block takes nearly as long as a wide one's, since it waits for
 // memory. A larger batch than the workgroup has threads is planned as several steps, one after another.
 #include <bit>
+#include <numeric>
 
 #include "core/contract.h"
 #include "core/launch_geometry.h"
@@ -28,7 +29,7 @@ constexpr int kSumsOffset = kTotalsOffset + kListThreads * kQuadBytes, kSumsByte
 // What a tile's beginning and end cost.
 constexpr int kTileOverhead = 3;
 // A tile that is this much of a piece too long stays as it is.
-constexpr double kTolerance = 0.2;
+constexpr double kTolerance = 0.1;
 // No piece need be shorter than this share of its tile, or of the whole step.
 constexpr double kFinestShare = 1.0 / 8;
 // Of the thin work.
@@ -100,8 +101,19 @@ class ListBuilder {
 
   Value cost_of(const TileRows& tile) const { return (blocks_of(tile) + kTileOverhead).to(ir::kF32); }
 
+  // A sequence's tiles have nearly one size, so that they cost the same and keep pace through its keys.
+  Range<Value> rows_of(const Source& source, Value index) const {
+    const int unit = std::gcd(rows_per_tile_, kThinRows);
+    const Range<Value> units =
+        unit == rows_per_tile_
+            ? Range<Value>{index, index + 1}
+            : share_of<Value>({b_.i32(0), ceil_div(source.rows, unit)}, index, max(tiles_of(source), 1));
+    return {units.begin * unit, min(units.end * unit, source.rows)};
+  }
+
   TileRows tile_of(const Source& source, Value index) const {
-    const Value first = max(index, 0) * rows_per_tile_, count = min(source.rows - first, rows_per_tile_);
+    const Range<Value> rows = rows_of(source, max(index, 0));
+    const Value first = rows.begin, count = rows.end - first;
     const auto visible = [&](Value row) {
       return visible_keys(problem_, source.first_place + divide(row, &KernelArgs::by_group_size),
                           source.keys);

@@ -1,6 +1,7 @@
 // Serving steps: decodes, prompts and empty sequences in one call, through a work list.
 #include <numeric>
 
+#include "runtime/plan.h"
 #include "through_api.h"
 #include "tuner/verify/check.h"
 #include "tuner/verify/random_cases.h"
@@ -49,6 +50,14 @@ Inputs first_tokens_of(const Inputs& pool, const std::vector<Lengths>& lengths) 
 
 TEST_CASE("prefill is right on random mixed steps") { check_random_steps_of(std::not_fn(is_decode)); }
 TEST_CASE("decode is right on random mixed steps") { check_random_steps_of(is_decode); }
+
+TEST_CASE("a step with several rounds of wide pieces has every row of every head") {
+  for_each_kernel(paged("attune_prefill"), [](const Gpu& gpu, const Kernel& kernel) {
+    Case spec{.heads_q = 12, .heads_kv = 12, .lengths = {{1, 500}, {0, 0}}, .splits = kDefaultList};
+    spec.lengths.resize(gpu.info().simulated ? 6 : 70, {kThinRows + 1, 70});
+    expect_right(check(gpu, {gpu.device(), kernel}, spec));
+  });
+}
 
 TEST_CASE("one graph serves steps of changing lengths, with its own list or a shared one") {
   const bool shares_list = GENERATE(false, true);
@@ -113,6 +122,25 @@ TEST_CASE("bounds of 16 queries and 16 keys lose none of 200 and 700") {
                     gpu.synchronize();
                     expect_right(compare(inputs, batch.read_all()));
                   });
+}
+
+TEST_CASE("a caller's split count stands where the default is a list, or is refused") {
+  for_each_kernel(paged("attune_decode"), [](const Gpu& gpu, const Kernel& kernel) {
+    if (kernel.problem.invariant()) return;
+    attune_plan_desc desc = plan_desc(kernel.problem, {128, 32, 8, 1, 32768});
+    CHECK_THAT(ApiPlan(gpu, kernel, desc).info.description, Catch::Contains("work list"));
+    for (int splits : {1, 8}) {
+      desc.splits = splits;
+      const ApiPlan plan(gpu, kernel, desc);
+      CHECK(plan.info.splits == splits);
+      CHECK_THAT(plan.info.description, !Catch::Contains("work list"));
+    }
+    desc.max_seqlen_q = 8192;
+    desc.splits = 1024;
+    const auto context =
+        std::make_shared<Context>(Pack{.kernels = {kernel}, .defaults = {0}}, gpu.info().name, nullptr);
+    CHECK_THROWS_AS(Plan(context, desc), InputError);
+  });
 }
 
 TEST_CASE("a batch may have more sequences than a grid has rows") {

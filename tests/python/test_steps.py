@@ -60,6 +60,20 @@ def test_a_random_step_is_right_with_its_own_list_or_a_shared_one(seed):
         step.check(work_list=work_list)
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_shared_list_serves_keys_that_are_not_paged(packed):
+    lengths = [150, 1, 39] if packed else [70] * 3
+    q, k, v = randn(3, sum(lengths), 2, 64)
+    expected = attend_packed(q, lengths, k.split(lengths), v.split(lengths), causal=True)
+    options = {"cu_seqlens_q": offsets(lengths), "max_seqlen_q": 150, "causal": True}
+    if packed:
+        options["cu_seqlens_k"] = offsets(lengths)
+    else:
+        k, v = k.view(3, 70, 2, 64), v.view(3, 70, 2, 64)
+    work_list = attune.build_work_list(q, k, v, **options)
+    assert_right(*attune.attention_with_lse(q, k, v, work_list=work_list, **options), expected)
+
+
 def test_a_list_is_built_again_in_place():
     first, second = Step((150, 150), (1, 900), (1, 20)), Step((1, 1000), (1, 7), (150, 400))
     work_list = first.build_list()

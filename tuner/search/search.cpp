@@ -15,8 +15,9 @@ constexpr double kTie = 1.01;
 constexpr double kWithinReach = 1.3;  // A kernel further behind than this is not saved by its split count.
 // A list's default is always near its best, and a grid's less so.
 constexpr double kListWithinReach = 1.03, kGridWithinReach = 1.3;
-// A mix stands for other steps like it. A list's time does not depend on their order, and a grid's does.
-constexpr double kGridOnMix = 1.03;
+// A mix stands for other steps like it. A list's time does not depend on their order, and a grid's does:
+// most of all if it has no splits to give to a long sequence.
+constexpr double kGridOnMix = 1.03, kUnsplitOnMix = 1.15;
 constexpr size_t kMostSurvivors = 24;
 constexpr size_t kFinalists = 3;
 constexpr int kFinalSamples = 9;
@@ -214,7 +215,8 @@ class Search {
       resample(finalists);
     }
     const auto cost_us = [&](const Candidate& one) {
-      return time_us(one) * (space_.shape.is_mixed() && !is_listed(one.splits) ? kGridOnMix : 1);
+      if (!space_.shape.is_mixed() || is_listed(one.splits)) return time_us(one);
+      return time_us(one) * (one.splits == 1 ? kUnsplitOnMix : kGridOnMix);
     };
     const double tie_us = kTie * cost_us(std::ranges::min(finalists, {}, cost_us));
     const auto standing = [&](const Candidate& candidate) {

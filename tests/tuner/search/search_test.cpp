@@ -128,6 +128,20 @@ TEST_CASE_METHOD(Landscape, "an estimate is asked for once, and a tile that woul
   CHECK(std::ranges::count(asked, 6, &Candidate::kernel) > 0);
 }
 
+TEST_CASE_METHOD(Landscape, "on a mix, a grid must clearly beat a list, and the more so if it is unsplit") {
+  space.shape = with_lengths(kSampleShape, {{1, 8192}, {1, 300}});
+  const auto winner = [&](int splits, double grid_us) {
+    const auto time_us = [=](Candidate one) {
+      return is_listed(one.splits) ? 10 : one.splits == splits ? grid_us : 11;
+    };
+    return search_exhaustively(space, sampler(time_us, 0, true)).front().candidate.splits;
+  };
+  CHECK(is_listed(winner(4, 9.9)));
+  CHECK(winner(4, 9) == 4);
+  CHECK(is_listed(winner(1, 9)));
+  CHECK(winner(1, 8) == 1);
+}
+
 TEST_CASE_METHOD(Landscape, "the search finds a work list's best pieces, on an even shape or a ragged one") {
   if (GENERATE(false, true)) space.shape = with_lengths(kSampleShape, {{1, 8192}, {1, 300}, {600, 600}});
   const auto time_us = [](Candidate one) {

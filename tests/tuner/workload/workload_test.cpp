@@ -286,6 +286,8 @@ TEST_CASE("a row may give each sequence's lengths, in place of the batch and the
       kHeader + ",Length Mix\n3,32,8,64,900,128,\"1x900 1x900 64x200\"\n",
       std::string(R"([{"heads_q": 32, "heads_kv": 8, "head_dim": 128, "length_mix": "1x900*2 + 64x200"}])"));
   CHECK(workload_from(text, {.tensor_parallel = 2}).items() == std::vector<WorkItem>{{kPaged, step, 1}});
+  CHECK(workload_from("heads_q,heads_kv,head_dim,length_mix\n8,2,64,1x1000*1000+1x100000\n").items().size() ==
+        1);
   CHECK_THROWS_WITH(workload_from(kHeader + ",length_mix\n2,32,8,1,9,128,1x9+4x9\n"),
                     Contains("seqlen_q is 1, but length_mix gives 4"));
 }
