@@ -44,7 +44,7 @@ int64_t Shape::tokens_kv() const {
   return tokens;
 }
 
-Shape with_lengths(Shape heads, std::vector<Lengths> lengths) {
+Shape with_lengths(const Shape& heads, std::vector<Lengths> lengths) {
   Shape shape{static_cast<int>(lengths.size()), heads.heads_q, heads.heads_kv, 0, 0};
   for (const auto [q, kv] : lengths) {
     shape.seqlen_q = std::max(shape.seqlen_q, q);

@@ -43,7 +43,7 @@ struct Shape {
 };
 
 // The Shape with those heads and these sequences.
-Shape with_lengths(Shape heads, std::vector<Lengths> lengths);
+Shape with_lengths(const Shape& heads, std::vector<Lengths> lengths);
 
 // "1x300*2+64x512": two sequences of 1 query and 300 keys, and one of 64 and 512. Spaces may stand for '+'.
 std::string to_string(const std::vector<Lengths>& mix);

@@ -51,8 +51,8 @@ ListGeometry::ListGeometry(const Kernel& kernel, const Shape& bounds, int max_to
     const int64_t for_chip = std::min(int64_t{kPartialRounds} * workers_ * tile_rows,
                                       kMostPartialBytes / partial_bytes(head_dim_v_));
     const double for_bounds = 1.0 * max_tokens_q * bounds.group_size() * static_cast<double>(pieces_per_row);
-    partial_room_ =
-        static_cast<int>(std::min<double>(for_bounds, static_cast<int>(for_chip) / bounds.heads_kv));
+    const int64_t for_head = for_chip / bounds.heads_kv;
+    partial_room_ = static_cast<int>(std::min(for_bounds, static_cast<double>(for_head)));
     spare_pieces_ = static_cast<int>(std::min<int64_t>(
         ceil_div(kSpareRounds * workers_, bounds.heads_kv),
         std::min(most_tiles(bounds.batch, max_tokens_q), kMostTiles) * (pieces_per_row - 1)));

@@ -95,6 +95,7 @@ void sweep(const Variant& variant, Target& target, const Qkv& qkv, const WorkIte
                                     : step_alone(target, attention, products, qkv.v, block);
     target.end_step();
   });
+  target.end_sweep();
 }
 
 void share_states(const WavePart& part, const WaveStates& shared, const std::vector<RowState>& states) {

@@ -68,7 +68,7 @@ void Target::sit_out(const Sweep& sweep) {
   take_step(sweep.blocks.begin, /*is_first=*/true);
   b.loop(sweep.blocks.begin + 1, sweep.blocks.end, 1,
          [&](Value block) { take_step(block, /*is_first=*/false); });
-  if (spec.lag() > 0) take_step(std::nullopt, /*is_first=*/false);
+  spec.lag() > 0 ? take_step(std::nullopt, /*is_first=*/false) : end_sweep();
 }
 
 Value Target::broadcast(const std::function<Value()>& /*make*/) {

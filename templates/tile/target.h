@@ -81,6 +81,8 @@ class Target {
   // `block` is the one that the streams with no lag give. The extra last step has none.
   virtual void begin_step(std::optional<Value> block) = 0;
   virtual void end_step() = 0;
+  // After the last product has finished, if another sweep may follow and no stream lags.
+  virtual void end_sweep() {}
 
   // Whether the wave is needed for the first `rows` of the spec's rows. If not, it may sit a sweep out: it
   // then does its share of the copying and the waiting, and no product.

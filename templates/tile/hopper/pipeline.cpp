@@ -243,8 +243,12 @@ void HopperPipeline::begin_sweep(const Sweep& /*sweep*/) {
 
 // In the extra last step only the streams that lag have products left.
 void HopperPipeline::begin_step(std::optional<Value> block) {
+  if (!block) end_sweep();
+}
+
+void HopperPipeline::end_sweep() {
   for (size_t index = 0; index < held_.size(); ++index) {
-    if (!block && !plan.in_registers(spec.held[index])) held_[index].release();
+    if (!plan.in_registers(spec.held[index])) held_[index].release();
   }
 }
 

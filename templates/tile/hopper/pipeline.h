@@ -20,6 +20,7 @@ class HopperPipeline : public Target {
   void barrier() final;
   void begin_sweep(const Sweep& sweep) final;
   void begin_step(std::optional<Value> block) override;
+  void end_sweep() override;
   Tile to_operand(const Tile& tile) const final;
 
  protected:
