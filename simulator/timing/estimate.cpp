@@ -47,8 +47,10 @@ std::map<int, Members> by_multiplying_waves(const Blocks& blocks, const Samples&
     });
     kinds[static_cast<int>(waves)].push_back(&sample);
   }
-  for (auto& [waves, members] : kinds)
-    std::ranges::stable_sort(members, std::greater<>(), &Samples::Sample::instructions);
+  const auto longer = [](const Samples::Sample* one, const Samples::Sample* other) {
+    return one->instructions != other->instructions ? one->instructions > other->instructions : one < other;
+  };
+  for (auto& [waves, members] : kinds) std::ranges::sort(members, longer);
   return kinds;
 }
 
