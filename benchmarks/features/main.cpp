@@ -6,11 +6,11 @@
 // 16-bit one. Where a later pack has a winner for the same Problem and Shape as an earlier one, such as an
 // earlier release's, it is set against that.
 
-#include <cmath>
 #include <cstdio>
 #include <deque>
 #include <map>
 
+#include "../ratios.h"
 #include "core/file.h"
 #include "core/pack.h"
 #include "core/process/main_support.h"
@@ -75,14 +75,6 @@ void time_in_turns(const Gpu& gpu, const Shape& shape, Rivals& rivals) {
   }
 }
 
-void print_costs(const char* what, const std::vector<double>& costs) {
-  if (costs.empty()) return;
-  double log_sum = 0;
-  for (double cost : costs) log_sum += std::log(cost);
-  std::printf("%s (%zu rows): geometric mean %.3f, least %.3f, most %.3f\n", what, costs.size(),
-              std::exp(log_sum / costs.size()), std::ranges::min(costs), std::ranges::max(costs));
-}
-
 int benchmark(std::span<char*> words) {
   if (words.size() < 3) throw InputError("usage: bench-features DEVICE PACK...");
   const Gpu gpu(words[1]);
@@ -118,10 +110,10 @@ int benchmark(std::span<char*> words) {
     }
   }
   std::printf("\n");
-  print_costs("invariant over fast time, all shapes", all);
-  print_costs("the same, head sizes under 256", small_heads);
-  print_costs("the same, Qwen3-8B at TP4, batch 8, context 7168", rollout);
-  print_costs("the later pack's time over the earlier's", later);
+  print_ratios("invariant over fast time, all shapes", all);
+  print_ratios("the same, head sizes under 256", small_heads);
+  print_ratios("the same, Qwen3-8B at TP4, batch 8, context 7168", rollout);
+  print_ratios("the later pack's time over the earlier's", later);
   return 0;
 }
 

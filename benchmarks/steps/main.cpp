@@ -5,9 +5,9 @@
 // A step that has both decodes and prompts is set against those two parts called apart, and against its
 // matrix time plus its memory time at the best rates that the pack reaches on large even batches.
 
-#include <cmath>
 #include <cstdio>
 
+#include "../ratios.h"
 #include "core/file.h"
 #include "core/process/main_support.h"
 #include "runtime/plan.h"
@@ -62,14 +62,6 @@ Shape part_of(const Shape& step, bool decodes) {
   std::erase_if(lengths,
                 [&](const Lengths& one) { return with_lengths(step, {one}).is_decode() != decodes; });
   return with_lengths(step, lengths);
-}
-
-void print_ratios(const char* what, const std::vector<double>& ratios) {
-  if (ratios.empty()) return;
-  double log_sum = 0;
-  for (double ratio : ratios) log_sum += std::log(ratio);
-  std::printf("%s (%zu steps): geometric mean %.3f, most %.3f\n", what, ratios.size(),
-              std::exp(log_sum / static_cast<double>(ratios.size())), std::ranges::max(ratios));
 }
 
 int benchmark(std::span<char*> words) {

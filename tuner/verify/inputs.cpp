@@ -15,11 +15,8 @@ auto channels_of(Tensor& tensor, size_t position, int head, int heads, int head_
 }
 
 Shape shape_of(int heads_q, int heads_kv, const std::vector<Lengths>& lengths) {
-  Shape shape{static_cast<int>(lengths.size()), heads_q, heads_kv, 0, 0};
-  for (const Lengths& length : lengths) {
-    shape.seqlen_q = std::max(shape.seqlen_q, length.q);
-    shape.seqlen_kv = std::max(shape.seqlen_kv, length.kv);
-  }
+  Shape shape = with_lengths({.heads_q = heads_q, .heads_kv = heads_kv}, lengths);
+  shape.mix.clear();  // These become a plan's bounds, which have none.
   validate(shape);
   return shape;
 }
