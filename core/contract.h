@@ -43,11 +43,25 @@ Int first_key_of_segment(const Int& segment) {
   return max(segment * kShortSegmentKeys, segment * kSegmentKeys - kGroupKeys);
 }
 
-// "v1-gfx942-bf16-128-128". Kernels with one name give the same bits. It is empty for fast numerics.
+// The backward pass's contract has a version of its own.
+inline constexpr int kGradientContractVersion = 1;
+
+// A band is this many neighbouring queries of one head. dK and dV are each one sum over a KV head's bands:
+// from the last queries to the first, for each of those from the last head to the first, and within a band
+// upward. So the key tiles of a causal sequence all begin at the same rows of Q and dO, and share them in the
+// cache.
+inline int band_queries(const Problem& problem) {
+  return std::max(problem.head_dim, problem.head_dim_v) <= 64 ? 128 : 64;
+}
+
+// "v1-gfx942-bf16-128-128", or for gradients "g1-...". Kernels with one name give the same bits. It is empty
+// for fast numerics.
 inline std::string contract_name(Arch arch, const Problem& problem) {
   if (!problem.invariant()) return {};
-  return "v" + std::to_string(kContractVersion) + "-" + to_string(arch) + "-" + to_string(problem.dtype) +
-         "-" + std::to_string(problem.head_dim) + "-" + std::to_string(problem.head_dim_v);
+  const std::string version = problem.backward() ? "g" + std::to_string(kGradientContractVersion)
+                                                 : "v" + std::to_string(kContractVersion);
+  return version + "-" + to_string(arch) + "-" + to_string(problem.dtype) + "-" +
+         std::to_string(problem.head_dim) + "-" + std::to_string(problem.head_dim_v);
 }
 
 }  // namespace attune

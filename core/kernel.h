@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/arch.h"
 #include "core/digest.h"
@@ -27,16 +28,30 @@ class Code {
   std::shared_ptr<const std::string> bytes_;
 };
 
-// What a launch does. Combine folds the splits' partial results, core/utility_args.h describes the next
-// three, and core/work_list.h the last.
-enum class Role { kAttention, kCombine, kAppend, kMerge, kCheck, kList };
+// What a launch does.
+enum class Role {
+  kAttention,
+  kCombine,  // Folds the splits' partial results.
+  kAppend,   // These three are in core/utility_args.h.
+  kMerge,
+  kCheck,
+  kList,   // See core/work_list.h.
+  kDelta,  // The rest are the backward pass's, in core/backward_args.h.
+  kClear,
+  kSinkGradients,
+  kKeyGradients,
+  kQueryGradients,
+  kSpillingKeyGradients,
+  kSpilledQueryGradients,
+};
 
-constexpr std::array<std::string_view, 6> enum_names(Role) {
-  return {"attention", "combine", "append", "merge", "check", "list"};
+constexpr auto enum_names(Role) {
+  return std::to_array<std::string_view>({"attention", "combine", "append", "merge", "check", "list", "delta",
+                                          "clear", "dsinks", "dkdv", "dq", "dkdv_spilling", "dq_spilled"});
 }
 
-inline constexpr std::array kRoles = {Role::kAttention, Role::kCombine, Role::kAppend,
-                                      Role::kMerge,     Role::kCheck,   Role::kList};
+inline constexpr std::array kForwardRoles = {Role::kAttention, Role::kCombine, Role::kAppend,
+                                             Role::kMerge,     Role::kCheck,   Role::kList};
 
 inline constexpr const char* kCombineEntry = "attune_combine";
 inline constexpr int kCombineThreads = 256;
@@ -51,7 +66,7 @@ struct EntryPoint {
   bool operator==(const EntryPoint&) const = default;
 };
 
-// A compiled variant: its attention, and the other entry points that a plan for its Problem may launch.
+// A compiled variant: all the entry points that a plan for its Problem may launch.
 struct Kernel {
   Arch arch = Arch::kGfx942;
   Problem problem;
@@ -65,20 +80,22 @@ struct Kernel {
   std::string contract;  // Its contract_name, as of the attune that compiled it.
   std::map<Role, EntryPoint> entries;
   int workgroups_per_unit = 1;  // That a compute unit holds at once.
+  // In the backward pass, the keys of a dK and dV workgroup. `workgroups_per_unit` is that kernel's too, and
+  // `rows_per_workgroup` and `keys_per_block` are the dQ kernel's.
+  int keys_per_workgroup = 0;
 
   // Those of format 1 files have no such entry point, and lose the tokens that lie past a plan's bounds.
   bool takes_lists() const { return entries.contains(Role::kList); }
+  bool spills_scores() const { return entries.contains(Role::kSpillingKeyGradients); }
   const EntryPoint& attention() const { return entries.at(Role::kAttention); }
   bool operator==(const Kernel&) const = default;
 };
 
-// Identifies the code that a Measurement checks and times: the list, attention and combine. So a change to
-// any other entry point leaves the row current.
-inline std::string code_digest(const Kernel& kernel) {
-  const Code &attention = kernel.attention().code, &combine = kernel.entries.at(Role::kCombine).code;
-  if (attention == combine) return attention.digest();
-  return digest(attention.digest() + combine.digest() +
-                (kernel.takes_lists() ? kernel.entries.at(Role::kList).code.digest() : ""));
-}
+// The entry points of a Problem's Kernel, which in the backward pass may spill dS.
+std::vector<Role> roles_of(const Problem& problem, bool spills_scores);
+
+// Identifies the code that a Measurement checks and times: the list, attention and combine, or all of the
+// backward pass but its index check. So a change to any other entry point leaves the row current.
+std::string code_digest(const Kernel& kernel);
 
 }  // namespace attune

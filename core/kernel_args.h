@@ -138,8 +138,14 @@ struct KernelArgs {
   int32_t combine_workgroups = 0;  // 0 if no combine follows attention.
   int32_t unused = 0;
   ListArg list;
+
+  // See core/dropout.h.
+  float dropout = 0;  // The share of the weights that is dropped.
+  int32_t dropout_first_head = 0;
+  uint64_t dropout_seed = 0;          // uint64 [2]
+  uint64_t dropout_sequence_ids = 0;  // int32 [batch]. Without it, a sequence's id is its place in the batch.
 };
 
-static_assert(sizeof(KernelArgs) == 584);
+static_assert(sizeof(KernelArgs) == 608);
 
 }  // namespace attune

@@ -4,6 +4,7 @@
 #include <bit>
 #include <string>
 
+#include "core/backward_geometry.h"
 #include "core/contract.h"
 #include "core/error.h"
 #include "core/integer.h"
@@ -146,6 +147,7 @@ int64_t workgroups_per_split(const Kernel& kernel, const Shape& shape) {
 int default_splits(const Kernel& kernel, const Shape& shape, int compute_units) {
   // Below this many keys a split costs more to start and to combine than it saves.
   constexpr int kLeastKeysPerSplit = 256;
+  if (kernel.problem.backward()) return default_backward_splits(kernel, shape, compute_units);
 
   // A compute unit has four SIMDs, and small workgroups leave some of them idle.
   const int per_unit = std::max(4 * wave_size(kernel.arch) / std::max(kernel.attention().threads, 1), 1);

@@ -1,6 +1,7 @@
 #include "core/pack_container.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "core/digest.h"
@@ -48,6 +49,7 @@ void ContainerWriter::kernels(std::span<const Kernel> kernels) {
     number(kernel.resident_workgroups);
     number(kernel.balances_splits);
     number(kernel.workgroups_per_unit);
+    if (kernel.problem.backward()) number(kernel.keys_per_workgroup);
     text(kernel.contract);
     number(kernel.entries.size());
     for (const auto& [role, entry] : kernel.entries) {
@@ -117,6 +119,7 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
   kernel.resident_workgroups = number(0, kMaxThreads);
   kernel.balances_splits = number(0, 1) != 0;
   kernel.workgroups_per_unit = number(1, kMaxWorkgroupsPerUnit);
+  if (kernel.problem.backward()) kernel.keys_per_workgroup = number(1, kMaxTile);
   kernel.contract = name();
   for (int left = number(); left > 0; --left) {
     const auto role = parse_value<Role>(name(), "an entry point's role");
@@ -125,14 +128,17 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
                             .dynamic_shared_bytes = number(0, max_shared_bytes(kernel.arch)),
                             .code = codes[number(0, static_cast<int>(codes.size()) - 1)]};
   }
-  if (kernel.entries.size() + (kernel.takes_lists() ? 0 : 1) != kRoles.size())
-    fail("a kernel lacks an entry point");
+  std::vector<Role> roles = roles_of(kernel.problem, kernel.spills_scores());
+  if (!kernel.takes_lists()) std::erase(roles, Role::kList);
+  if (!std::ranges::is_permutation(roles, std::views::keys(kernel.entries)))
+    fail("a kernel lacks an entry point, or has one of another pass");
   return kernel;
 }
 
 // One code object holds all five entry points, and the file describes only attention's.
 Kernel ContainerReader::format_1_kernel() {
   Kernel kernel = kernel_names();
+  if (kernel.problem.backward()) fail("format 1 has no backward pass");
   const std::string entry = name();
   const int threads = number(1, kMaxThreads);
   kernel.rows_per_workgroup = number(1, kMaxTile);

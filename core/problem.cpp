@@ -26,7 +26,9 @@ constexpr std::array kFields = {
     field<Problem, &Problem::alibi>("alibi", kOptional),
     field<Problem, &Problem::bias>("bias", kOptional),
     field<Problem, &Problem::sinks>("sinks", kOptional),
+    field<Problem, &Problem::dropout>("dropout", kOptional),
     field<Problem, &Problem::numerics>("numerics", kOptional),
+    field<Problem, &Problem::pass>("pass", kOptional),
 };
 
 void require_within(const char* what, int value, int least, int most) {
@@ -107,7 +109,18 @@ void validate(const Problem& problem) {
   }
 }
 
+std::optional<std::string> why_no_backward(const Problem& problem) {
+  constexpr int kMostChannels = 256;
+  if (problem.paged()) return "paged KV has no backward pass; train on dense or packed K and V";
+  if (is_fp8(problem.kv_dtype())) return "fp8 has no backward pass; train in bf16 or fp16";
+  if (problem.v_in_k) return "V within K has no backward pass; give V as a tensor of its own";
+  const int channels = std::max(problem.head_dim, problem.head_dim_v);
+  if (channels <= kMostChannels) return std::nullopt;
+  return "the backward pass takes head sizes up to 256, not " + std::to_string(channels);
+}
+
 std::optional<std::string> why_unsupported(Arch arch, const Problem& problem) {
+  if (auto reason = problem.backward() ? why_no_backward(problem) : std::nullopt) return reason;
   const auto fits = [](int size, int most) { return size % 8 == 0 && size >= 16 && size <= most; };
   if (!fits(problem.head_dim, 576) || !fits(problem.head_dim_v, 512)) {
     return "head sizes must be multiples of 8 from 16 to 512, or to 576 for Q and K, not " +

@@ -44,6 +44,10 @@ enum class Numerics { kFast, kInvariant };
 
 constexpr std::array<std::string_view, 2> enum_names(Numerics) { return {"fast", "invariant"}; }
 
+enum class Pass { kForward, kBackward };
+
+constexpr std::array<std::string_view, 2> enum_names(Pass) { return {"forward", "backward"}; }
+
 // The page size of a paged Problem whose kernels take the real one as an argument, and of a packed one.
 inline constexpr int kAnyPageSize = 0;
 inline constexpr int kMaxPageSize = 1 << 24;
@@ -79,8 +83,12 @@ struct Problem {
   bool softcap = false;  // cap * tanh(score / cap)
   bool alibi = false;    // -slope * |p - j|
   BiasType bias = BiasType::kNone;
-  bool sinks = false;  // A learned logit for each query head, which takes weight and has no value.
+  bool sinks = false;    // A learned logit for each query head, which takes weight and has no value.
+  bool dropout = false;  // Of the weights, after they are normalized. core/dropout.h defines its mask.
 
+  Pass pass = Pass::kForward;  // Backward computes the gradients of all the above.
+
+  bool backward() const { return pass == Pass::kBackward; }
   bool paged() const { return kv == KvStorage::kPaged; }
   bool invariant() const { return numerics == Numerics::kInvariant; }
   DataType kv_dtype() const;
@@ -101,6 +109,14 @@ Problem canonical(Problem problem);
 
 // Throws InputError if the Problem has no meaning.
 void validate(const Problem& problem);
+
+inline Problem with_pass(Problem problem, Pass pass) {
+  problem.pass = pass;
+  return problem;
+}
+
+// Why a Problem has no backward pass on any chip, or nothing if it has one.
+std::optional<std::string> why_no_backward(const Problem& problem);
 
 // Why no kernel for `arch` can compute a valid Problem, or nothing if one can.
 std::optional<std::string> why_unsupported(Arch arch, const Problem& problem);

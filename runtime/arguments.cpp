@@ -10,10 +10,11 @@
 namespace attune {
 namespace {
 
-// For append's and merge's own tensors, which are all 16-bit.
-TensorArg tensor_arg(const char* name, const attune_tensor& tensor, Presence presence) {
+// For the tensors that are not in the table of a call's fields.
+TensorArg tensor_arg(const char* name, const attune_tensor& tensor, Presence presence,
+                     int alignment = kTensorAlignmentBytes) {
   const int64_t strides = tensor.outer_stride_bytes | tensor.token_stride_bytes | tensor.head_stride_bytes;
-  return {array_arg(name, tensor.data, presence, kTensorAlignmentBytes, strides), tensor.token_stride_bytes,
+  return {array_arg(name, tensor.data, presence, alignment, strides), tensor.token_stride_bytes,
           tensor.head_stride_bytes, tensor.outer_stride_bytes};
 }
 
@@ -181,6 +182,30 @@ void check_queries(const Description& plan, const Call& call) {
   require_own_rows(call.o, call.lse, packed ? 1 : call.batch, call.queries.tokens, plan.bounds.heads_q);
 }
 
+// The token axis of the queries or of the keys, for the gradients that lie along it.
+struct Axis {
+  attune_sequences sequences;
+  int batch, heads;
+
+  bool is_packed() const { return sequences.cu_seqlens != nullptr; }
+  bool is_empty() const { return batch == 0 || sequences.tokens == 0; }
+  int outer() const { return is_packed() ? 1 : batch; }
+
+  void require_outer(const char* name, int64_t outer_stride_bytes) const {
+    if (is_packed()) require_packed(name, outer_stride_bytes);
+  }
+  TensorArg input(const char* name, const attune_tensor& tensor, Presence presence,
+                  int alignment = kTensorAlignmentBytes) const {
+    require_outer(name, tensor.outer_stride_bytes);
+    return tensor_arg(name, tensor, presence, alignment);
+  }
+  TensorArg output(const char* name, const attune_tensor& tensor, Presence presence,
+                   int alignment = kTensorAlignmentBytes) const {
+    require_own_rows(name, tensor, outer(), sequences.tokens, heads);
+    return input(name, tensor, presence, alignment);
+  }
+};
+
 }  // namespace
 
 void require_batch(const Description& plan, int32_t batch) {
@@ -196,6 +221,47 @@ KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs 
   bind_most_keys(plan, call, args);
   require(call.tree_mask != nullptr || call.tree_mask_bytes == 0, "tree_mask", "is null, but has a size");
   require_size("tree_mask_bytes", call.tree_mask_bytes, call.tree_mask);
+  require(call.dropout < 1, "dropout", "must be below 1");
+  require(call.dropout_first_head >= 0, "dropout_first_head", "is negative");
+  require(plan.problem.dropout || call.dropout_first_head == 0, "dropout_first_head",
+          "needs ATTUNE_SCORE_DROPOUT");
+  return args;
+}
+
+BackwardArgs backward_args(const Description& plan, const Call& call, const attune_gradients& gradients) {
+  const Problem& problem = plan.problem;
+  BackwardArgs args;
+  bind_heads(args, plan.bounds);
+  static_cast<KernelArgs&>(args) = attention_args(plan, call, args);
+  require(call.work_list == nullptr, "work_list", "has no meaning for the backward pass");
+  require(std::max(call.q.token_stride_bytes, gradients.d_o.token_stride_bytes) <= kMaxKvTokenStrideBytes,
+          "the token stride of q or d_o", "is over 32 MiB");
+
+  const Axis queries{call.queries, call.batch, plan.bounds.heads_q};
+  const Axis keys{call.kv.sequences, call.batch, plan.bounds.heads_kv};
+  require(call.lse.data != nullptr || queries.is_empty(), "lse", "is null, but the backward pass reads it");
+  args.d_o = queries.input("d_o", gradients.d_o, required_unless(queries.is_empty()));
+  args.d_q = queries.output("d_q", gradients.d_q, required_unless(queries.is_empty()));
+  args.d_k = keys.output("d_k", gradients.d_k, required_unless(keys.is_empty()));
+  args.d_v = keys.output("d_v", gradients.d_v, required_unless(keys.is_empty()));
+  const bool has_bias = problem.bias != BiasType::kNone;
+  args.d_bias = queries.output("d_bias", gradients.d_bias,
+                               has_bias ? Presence::kOptional : Presence::kRefused, sizeof(float));
+  require(args.d_bias.address == 0 || call.mask_width > 0, "mask_width", "must be given with d_bias");
+  args.d_sinks = array_arg("d_sinks", gradients.d_sinks,
+                           problem.sinks ? Presence::kOptional : Presence::kRefused, sizeof(float));
+
+  args.d_lse = lse_arg("d_lse", gradients.d_lse, Presence::kOptional);
+  args.delta = lse_arg("delta", gradients.delta, Presence::kOptional);
+  queries.require_outer("d_lse", args.d_lse.batch_stride_bytes);
+  queries.require_outer("delta", args.delta.batch_stride_bytes);
+  require_own_rows("delta", as_tensor(gradients.delta), queries.outer(), call.queries.tokens, queries.heads);
+  if (args.delta.address == 0) {
+    args.delta.head_stride_bytes = call.queries.tokens * int64_t{sizeof(float)};
+    args.delta.batch_stride_bytes = queries.is_packed() ? 0 : args.delta.head_stride_bytes * queries.heads;
+  }
+  args.tokens_q = static_cast<int32_t>(call.queries.tokens);
+  args.outer_q = queries.outer();
   return args;
 }
 

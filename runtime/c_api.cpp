@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <variant>
 
 #include "attune/attune.h"
 #include "core/file.h"
+#include "runtime/backward_plan.h"
 #include "runtime/errors.h"
 #include "runtime/plan.h"
 
@@ -13,7 +15,7 @@ struct attune_context {
 };
 
 struct attune_plan {
-  attune::Plan plan;
+  std::variant<attune::Plan, attune::BackwardPlan> plan;
 };
 
 namespace attune {
@@ -36,6 +38,8 @@ template <>
 constexpr size_t kFirstSize<attune_merge_args> = 192;
 template <>
 constexpr size_t kFirstSize<attune_work_list_args> = 112;
+template <>
+constexpr size_t kFirstSize<attune_gradients> = 224;
 
 thread_local std::string last_error;
 
@@ -91,6 +95,13 @@ attune_status guarded(attune_status on_bad_input, const auto& work) noexcept {
   } catch (const std::exception& error) {
     return fail(ATTUNE_INTERNAL_ERROR, error);
   }
+}
+
+const Plan& forward(const attune_plan* plan) {
+  require_pointer(plan, "plan");
+  require(std::holds_alternative<Plan>(plan->plan), "the plan",
+          "has ATTUNE_OPTION_BACKWARD, so only attune_backward can launch it");
+  return std::get<Plan>(plan->plan);
 }
 
 Pack read_pack(const attune_context_desc& desc) {
@@ -175,7 +186,10 @@ attune_status attune_plan_create(attune_context* context, const attune_plan_desc
     require_pointer(plan, "plan");
     *plan = nullptr;
     require_pointer(context, "context");
-    *plan = new attune_plan{Plan(context->context, current_version(desc, "desc"))};
+    const attune_plan_desc current = current_version(desc, "desc");
+    *plan = (current.options & ATTUNE_OPTION_BACKWARD) != 0
+                ? new attune_plan{BackwardPlan(context->context, current)}
+                : new attune_plan{Plan(context->context, current)};
   });
 }
 
@@ -194,7 +208,7 @@ attune_status attune_plan_get_info(const attune_plan* plan, attune_plan_info* in
   return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
     require_pointer(plan, "plan");
     require_size(info, "info");
-    attune_plan_info current = plan->plan.info();
+    attune_plan_info current = std::visit([](const auto& either) { return either.info(); }, plan->plan);
     current.struct_size = info->struct_size;
     std::memset(info, 0, current.struct_size);
     std::memcpy(info, &current, std::min(current.struct_size, sizeof(current)));
@@ -202,37 +216,35 @@ attune_status attune_plan_get_info(const attune_plan* plan, attune_plan_info* in
 }
 
 attune_status attune_launch(const attune_plan* plan, const attune_launch_args* args) {
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] { forward(plan).launch(current_version(args, "args")); });
+}
+
+attune_status attune_backward(const attune_plan* plan, const attune_launch_args* args,
+                              const attune_gradients* gradients) {
   return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
     require_pointer(plan, "plan");
-    plan->plan.launch(current_version(args, "args"));
+    require(std::holds_alternative<BackwardPlan>(plan->plan), "the plan", "lacks ATTUNE_OPTION_BACKWARD");
+    std::get<BackwardPlan>(plan->plan)
+        .launch(current_version(args, "args"), current_version(gradients, "gradients"));
   });
 }
 
 attune_status attune_build_work_list(const attune_plan* plan, const attune_work_list_args* args) {
-  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
-    require_pointer(plan, "plan");
-    plan->plan.build_list(current_version(args, "args"));
-  });
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] { forward(plan).build_list(current_version(args, "args")); });
 }
 
 attune_status attune_append(const attune_plan* plan, const attune_append_args* args) {
-  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
-    require_pointer(plan, "plan");
-    plan->plan.append(current_version(args, "args"));
-  });
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] { forward(plan).append(current_version(args, "args")); });
 }
 
 attune_status attune_merge(const attune_plan* plan, const attune_merge_args* args) {
-  return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
-    require_pointer(plan, "plan");
-    plan->plan.merge(current_version(args, "args"));
-  });
+  return guarded(ATTUNE_INVALID_ARGUMENT, [&] { forward(plan).merge(current_version(args, "args")); });
 }
 
 attune_status attune_check_result(const attune_plan* plan, void* stream, const void* workspace,
                                   int32_t batch) {
   return guarded(ATTUNE_INVALID_ARGUMENT, [&] {
     require_pointer(plan, "plan");
-    plan->plan.check_result(stream, workspace, batch);
+    std::visit([&](const auto& either) { either.check_result(stream, workspace, batch); }, plan->plan);
   });
 }

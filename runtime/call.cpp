@@ -20,6 +20,7 @@ Presence if_paged(const Situation& at) { return optional_if(at.plan.problem.page
 Presence if_unpaged(const Situation& at) { return optional_if(!at.plan.problem.paged()); }
 Presence if_fp8_queries(const Situation& at) { return optional_if(is_fp8(at.plan.problem.dtype)); }
 Presence if_fp8_keys(const Situation& at) { return optional_if(is_fp8(at.plan.problem.kv_dtype())); }
+Presence if_dropout(const Situation& at) { return optional_if(at.plan.problem.dropout); }
 Presence if_page_list(const Situation& at) {
   return optional_if(at.call.kv.kv_indptr != nullptr && at.call.kv.sequences.seq_lens == nullptr);
 }
@@ -130,6 +131,12 @@ constexpr auto kFields = std::to_array<CallField>({
     STRIDE(q_descale_group_stride_bytes, q_descale_group_stride_bytes),
     {FIELD(mask_width)},
     {FIELD(work_list)},
+    {FIELD(dropout), TO(dropout), SCORE(dropout, ATTUNE_SCORE_DROPOUT),
+     .help = "This share of the weights is dropped", .samples = {0.5, 0.25, 0.1}},
+    {FIELD(dropout_first_head), TO(dropout_first_head)},
+    ARRAY(dropout_seed, dropout_seed, .presence = with_feature, .alignment = bytes<8>,
+          .feature = &Problem::dropout),
+    WORDS(dropout_sequence_ids, dropout_sequence_ids, if_dropout),
 });
 
 // Laid out as C would, the rows must give each field its offset and the struct its size.

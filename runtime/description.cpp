@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/integer.h"
+#include "core/launch_geometry.h"
 #include "runtime/call.h"
 #include "runtime/errors.h"
 
@@ -75,14 +76,15 @@ Problem problem_of(const attune_plan_desc& desc) {
   require(desc.kv == ATTUNE_KV_PACKED || desc.page_size > 0, "page_size", "must be positive for paged KV");
   require(desc.numerics == ATTUNE_NUMERICS_FAST || desc.numerics == ATTUNE_NUMERICS_INVARIANT, "numerics",
           "is not an ATTUNE_NUMERICS_ value");
-  require_bits(desc.options, ATTUNE_OPTION_CHECK_INDICES, "options");
+  require_bits(desc.options, ATTUNE_OPTION_BACKWARD, "options");
   Problem problem{.head_dim = desc.head_dim,
                   .head_dim_v = desc.head_dim_v == 0 ? desc.head_dim : desc.head_dim_v,
                   .kv = desc.kv == ATTUNE_KV_PACKED ? KvStorage::kPacked : KvStorage::kPaged,
                   .page_size = desc.page_size,
                   .numerics = desc.numerics == ATTUNE_NUMERICS_FAST ? Numerics::kFast : Numerics::kInvariant,
                   .layout = desc.kv == ATTUNE_KV_VECTORIZED ? KvLayout::kVectorized : KvLayout::kRows,
-                  .v_in_k = (desc.options & ATTUNE_OPTION_V_IN_K) != 0};
+                  .v_in_k = (desc.options & ATTUNE_OPTION_V_IN_K) != 0,
+                  .pass = (desc.options & ATTUNE_OPTION_BACKWARD) != 0 ? Pass::kBackward : Pass::kForward};
   read_types(desc, problem);
   read_masks(desc, problem);
   read_scores(desc, problem);
@@ -110,6 +112,17 @@ Description::Description(const attune_plan_desc& desc)
   validate(bounds);
 }
 
+// A bound that was forgotten would make launches drop their queries or keys, silently.
+Description Description::with_bounds(const attune_plan_desc& desc) {
+  require(desc.max_batch > 0, "max_batch", "must be at least 1");
+  require(desc.max_seqlen_q > 0, "max_seqlen_q", "must be at least 1");
+  require(desc.max_seqlen_kv > 0, "max_seqlen_kv", "must be at least 1");
+  require(desc.max_tokens_q >= 0, "max_tokens_q", "is negative");
+  require(desc.splits >= 0 && desc.splits <= kMaxSplits, "splits",
+          "must be from 1 to 1024, or left to the plan");
+  return Description(desc);
+}
+
 Problem Description::kernel_problem() const {
   Problem wanted = problem;
   if (kv_starts) wanted.page_size = kAnyPageSize;
@@ -130,30 +143,31 @@ attune_plan_desc plan_desc(const Problem& problem, const Shape& bounds) {
   const auto bit = [](bool set, int32_t value) { return set ? value : 0; };
   const bool window = problem.window_left != kUnbounded || problem.window_right != kUnbounded;
   const int32_t paged_kind = problem.layout == KvLayout::kRows ? ATTUNE_KV_PAGED : ATTUNE_KV_VECTORIZED;
-  return {.struct_size = sizeof(attune_plan_desc),
-          .dtype = code_of(problem.dtype),
-          .kv_dtype = bit(problem.cache != CacheType::kSame, code_of(problem.kv_dtype())),
-          .head_dim = problem.head_dim,
-          .head_dim_v = problem.head_dim_v,
-          .heads_q = bounds.heads_q,
-          .heads_kv = bounds.heads_kv,
-          .kv = problem.paged() ? paged_kind : ATTUNE_KV_PACKED,
-          .page_size = problem.page_size,
-          .mask = bit(problem.causal, ATTUNE_MASK_CAUSAL) | bit(window, ATTUNE_MASK_WINDOW) |
-                  bit(problem.corner == Corner::kTopLeft, ATTUNE_MASK_TOP_LEFT) |
-                  bit(problem.key_mask, ATTUNE_MASK_KEYS) | bit(problem.tree_mask, ATTUNE_MASK_TREE),
-          .window_left = bit(window, problem.window_left),
-          .window_right = bit(window, problem.window_right),
-          .sink_tokens = problem.sink_tokens,
-          .chunk = problem.chunk,
-          .score = score_bits(problem),
-          .bias_dtype = bit(problem.bias == BiasType::kFp32, ATTUNE_DTYPE_FP32) |
-                        bit(problem.bias == BiasType::kOutputType, code_of(problem.output_dtype())),
-          .numerics = problem.invariant() ? ATTUNE_NUMERICS_INVARIANT : ATTUNE_NUMERICS_FAST,
-          .options = bit(problem.v_in_k, ATTUNE_OPTION_V_IN_K),
-          .max_batch = std::max(bounds.batch, 1),
-          .max_seqlen_q = std::max(bounds.seqlen_q, 1),
-          .max_seqlen_kv = std::max(bounds.seqlen_kv, 1)};
+  return {
+      .struct_size = sizeof(attune_plan_desc),
+      .dtype = code_of(problem.dtype),
+      .kv_dtype = bit(problem.cache != CacheType::kSame, code_of(problem.kv_dtype())),
+      .head_dim = problem.head_dim,
+      .head_dim_v = problem.head_dim_v,
+      .heads_q = bounds.heads_q,
+      .heads_kv = bounds.heads_kv,
+      .kv = problem.paged() ? paged_kind : ATTUNE_KV_PACKED,
+      .page_size = problem.page_size,
+      .mask = bit(problem.causal, ATTUNE_MASK_CAUSAL) | bit(window, ATTUNE_MASK_WINDOW) |
+              bit(problem.corner == Corner::kTopLeft, ATTUNE_MASK_TOP_LEFT) |
+              bit(problem.key_mask, ATTUNE_MASK_KEYS) | bit(problem.tree_mask, ATTUNE_MASK_TREE),
+      .window_left = bit(window, problem.window_left),
+      .window_right = bit(window, problem.window_right),
+      .sink_tokens = problem.sink_tokens,
+      .chunk = problem.chunk,
+      .score = score_bits(problem),
+      .bias_dtype = bit(problem.bias == BiasType::kFp32, ATTUNE_DTYPE_FP32) |
+                    bit(problem.bias == BiasType::kOutputType, code_of(problem.output_dtype())),
+      .numerics = problem.invariant() ? ATTUNE_NUMERICS_INVARIANT : ATTUNE_NUMERICS_FAST,
+      .options = bit(problem.v_in_k, ATTUNE_OPTION_V_IN_K) | bit(problem.backward(), ATTUNE_OPTION_BACKWARD),
+      .max_batch = std::max(bounds.batch, 1),
+      .max_seqlen_q = std::max(bounds.seqlen_q, 1),
+      .max_seqlen_kv = std::max(bounds.seqlen_kv, 1)};
 }
 
 }  // namespace attune

@@ -10,6 +10,8 @@ namespace attune {
 struct Description {
   // Throws InputError at a field that is out of range, or that has no meaning beside the others.
   explicit Description(const attune_plan_desc& desc);
+  // The same for a plan, which must have its bounds.
+  static Description with_bounds(const attune_plan_desc& desc);
 
   // Only kernels for any page size can begin in the middle of a page.
   Problem kernel_problem() const;

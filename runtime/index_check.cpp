@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/integer.h"
+#include "runtime/arguments.h"
 #include "runtime/errors.h"
 
 namespace attune {
@@ -60,7 +61,11 @@ std::optional<CheckArgs> route_through_check(const Description& plan, const Call
   return check;
 }
 
-void require_no_finding(const Device& device, void* stream, const void* workspace, int batch) {
+void require_no_finding(const Description& plan, const Device& device, void* stream, const void* workspace,
+                        int batch) {
+  require(plan.check_indices, "the plan", "lacks ATTUNE_OPTION_CHECK_INDICES");
+  require_batch(plan, batch);
+  require(workspace != nullptr || batch == 0, "workspace", "is null");
   if (device.is_capturing(stream)) {
     throw StatusError(ATTUNE_CAPTURING,
                       "a check's result cannot be read during a graph capture; read it after a replay");

@@ -17,6 +17,7 @@ std::optional<CheckArgs> route_through_check(const Description& plan, const Call
                                              KernelArgs& args);
 
 // Waits for the stream. Throws StatusError at the first bad index.
-void require_no_finding(const Device& device, void* stream, const void* workspace, int batch);
+void require_no_finding(const Description& plan, const Device& device, void* stream, const void* workspace,
+                        int batch);
 
 }  // namespace attune

@@ -1,39 +1,19 @@
 #include "runtime/plan.h"
 
-#include <cstdio>
-
-#include "runtime/arguments.h"
-#include "runtime/errors.h"
 #include "runtime/index_check.h"
+#include "runtime/recording.h"
 
 namespace attune {
-namespace {
-
-// A bound that was forgotten would make launches drop their queries or keys, silently.
-Description with_bounds(const attune_plan_desc& desc) {
-  require(desc.max_batch > 0, "max_batch", "must be at least 1");
-  require(desc.max_seqlen_q > 0, "max_seqlen_q", "must be at least 1");
-  require(desc.max_seqlen_kv > 0, "max_seqlen_kv", "must be at least 1");
-  require(desc.max_tokens_q >= 0, "max_tokens_q", "is negative");
-  require(desc.splits >= 0 && desc.splits <= kMaxSplits, "splits",
-          "must be from 1 to 1024, or left to the plan");
-  return Description(desc);
-}
-
-}  // namespace
 
 Plan::Plan(std::shared_ptr<Context> context, const attune_plan_desc& desc)
     : context_(std::move(context)),
-      described_(with_bounds(desc)),
+      described_(Description::with_bounds(desc)),
       selection_(context_->select(described_, Batch::kEven)),
       append_(append_program(context_->load(*selection_.kernel, desc.stream), described_)),
       merge_(merge_program(context_->load(*selection_.kernel, desc.stream), described_)) {
   add_programs(Selection(selection_), context_->select(described_, Batch::kMixed), desc.stream);
   explanation_ = explain();
-  if (environment("ATTUNE_LOG")) {
-    std::fprintf(stderr, "attune: %s %s: %s\n", to_string(described_.problem).c_str(),
-                 to_string(described_.bounds).c_str(), explanation_.c_str());
-  }
+  log_plan(described_, explanation_);
 }
 
 void Plan::add_programs(const Selection& even, const Selection& mixed, void* stream) {
@@ -96,23 +76,17 @@ std::string Plan::explain() const {
 }
 
 attune_plan_info Plan::info() const {
-  static_assert(static_cast<int>(Match::kOtherChip) == ATTUNE_MATCH_OTHER_CHIP);
-  return {.struct_size = sizeof(attune_plan_info),
-          .workspace_bytes =
-              std::max(grid_ ? grid_->workspace.bytes() : 0, listed_ ? listed_->workspace.bytes() : 0),
-          .match = static_cast<int32_t>(selection_.match),
-          .measured = selection_.tuned != nullptr && selection_.tuned->measured,
-          .splits = is_listed(selection_.splits) ? 1 : grid_->constants.splits,
-          .description = explanation_.c_str(),
-          .contract = selection_.kernel->contract.c_str(),
-          .work_list_bytes = listed_ ? listed_->workspace.list_bytes : 0};
+  const uint64_t workspace_bytes =
+      std::max(grid_ ? grid_->workspace.bytes() : 0, listed_ ? listed_->workspace.bytes() : 0);
+  attune_plan_info info = selection_info(selection_, explanation_);
+  info.workspace_bytes = info.least_workspace_bytes = workspace_bytes;
+  info.splits = is_listed(selection_.splits) ? 1 : grid_->constants.splits;
+  info.work_list_bytes = listed_ ? listed_->workspace.list_bytes : 0;
+  return info;
 }
 
 void Plan::check_result(void* stream, const void* workspace, int batch) const {
-  require(described_.check_indices, "the plan", "lacks ATTUNE_OPTION_CHECK_INDICES");
-  require_batch(described_, batch);
-  require(workspace != nullptr || batch == 0, "workspace", "is null");
-  require_no_finding(context_->device(), stream, workspace, batch);
+  require_no_finding(described_, context_->device(), stream, workspace, batch);
 }
 
 }  // namespace attune

@@ -30,6 +30,12 @@ bool lacks_header(const std::string& path) {
 
 }  // namespace
 
+void log_plan(const Description& plan, const std::string& explanation) {
+  if (!environment("ATTUNE_LOG")) return;
+  std::fprintf(stderr, "attune: %s %s: %s\n", to_string(plan.problem).c_str(), to_string(plan.bounds).c_str(),
+               explanation.c_str());
+}
+
 void record_shape(const Problem& problem, const Shape& shape) {
   const auto path = environment("ATTUNE_RECORD");
   if (!path) return;

@@ -105,6 +105,15 @@ std::string to_string(const Selection& selection) {
   return selection.tuned->carried_over ? text + " of an earlier attune's code" : text;
 }
 
+attune_plan_info selection_info(const Selection& selection, const std::string& explanation) {
+  static_assert(static_cast<int>(Match::kOtherChip) == ATTUNE_MATCH_OTHER_CHIP);
+  return {.struct_size = sizeof(attune_plan_info),
+          .match = static_cast<int32_t>(selection.match),
+          .measured = selection.tuned != nullptr && selection.tuned->measured,
+          .description = explanation.c_str(),
+          .contract = selection.kernel->contract.c_str()};
+}
+
 double distance(const Shape& first, const Shape& second) {
   // Matrix tiles have at least 16 rows, and no workgroup has more than 256.
   const auto tile_rows = [](const Shape& shape) { return std::clamp(rows_of(shape), 16, 256); };
@@ -121,7 +130,7 @@ double distance(const Shape& first, const Shape& second) {
 int adapt_splits(const Kernel& kernel, const Shape& tuned_shape, int splits, const Shape& shape,
                  int compute_units) {
   if (is_listed(splits)) return splits;
-  if (splits == 1) return default_splits(kernel, shape, compute_units);
+  if (splits == 1 || kernel.problem.backward()) return default_splits(kernel, shape, compute_units);
   // The winner shows how many workgroups a compute unit can take, and how few keys are worth a split.
   const int64_t tuned_workgroups = std::min<int64_t>(workgroups_per_split(kernel, tuned_shape), INT32_MAX);
   const int64_t slots = round_up(std::max<int64_t>(tuned_workgroups * splits, 1), compute_units);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "attune/attune.h"
 #include "core/pack.h"
 
 namespace attune {
@@ -27,6 +28,9 @@ std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, 
 
 // "template=decode,... with 8 splits: the winner for the nearest shape, batch=..., by measured times"
 std::string to_string(const Selection& selection);
+
+// What a plan's info says of it. The texts are the kernel's and `explanation`.
+attune_plan_info selection_info(const Selection& selection, const std::string& explanation);
 
 // How differently two Shapes are likely to be tuned: a sum of log distances. It is infinite if one fills a
 // large query tile and the other a small one, since no kernel suits both.

@@ -16,6 +16,7 @@ void build_entry(ir::Builder& b, const Variant& variant, Role role) {
     case Role::kMerge: return merge(b, variant.problem);
     case Role::kList: return build_list(b, variant);
     case Role::kCheck: return check_indices(b, variant.problem);
+    default: return;
   }
 }
 

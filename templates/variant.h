@@ -47,7 +47,8 @@ std::optional<std::string> why_illegal(const Variant& variant);
 // Throws InputError if the Problem is unsupported.
 std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Template kind);
 
-// The templates that are worth tuning for a Shape, most promising first.
-std::vector<Template> templates_for(const Shape& shape);
+// The templates of a Problem's pass, and those that are worth tuning for a Shape, most promising first.
+std::vector<Template> templates_of(const Problem& problem);
+std::vector<Template> templates_for(const Problem& problem, const Shape& shape);
 
 }  // namespace attune

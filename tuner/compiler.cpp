@@ -33,14 +33,14 @@ void note_unusable_cache() {
   });
 }
 
-// How a child process hands back a variant's code objects, in the order of kRoles.
+// How a child process hands back a variant's code objects, in the order of roles_of.
 constexpr ContainerFormat kObjects{"ATTUNECO", 1, "compiler's output"};
 
 // Each entry point is a module of its own, so it is compiled again only when its own source changes, and the
 // variants of a Problem share the utility kernels through the cache. This runs in a child process.
 std::string compile_entries(const Variant& variant) {
   ContainerWriter writer(kObjects);
-  for (Role role : kRoles) {
+  for (Role role : roles_of(variant.problem, variant.schedule.spills_scores)) {
     ir::Builder builder(variant.arch);
     build_entry(builder, variant, role);
     const CodeObject object = compile_cached(builder);
@@ -66,7 +66,7 @@ Compilation to_compilation(const Variant& variant, const ChildResult& result) {
   ContainerReader reader(kObjects, result.output);
   Kernel kernel = describe_kernel(variant);
   Resources most;
-  for (Role role : kRoles) {
+  for (Role role : roles_of(variant.problem, variant.schedule.spills_scores)) {
     kernel.entries.at(role).code = Code(std::string(reader.text()));
     most.vector_registers = std::max(most.vector_registers, reader.number());
     most.spill_bytes = std::max(most.spill_bytes, reader.number());
@@ -106,7 +106,8 @@ std::string emit(const Variant& variant, Stage stage) {
   require_legal(variant);
   const auto whole_module = [&](size_t) {
     ir::Builder builder(variant.arch);
-    for (Role role : kRoles) build_entry(builder, variant, role);
+    for (Role role : roles_of(variant.problem, variant.schedule.spills_scores))
+      build_entry(builder, variant, role);
     return stage == Stage::kObject ? encode(compile_cached(builder)) : lower(builder, stage).bytes;
   };
   if (stage == Stage::kObject) note_unusable_cache();

@@ -36,7 +36,7 @@ std::map<Problem, Family> invariant_families(Arch arch, const Toolchain* toolcha
     Problem paged = kTestProblem;
     paged.numerics = Numerics::kInvariant;
     for (const Problem& problem : {paged, padded}) {
-      for (const std::string& template_name : toolchain->templates()) {
+      for (const std::string& template_name : toolchain->templates(problem)) {
         families[arithmetic_of(problem)].push_back(default_kernel(*toolchain, arch, problem, template_name));
       }
     }
@@ -87,7 +87,7 @@ Finding self_test(const std::string& name, bool was_named, const Toolchain* tool
     std::ranges::copy_if(pack->kernels, std::back_inserter(job.kernels),
                          [&](auto& kernel) { return kernel.arch == job.arch; });
   } else if (toolchain != nullptr) {
-    for (const std::string& template_name : toolchain->templates()) {
+    for (const std::string& template_name : toolchain->templates(kTestProblem)) {
       job.kernels.push_back(default_kernel(*toolchain, job.arch, kTestProblem, template_name));
     }
   }

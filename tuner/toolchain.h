@@ -39,9 +39,9 @@ class Toolchain {
   // Also if the Schedule is unknown.
   virtual std::optional<std::string> why_illegal(const Recipe& recipe) const = 0;
 
-  virtual std::vector<std::string> templates() const = 0;
+  virtual std::vector<std::string> templates(const Problem& problem) const = 0;
   // Most promising first.
-  virtual std::vector<std::string> templates_for(const Shape& shape) const = 0;
+  virtual std::vector<std::string> templates_for(const Problem& problem, const Shape& shape) const = 0;
   // Most promising first, beginning with the default. Throws InputError if the Problem is unsupported.
   virtual std::vector<std::string> schedules(Arch arch, const Problem& problem,
                                              const std::string& template_name) const = 0;

@@ -28,13 +28,12 @@ class Plugin final : public Toolchain {
     }
   }
 
-  std::vector<std::string> templates() const override {
-    constexpr auto kNames = enum_names(Template{});
-    return {kNames.begin(), kNames.end()};
+  std::vector<std::string> templates(const Problem& problem) const override {
+    return names_of(templates_of(problem));
   }
 
-  std::vector<std::string> templates_for(const Shape& shape) const override {
-    return names_of(attune::templates_for(shape));
+  std::vector<std::string> templates_for(const Problem& problem, const Shape& shape) const override {
+    return names_of(attune::templates_for(problem, shape));
   }
 
   std::vector<std::string> schedules(Arch arch, const Problem& problem,

@@ -47,7 +47,7 @@ struct Shortlist {
 Shortlist shortlist_for(const Toolchain& toolchain, const WorkItem& item, Arch arch,
                         std::span<const Measurement> history) {
   std::multimap<size_t, std::string> by_rank;
-  for (const std::string& name : toolchain.templates_for(item.shape)) {
+  for (const std::string& name : toolchain.templates_for(item.problem, item.shape)) {
     size_t rank = 0;
     for (const std::string& schedule : toolchain.schedules(arch, item.problem, name))
       by_rank.emplace(rank++, schedule);
@@ -110,8 +110,8 @@ int add_kernel(Job& job, const Kernel& kernel) {
 
 // It is the same whatever the workload, so that the shards of a job and later jobs all meet one standard.
 int add_contract_default(const Toolchain& toolchain, const Problem& problem, Job& job) {
-  return add_kernel(job,
-                    default_kernel(toolchain, job.arch, problem, toolchain.templates_for(Shape{}).front()));
+  return add_kernel(
+      job, default_kernel(toolchain, job.arch, problem, toolchain.templates_for(problem, Shape{}).front()));
 }
 
 struct CompiledJob {

@@ -25,7 +25,7 @@ Contest::Contest(const std::string& device, std::filesystem::path aiter_checkout
 }
 
 const Contest::Compiled& Contest::compiled(const Problem& problem, const Shape& shape) {
-  const Template kind = templates_for(shape).front();
+  const Template kind = templates_for(problem, shape).front();
   const auto [place, is_new] = compiled_.try_emplace({problem, kind == Template::kDecode});
   if (!is_new) return place->second;
   std::vector<Variant> variants;

@@ -34,7 +34,7 @@ int benchmark(std::span<char*> words) {
   const Problem problem{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
   for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
     std::vector<double> seconds, busy_seconds;
-    for (const std::string& name : toolchain.templates()) {
+    for (const std::string& name : toolchain.templates(problem)) {
       for (const std::string& schedule : toolchain.schedules(arch, problem, name)) {
         const Recipe recipe{arch, problem, schedule};
         const double busy_before = processor_seconds();

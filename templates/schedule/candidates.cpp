@@ -8,7 +8,8 @@
 namespace attune {
 namespace {
 
-constexpr Template kPrefill = Template::kPrefill, kDecode = Template::kDecode;
+constexpr Template kPrefill = Template::kPrefill, kDecode = Template::kDecode,
+                   kBackward = Template::kBackward;
 
 // Only this many legal schedules are tried. A list's later ones serve Problems that rule out the earlier.
 constexpr size_t kMostPrefill = 6, kMostDecode = 5;
@@ -93,7 +94,12 @@ std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Tem
   return legal;
 }
 
-std::vector<Template> templates_for(const Shape& shape) {
+std::vector<Template> templates_of(const Problem& problem) {
+  return problem.backward() ? std::vector{kBackward} : std::vector{kPrefill, kDecode};
+}
+
+std::vector<Template> templates_for(const Problem& problem, const Shape& shape) {
+  if (problem.backward()) return {kBackward};
   // Decode reads K and V once for each tile of at most 32 rows; prefill's smallest tile has 64.
   const int64_t rows = int64_t{shape.seqlen_q} * shape.group_size();
   if (!shape.is_decode()) return {kPrefill};

@@ -14,6 +14,11 @@ constexpr std::array kFields = {
     field<Schedule, &Schedule::persistent>("persistent", Written::kUnlessDefault),
     field<Schedule, &Schedule::channel_parts>("channel_parts", Written::kUnlessDefault),
     field<Schedule, &Schedule::shares_weights>("shares_weights", Written::kUnlessDefault),
+    field<Schedule, &Schedule::dkdv_waves>("dkdv_waves", Written::kUnlessDefault),
+    field<Schedule, &Schedule::queries_per_block>("queries_per_block", Written::kUnlessDefault),
+    field<Schedule, &Schedule::dkdv_stages>("dkdv_stages", Written::kUnlessDefault),
+    field<Schedule, &Schedule::dkdv_parts>("dkdv_parts", Written::kUnlessDefault),
+    field<Schedule, &Schedule::spills_scores>("spills_scores", Written::kUnlessDefault),
 };
 
 }  // namespace

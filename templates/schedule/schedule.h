@@ -10,11 +10,12 @@
 namespace attune {
 
 enum class Template {
-  kPrefill,  // Waves divide the rows, and all read the same keys.
-  kDecode,   // Waves divide the keys, and all hold the same few rows.
+  kPrefill,   // Waves divide the rows, and all read the same keys.
+  kDecode,    // Waves divide the keys, and all hold the same few rows.
+  kBackward,  // A kernel for dQ, whose waves divide the rows as prefill's do, and one for dK and dV.
 };
 
-constexpr std::array<std::string_view, 2> enum_names(Template) { return {"prefill", "decode"}; }
+constexpr std::array<std::string_view, 3> enum_names(Template) { return {"prefill", "decode", "backward"}; }
 
 // How a Problem is computed. Stored names lack the keys that came after them, so a new key's default must
 // give the kernels that there were without it.
@@ -35,14 +36,24 @@ struct Schedule {
   // Those waves do not repeat each other's work: each weighs a part of the keys, and they exchange weights.
   bool shares_weights = false;
 
+  // In the backward pass the keys above are the dQ kernel's, and these are those of the kernel for dK and dV.
+  // Each of its waves has `rows_per_wave` keys, and `dkdv_parts` waves with the same keys divide the
+  // channels.
+  int dkdv_waves = 0;
+  int queries_per_block = 0;
+  int dkdv_stages = 0;
+  int dkdv_parts = 0;
+  bool spills_scores = false;  // Where a call has room, that kernel stores dS, and dQ is one product.
+
   // The parts into which the waves divide prefill's rows, or decode's keys.
   int slices() const { return waves / channel_parts; }
   bool divides_keys() const { return kind == Template::kDecode && slices() > 1; }
   int rows_per_workgroup() const {
-    return kind == Template::kPrefill ? slices() * rows_per_wave : rows_per_wave;
+    return kind == Template::kDecode ? rows_per_wave : slices() * rows_per_wave;
   }
-  int key_parts() const { return kind == Template::kPrefill ? 1 : shares_weights ? waves : slices(); }
+  int key_parts() const { return kind != Template::kDecode ? 1 : shares_weights ? waves : slices(); }
   int keys_per_wave() const { return keys_per_block / key_parts(); }
+  int keys_per_workgroup() const { return dkdv_waves / dkdv_parts * rows_per_wave; }
   // Decode's time follows each sequence's length alone, so it gives the long ones more of a launch's splits.
   bool balances_splits() const { return kind == Template::kDecode; }
   auto operator<=>(const Schedule&) const = default;

@@ -11,7 +11,7 @@ inline constexpr Shape kSampleShape{
 // It has no real code, and serves where nothing is launched.
 inline Kernel sample_kernel(const std::string& schedule, int rows, const Problem& problem = kSampleProblem) {
   Kernel kernel{.problem = problem, .schedule = schedule, .rows_per_workgroup = rows, .keys_per_block = 64};
-  for (Role role : kRoles) {
+  for (Role role : kForwardRoles) {
     const std::string owner = role == Role::kAttention ? schedule : to_string(role);
     kernel.entries[role] = {to_string(role), 256, 0, Code("\177ELF" + std::string(60, '\0') + owner)};
   }

@@ -177,7 +177,7 @@ TEST_CASE_METHOD(Session, "each failure to make a context or a plan has its own 
   context_desc.device = "sim:mi100";
   CHECK(attune_context_create(&context_desc, &second) == ATTUNE_NO_DEVICE);
   Pack cut = parse_pack(pack);
-  Code& code = cut.kernels[0].entries.at(GENERATE(from_range(kRoles))).code;
+  Code& code = cut.kernels[0].entries.at(GENERATE(from_range(kForwardRoles))).code;
   code = Code(code.bytes().substr(0, 200));
   pack = serialize(cut);
   context_desc = {sizeof(context_desc), "sim:mi300x", nullptr, pack.data(), pack.size()};

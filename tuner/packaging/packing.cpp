@@ -33,7 +33,7 @@ void add_defaults(Packed& packed, const Toolchain& toolchain, const Targets& tar
                   const Verdicts& verdicts, int jobs) {
   std::vector<std::vector<Recipe>> wanted;
   for (const auto& [arch, problem] : targets) {
-    for (const std::string& name : toolchain.templates()) {
+    for (const std::string& name : toolchain.templates(problem)) {
       wanted.emplace_back();
       for (auto& schedule : toolchain.schedules(arch, problem, name))
         wanted.back().push_back({arch, problem, schedule});

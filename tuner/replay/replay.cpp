@@ -24,7 +24,7 @@ std::string default_pack(const attune_plan_desc& desc, const std::string& device
   const Problem problem = wanted.kernel_problem();
   if (const auto reason = why_unsupported(arch, problem)) throw InputError(*reason);
   const Toolchain& toolchain = installed_toolchain();
-  const std::string name = toolchain.templates_for(wanted.bounds).front();
+  const std::string name = toolchain.templates_for(problem, wanted.bounds).front();
   return serialize(Pack{.kernels = {default_kernel(toolchain, arch, problem, name)}, .defaults = {0}});
 }
 

@@ -92,15 +92,16 @@ enum {
 };
 
 /* Bits. A score is scale * q.k, then capped, then with ALiBi and the bias added. Launches give the values. */
-enum { ATTUNE_SCORE_SOFTCAP = 1, ATTUNE_SCORE_ALIBI = 2, ATTUNE_SCORE_SINKS = 4 };
+enum { ATTUNE_SCORE_SOFTCAP = 1, ATTUNE_SCORE_ALIBI = 2, ATTUNE_SCORE_SINKS = 4, ATTUNE_SCORE_DROPOUT = 8 };
 
 enum { ATTUNE_NUMERICS_FAST = 0, ATTUNE_NUMERICS_INVARIANT = 1 };
 
 /* Bits. */
 enum {
-  ATTUNE_OPTION_V_IN_K = 1,       /* V is the first head_dim_v channels of K, as in MLA's absorbed decode. */
-  ATTUNE_OPTION_KV_STARTS = 2,    /* Launches may give kv_starts. */
-  ATTUNE_OPTION_CHECK_INDICES = 4 /* See attune_check_result. */
+  ATTUNE_OPTION_V_IN_K = 1,        /* V is the first head_dim_v channels of K, as in MLA's absorbed decode. */
+  ATTUNE_OPTION_KV_STARTS = 2,     /* Launches may give kv_starts. */
+  ATTUNE_OPTION_CHECK_INDICES = 4, /* See attune_check_result. */
+  ATTUNE_OPTION_BACKWARD = 8       /* The plan is for attune_backward, and for no other launch. */
 };
 
 typedef struct attune_plan attune_plan;
@@ -134,7 +135,9 @@ typedef struct attune_plan_desc {
   int32_t max_seqlen_q;
   int32_t max_seqlen_kv;
   int32_t max_tokens_q; /* Over the whole batch, gaps included; 0 for max_batch * max_seqlen_q. */
-  int32_t splits; /* Into how many parts the keys are divided; 0 lets the plan or its work list choose. */
+  /* Into how many parts the keys are divided, or in the backward pass a KV head's query heads. 0 lets the
+   * plan or its work list choose. */
+  int32_t splits;
 
   /* The one in use, if any. If it is being captured and the kernel is not loaded yet, the call fails with
    * ATTUNE_CAPTURING, and the capture can go on. */
@@ -170,6 +173,9 @@ typedef struct attune_plan_info {
   const char* description;  /* The kernel, and why it was chosen. */
   const char* contract;     /* Invariant plans with one contract give the same bits. "" for fast numerics. */
   uint64_t work_list_bytes; /* For attune_build_work_list. It is 0 if the plan has no use for a list. */
+  /* attune_backward can do with this many, which are linear in the tokens, but may then be slower. For any
+   * other plan it equals workspace_bytes. */
+  uint64_t least_workspace_bytes;
 } attune_plan_info;
 
 ATTUNE_API attune_status attune_plan_get_info(const attune_plan* plan, attune_plan_info* info);
@@ -289,9 +295,42 @@ typedef struct attune_launch_args {
   /* Optional: what attune_build_work_list made for this plan and these lengths. Without it, a launch that
    * needs a list makes its own. Launches write to it, so no other stream may be using it. */
   void* work_list;
+
+  /* With ATTUNE_SCORE_DROPOUT: this share of the weights, above 0 and below 1, is dropped, and the others are
+   * divided by 1 - dropout. LSE ignores it. The mask depends only on the next three, and on a weight's head,
+   * query and key. */
+  float dropout;
+  int32_t dropout_first_head;          /* The number of query head 0 in the whole model. */
+  const uint64_t* dropout_seed;        /* [2], on the device, so that a graph's replays can differ. */
+  const int32_t* dropout_sequence_ids; /* Optional [batch]. Without it, they count from 0. */
 } attune_launch_args;
 
 ATTUNE_API attune_status attune_launch(const attune_plan* plan, const attune_launch_args* args);
+
+/* Each gradient is numbered like its tensor, has its type unless it says otherwise, and has strides of its
+ * own. Those that are written are written whole: a row outside every sequence, a query that sees no key, and
+ * a key that no query sees get zeros. */
+typedef struct attune_gradients {
+  size_t struct_size;
+  attune_tensor d_o; /* Any stride may be 0. Its token stride is at most 32 MiB, as is q's. */
+  attune_lse d_lse;  /* Optional. */
+  attune_tensor d_q; /* Written. */
+  attune_tensor d_k; /* Written. */
+  attune_tensor d_v; /* Written. */
+  float* d_sinks;    /* Written, and optional: [heads_q], summed over the batch. */
+  /* Written, and optional. It is float, has mask_width keys in a row, and has no stride of 0: the caller sums
+   * it over the axes along which the bias repeats. */
+  attune_tensor d_bias;
+  attune_lse delta; /* Written, and optional: each row's sum of dO * O, less dLSE. */
+} attune_gradients;
+
+/* The gradients of a forward call, for a plan with ATTUNE_OPTION_BACKWARD. `args` are that call's, but for
+ * the stream and the workspace, and with no work list. Its o and lse are read, and may be those of the same
+ * queries over more keys. cu_seqlens must not descend, and no two sequences may share a key.
+ *
+ * It uses no atomics, so the same call on the same plan and workspace size gives the same bits. */
+ATTUNE_API attune_status attune_backward(const attune_plan* plan, const attune_launch_args* args,
+                                         const attune_gradients* gradients);
 
 typedef struct attune_work_list_args {
   size_t struct_size;

@@ -44,6 +44,12 @@ class Plan {
     check(attune_launch(get(), &args));
   }
 
+  void backward(attune_launch_args args, attune_gradients gradients) const {
+    args.struct_size = sizeof(args);
+    gradients.struct_size = sizeof(gradients);
+    check(attune_backward(get(), &args, &gradients));
+  }
+
   void append(attune_append_args args) const {
     args.struct_size = sizeof(args);
     check(attune_append(get(), &args));

@@ -139,9 +139,11 @@ class ChangedToolchain final : public Toolchain {
   std::optional<std::string> why_illegal(const Recipe& recipe) const override {
     return real_.why_illegal(recipe);
   }
-  std::vector<std::string> templates() const override { return real_.templates(); }
-  std::vector<std::string> templates_for(const Shape& shape) const override {
-    return real_.templates_for(shape);
+  std::vector<std::string> templates(const Problem& problem) const override {
+    return real_.templates(problem);
+  }
+  std::vector<std::string> templates_for(const Problem& problem, const Shape& shape) const override {
+    return real_.templates_for(problem, shape);
   }
   std::vector<std::string> schedules(Arch arch, const Problem& problem,
                                      const std::string& name) const override {
@@ -159,7 +161,7 @@ class ChangedToolchain final : public Toolchain {
 
 TEST_CASE_METHOD(Tuned,
                  "changing append's code leaves attention's rows current, and changing combine's does not") {
-  const Role changed = GENERATE(from_range(kRoles));
+  const Role changed = GENERATE(from_range(kForwardRoles));
   INFO(to_string(changed));
   // No other code object holds this entry point, so a change to its source reaches no other.
   for (const auto& [role, entry] : kernel.entries)
@@ -290,9 +292,11 @@ class Failing final : public Toolchain {
   std::optional<std::string> why_illegal(const Recipe& recipe) const override {
     return real_.why_illegal(recipe);
   }
-  std::vector<std::string> templates() const override { return real_.templates(); }
-  std::vector<std::string> templates_for(const Shape& shape) const override {
-    return real_.templates_for(shape);
+  std::vector<std::string> templates(const Problem& problem) const override {
+    return real_.templates(problem);
+  }
+  std::vector<std::string> templates_for(const Problem& problem, const Shape& shape) const override {
+    return real_.templates_for(problem, shape);
   }
   std::vector<std::string> schedules(Arch arch, const Problem& problem,
                                      const std::string& name) const override {
