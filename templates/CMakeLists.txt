@@ -2,10 +2,14 @@ add_subdirectory(tile)
 
 attune_component(attune_templates
   SOURCES templates.cpp
-          attention/attention.cpp attention/bounds.cpp attention/epilogue.cpp attention/fold.cpp
+          attention/attention.cpp attention/bounds.cpp attention/dropout.cpp attention/epilogue.cpp
+          attention/fold.cpp
           attention/key_blocks.cpp attention/kv_source.cpp attention/mask.cpp attention/scores.cpp
           attention/segments.cpp attention/sequence.cpp attention/softmax.cpp attention/spec.cpp
           attention/totals.cpp attention/work.cpp
+          backward/backward.cpp backward/items.cpp backward/key_gradients.cpp backward/query_gradients.cpp
+          backward/schedules.cpp backward/score_gradients.cpp backward/small_kernels.cpp backward/spec.cpp
+          backward/spill.cpp
           cache/append.cpp cache/check_indices.cpp
           forward/combine.cpp forward/decode.cpp forward/kernel.cpp forward/merge.cpp forward/prefill.cpp
           schedule/candidates.cpp schedule/footprint.cpp schedule/legality.cpp schedule/schedule.cpp

@@ -52,7 +52,8 @@ inline void prefetch_arguments(Builder& b) {
   b.assembly("", constraints, {}, all);
 }
 
-inline Value divide(Value number, DivisorArg KernelArgs::* divisor) {
+template <class Args>
+Value divide(Value number, DivisorArg Args::* divisor) {
   Builder& b = number.builder();
   const auto read = [&](size_t offset) {
     return b.argument(ir::kI32, argument_offset(divisor) + offset).to(ir::kI64);
@@ -95,6 +96,13 @@ struct HeadArray {
 
   Value address, batch_stride_bytes, head_stride_bytes;
 };
+
+inline Value lse_address(Value outer, Value token, Value head) {
+  Builder& b = outer.builder();
+  const Value heads =
+      step(argument(b, &KernelArgs::lse), outer, argument(b, &KernelArgs::lse_batch_stride_bytes));
+  return step(step(heads, head, argument(b, &KernelArgs::lse_head_stride_bytes)), token, sizeof(float));
+}
 
 // The float of a sequence and a head. An absent array gives 1.
 inline Value load_head_value(HeadValuesArg KernelArgs::* values, Value sequence, Value head,

@@ -16,6 +16,8 @@ Attention::Attention(const Variant& variant, const WorkItem& work, const WavePar
       mask_(work, part.scores, part.first_row, scores_.signs()),
       softmax_(part.layout, variant.product_dtype(), variant.problem.numerics, scores_.magnitudes()) {
   if (variant.problem.invariant()) segments_.emplace(variant, work, part, group_place);
+  if (variant.problem.dropout)
+    dropout_words_ = dropout_.emplace(work.sequence, part.scores).query_words(work, part.first_row);
 }
 
 Tile Attention::score(const Tile& products, Value block) const {
@@ -29,7 +31,15 @@ Value Attention::restarts_at(Value block) const {
 
 Attention::Step Attention::weigh(const Tile& products, Value block) {
   const Value restarts = restarts_at(block);
-  return {softmax_.update(score(products, block), restarts), block, restarts};
+  Step step{softmax_.update(score(products, block), restarts), block, restarts};
+  step.weights = drop(step.weights, block);
+  return step;
+}
+
+Tile Attention::drop(const Tile& weights, Value block) const {
+  if (!dropout_) return weights;
+  return dropout_->apply(weights, dropout_words_, work_.blocks.first_key(block) + part.first_key,
+                         [](Value weight) { return weight.builder().f32(0); });
 }
 
 void Attention::prepare_output(const Step& step) {

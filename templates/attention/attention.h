@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "templates/attention/dropout.h"
 #include "templates/attention/mask.h"
 #include "templates/attention/scores.h"
 #include "templates/attention/segments.h"
@@ -22,6 +23,8 @@ class Attention {
   // From a block's products of Q and K to its masked scores, or on to its weights.
   Tile score(const Tile& products, Value block) const;
   Step weigh(const Tile& products, Value block);
+  // The weights with dropout's mask, which `weigh` has applied already. Their sums are taken without it.
+  Tile drop(const Tile& weights, Value block) const;
   Value restarts_at(Value block) const;
   OnlineSoftmax& softmax() { return softmax_; }
   // Call this once the output holds all earlier blocks, and before it takes this step's weights.
@@ -42,6 +45,8 @@ class Attention {
   Mask mask_;
   OnlineSoftmax softmax_;
   std::optional<Segments> segments_;  // For invariant numerics.
+  std::optional<Dropout> dropout_;
+  Values dropout_words_;
 };
 
 }  // namespace attune::inline kernel_parts

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "generator/wave.h"
-#include "templates/attention/arguments.h"
+#include "templates/attention/dropout.h"
 #include "templates/tile/elements.h"
 
 namespace attune::inline kernel_parts {
@@ -27,9 +27,9 @@ struct PartialAddresses {
   Value stats;
 };
 
-void unless_padding(const Problem& problem, const Channels& channels, Value channel, const ir::Body& store) {
-  if (!channels.padded) return store();
-  channel.builder().when(channel < problem.head_dim_v, store);
+void unless_padding(const Channels& channels, Value channel, const ir::Body& store) {
+  if (channels.end == 0) return store();
+  channel.builder().when(channel < channels.end, store);
 }
 
 // Of two lanes `distance` apart, the lower gives its odd runs of `run` words for the upper's even ones.
@@ -43,17 +43,25 @@ void trade_runs(Values& words, int run, int distance) {
   }
 }
 
+RowState with_sink(const Row& row, const RowState& state) {
+  Builder& b = row.head.builder();
+  const Value logit = b.load(ir::kF32, step(argument(b, &KernelArgs::sinks), row.head, kFloatBytes));
+  return fold(std::array{state, RowState{logit, b.f32(1), Values(state.output.size(), b.f32(0))}});
+}
+
+}  // namespace
+
 // A product leaves each lane with short runs of one row, which would make narrow stores. So lanes trade runs
 // until each has whole chunks. Behind a write-through L1 they also trade chunks between rows, until each
-// store fills whole cache lines. `pairs` has two channels to a word, and `row_address` is 0 for no row.
-void store_pairs(const Problem& problem, Value row_address, Values pairs, Channels channels) {
+// store fills whole cache lines.
+void store_pairs(Value row_address, Values pairs, Channels channels) {
   constexpr int kChannelBytes = 2, kChunkWords = kChunkBytes / 4, kLineBytes = 128;
   Builder& b = row_address.builder();
   while (channels.run * kChannelBytes < kChunkBytes) {
     trade_runs(pairs, channels.run / 2, channels.lane_stride);
     const Value is_upper = lane_index(b) / channels.lane_stride % 2;
     channels = {channels.first + is_upper * (channels.stride - channels.run), 2 * channels.run,
-                2 * channels.stride, 2 * channels.lane_stride, channels.padded};
+                2 * channels.stride, 2 * channels.lane_stride, channels.end};
   }
   const int stride_bytes = channels.stride * kChannelBytes;
   const int chunks = pairs.size() / kChunkWords;
@@ -74,7 +82,7 @@ void store_pairs(const Problem& problem, Value row_address, Values pairs, Channe
     b.when(differ(address, 0), [&] {
       for (int chunk = 0; chunk < chunks; chunk += rows_together) {
         const Value channel = channels.first + (lane_index(b) % rows_together + chunk) * channels.stride;
-        unless_padding(problem, channels, channel, [&] {
+        unless_padding(channels, channel, [&] {
           b.store(address + chunk * stride_bytes,
                   concat(std::span(pairs).subspan((chunk + row) * kChunkWords, kChunkWords)));
         });
@@ -83,14 +91,6 @@ void store_pairs(const Problem& problem, Value row_address, Values pairs, Channe
   }
 }
 
-RowState with_sink(const Row& row, const RowState& state) {
-  Builder& b = row.head.builder();
-  const Value logit = b.load(ir::kF32, step(argument(b, &KernelArgs::sinks), row.head, kFloatBytes));
-  return fold(std::array{state, RowState{logit, b.f32(1), Values(state.output.size(), b.f32(0))}});
-}
-
-}  // namespace
-
 void store_partial(const Problem& problem, const Sequence& sequence, const Row& row, Value partial,
                    const RowState& state, const Channels& channels) {
   Builder& b = row.head.builder();
@@ -98,7 +98,7 @@ void store_partial(const Problem& problem, const Sequence& sequence, const Row& 
     const PartialAddresses addresses(problem, sequence, row, partial);
     const Value first = step(addresses.output, channels.first, kFloatBytes);
     for (size_t index = 0; index < state.output.size() / channels.run; ++index) {
-      unless_padding(problem, channels, channels.first + index * channels.stride, [&] {
+      unless_padding(channels, channels.first + index * channels.stride, [&] {
         b.store(first + index * channels.stride * kFloatBytes,
                 concat(std::span(state.output).subspan(index * channels.run, channels.run)));
       });
@@ -117,18 +117,15 @@ void store_final(const Problem& problem, const Sequence& sequence, const Row& ro
     const Value head_kv = divide(row.head, &KernelArgs::by_group_size);
     normalizer = normalizer * load_head_value(&KernelArgs::v_descale, sequence.index, head_kv);
   }
+  if (problem.dropout) normalizer = normalizer * dropout_gain(b);
   // Adding 0 turns -0 into +0. A zero's sign would otherwise depend on how many folds it went through.
   for (Value& element : total.output)
     element = problem.invariant() ? fma(element, normalizer, 0) : element * normalizer;
-  store_pairs(problem, select(row.exists, sequence.row(&KernelArgs::o, row.position, row.head), 0),
+  store_pairs(select(row.exists, sequence.row(&KernelArgs::o, row.position, row.head), 0),
               round_to_words(total.output, problem.output_dtype()), channels);
 
-  const Value lse = argument(b, &KernelArgs::lse);
-  b.when(row.exists & differ(lse, 0) & equal(channels.first, 0), [&] {
-    const Value heads = step(lse, sequence.index, argument(b, &KernelArgs::lse_batch_stride_bytes));
-    const Value head = step(heads, row.head, argument(b, &KernelArgs::lse_head_stride_bytes));
-    b.store(step(head, sequence.first_token + row.position, kFloatBytes),
-            fma(log2(total.sum), std::numbers::ln2, total.reference));
+  b.when(row.exists & differ(argument(b, &KernelArgs::lse), 0) & equal(channels.first, 0), [&] {
+    b.store(sequence.lse(row.position, row.head), fma(log2(total.sum), std::numbers::ln2, total.reference));
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include "templates/attention/fold.h"
 #include "templates/attention/work.h"
+#include "templates/tile/layout.h"
 
 namespace attune::inline kernel_parts {
 
@@ -13,8 +14,17 @@ struct Channels {
   int run;
   int stride = 0;
   int lane_stride = 0;
-  bool padded = false;  // Whether some may lie past the head size. Those are dropped.
+  int end = 0;  // The head size, if some may lie past it. Those are dropped.
+
+  // Of a wave's tile, which begins at channel `first`. `padded` channels are divided among the waves.
+  static Channels of_tile(const MatrixLayout& layout, Value lane, Value first, int padded, int head_size) {
+    return {first + layout.first_column(lane), layout.run, layout.run * layout.lanes_per_row,
+            layout.lane_stride, padded == head_size ? 0 : head_size};
+  }
 };
+
+// Stores a 16-bit row. `pairs` has two channels to a word, and `row_address` is 0 for no row.
+void store_pairs(Value row_address, Values pairs, Channels channels);
 
 // A row that does not exist writes nothing.
 void store_partial(const Problem& problem, const Sequence& sequence, const Row& row, Value partial,

@@ -43,9 +43,4 @@ Value KeyBlocks::first_key(Value block) const {
   return block * keys_per_block_;
 }
 
-Value KeyBlocks::needs_mask(Value first, int count, const Range<Value>& seen_by_all) const {
-  const Value past_end = first + count > seen_by_all.end;
-  return has_left_bound(problem_) ? past_end | (first < seen_by_all.begin) : past_end;
-}
-
 }  // namespace attune::inline kernel_parts

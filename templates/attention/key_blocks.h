@@ -15,8 +15,6 @@ class KeyBlocks {
   // Blocks are numbered from key 0, except those of the sink tokens, which are moved up to just before the
   // window's. So a sweep skips all between.
   Value first_key(Value block) const;
-  // False if the `count` keys from `first` on are full: within `seen_by_all`, of the rows in question.
-  Value needs_mask(Value first, int count, const Range<Value>& seen_by_all) const;
 
   Value begin, end;
   Value any;          // Whether begin < end.

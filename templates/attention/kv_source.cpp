@@ -10,7 +10,7 @@ namespace {
 RowTensor kv_tensor(const WorkItem& work, int stream) {
   Builder& b = work.split.builder();
   const Problem& problem = work.problem;
-  const Tensor tensor(b, stream == kStreamK || problem.v_in_k ? &KernelArgs::k : &KernelArgs::v);
+  const Tensor tensor(b, stream != kStreamV || problem.v_in_k ? &KernelArgs::k : &KernelArgs::v);
   const int element = element_bytes(problem.kv_dtype());
   const int tokens_per_stride =
       stream == kStreamV && problem.layout == KvLayout::kVectorized ? kChunkBytes / element : 1;

@@ -12,25 +12,25 @@ constexpr int kWordBits = 32;
 
 }  // namespace
 
-Mask::Mask(const WorkItem& work, const Coordinates& coordinates, Value first_row, const Values& signs)
+Mask::Mask(const RowTile& work, const Coordinates& coordinates, Value first_row, const Values& signs)
     : work_(work), where_(coordinates), signs_(signs) {
-  Builder& b = work.split.builder();
-  Value has_sign = differ(signs[0], 1);
-  for (int query = 0; query < where_.lane_queries(); ++query) {
+  Builder& b = first_row.builder();
+  for (int query = 0; query < where_.lane_queries(); ++query)
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
-    has_sign = has_sign | differ(signs[query], 1);
-  }
+  seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin, work.row(first_row).visible.end};
+  if (signs.empty()) return;
+  Value has_sign = differ(signs[0], 1);
+  for (Value sign : signs) has_sign = has_sign | differ(sign, 1);
   // Only in fp8 can the rows' scales differ. But the vote also keeps the bound out of a vector register.
-  has_sign = any_lane(has_sign);
-  seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin,
-                  select(has_sign, 0, work.row(first_row).visible.end)};
+  seen_by_all_.end = select(any_lane(has_sign), 0, seen_by_all_.end);
 }
 
 Tile Mask::apply(const Tile& scores, Value first_key) const {
   Builder& b = first_key.builder();
   const Problem& problem = work_.problem;
   const std::vector<Values> kept = kept_bits(first_key);
-  Value touched = work_.blocks.needs_mask(first_key, where_.keys, seen_by_all_);
+  Value touched = first_key + where_.keys > seen_by_all_.end;
+  if (has_left_bound(problem)) touched = touched | (first_key < seen_by_all_.begin);
   if (!kept[0].empty()) {
     Value all = b.i32(-1);
     for (const Values& words : kept) {
@@ -57,7 +57,7 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
                  differ(kept[query][offset / kWordBits] >> lane_key & int64_t{1} << offset % kWordBits, 0);
         }
         Value& score = where_.at(masked, query, key);
-        score = select(seen, score * signs_[query], -INFINITY);
+        score = select(seen, signs_.empty() ? score : score * signs_[query], -INFINITY);
       }
     }
     result.set(masked);

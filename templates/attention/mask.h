@@ -6,11 +6,11 @@
 namespace attune::inline kernel_parts {
 
 // Sets a score to -inf, whatever it was, if its query does not see its key. It multiplies the others by their
-// query's sign from Scores.
+// query's sign from Scores, if those are given.
 class Mask {
  public:
   // `first_row`, in the work item's tile, and `first_key`, in the sequence, are the wave's.
-  Mask(const WorkItem& work, const Coordinates& coordinates, Value first_row, const Values& signs);
+  Mask(const RowTile& work, const Coordinates& coordinates, Value first_row, const Values& signs = {});
   Tile apply(const Tile& scores, Value first_key) const;
 
  private:
@@ -19,7 +19,7 @@ class Mask {
   std::vector<Values> kept_bits(Value first_key) const;
   Value tree_word(int query, Value first_key) const;
 
-  WorkItem work_;
+  RowTile work_;
   Coordinates where_;
   Values signs_;
   Range<Value> seen_by_all_;  // Of the wave's queries. It is empty if one has a sign other than 1.

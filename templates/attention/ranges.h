@@ -36,6 +36,24 @@ Range<Int> visible_keys(const Problem& problem, const Int& place, const Int& seq
   return keys;
 }
 
+// The places, among `places`, of the queries that may see any of `keys`, of which there is at least one.
+template <class Int>
+Range<Int> places_that_see(const Problem& problem, const Range<Int>& keys, const Range<Int>& places) {
+  using std::max, std::min;
+  Range<Int> found = places;
+  if (problem.causal) found.begin = max(found.begin, keys.begin);
+  if (problem.window_right != kUnbounded) found.begin = max(found.begin, keys.begin - problem.window_right);
+  if (problem.window_left != kUnbounded) found.end = min(found.end, keys.end + problem.window_left);
+  if (problem.chunk > 0) {
+    found = {max(found.begin, keys.begin / problem.chunk * problem.chunk),
+             min(found.end, round_up(keys.end, problem.chunk))};
+  }
+  // A sink token is seen to the end.
+  if (problem.sink_tokens > 0)
+    found.end = found.end + (places.end - found.end) * min(max(problem.sink_tokens - keys.begin, 0), 1);
+  return found;
+}
+
 // The shares differ by at most one, and the longer ones come first. `whole` does not end before it begins.
 template <class Int>
 Range<Int> share_of(const Range<Int>& whole, const Int& split, const Int& splits) {

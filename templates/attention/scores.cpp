@@ -13,7 +13,7 @@ namespace {
 // A denormal scale counts as 0: some instructions would flush it.
 constexpr float kLeastScale = std::numeric_limits<float>::min();
 
-Value scale_of(const WorkItem& work, const Row& row) {
+Value scale_of(const RowTile& work, const Row& row) {
   Builder& b = row.head.builder();
   const Value sequence = work.sequence.index;
   Value scale = argument(b, &KernelArgs::scale);
@@ -27,11 +27,11 @@ Value scale_of(const WorkItem& work, const Row& row) {
 
 }  // namespace
 
-bool has_costly_scores(const Problem& problem) { return problem.softcap || problem.alibi; }
+bool has_costly_scores(const Problem& problem) { return problem.softcap || problem.alibi || problem.dropout; }
 
-Scores::Scores(const WorkItem& work, const Coordinates& coordinates, Value first_row)
+Scores::Scores(const RowTile& work, const Coordinates& coordinates, Value first_row)
     : work_(work), where_(coordinates) {
-  Builder& b = work.split.builder();
+  Builder& b = first_row.builder();
   for (int query = 0; query < where_.lane_queries(); ++query) {
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
     scales_.push_back(query == 0 || is_fp8(work.problem.dtype) ? scale_of(work, rows_[query]) : scales_[0]);
@@ -39,7 +39,10 @@ Scores::Scores(const WorkItem& work, const Coordinates& coordinates, Value first
     magnitudes_.push_back(select(magnitude(left) >= kLeastScale, magnitude(left), 1));
     signs_.push_back(select(left >= kLeastScale, 1, select(left <= -kLeastScale, b.f32(-1), 0)));
     if (work.problem.alibi) {
-      slopes_.push_back(load_head_value(&KernelArgs::alibi_slopes, work.sequence.index, rows_[query].head));
+      slopes_.push_back(
+          query > 0 && work.only_head
+              ? slopes_[0]
+              : load_head_value(&KernelArgs::alibi_slopes, work.sequence.index, rows_[query].head));
     }
   }
 }
@@ -49,14 +52,20 @@ bool Scores::changes() const {
 }
 
 Tile Scores::apply(const Tile& products, Value first_key) const {
-  if (!changes()) return products;
-  Tile scores = work_.problem.softcap ? capped(products) : products;
-  if (!work_.problem.softcap) {
-    for (int query = 0; query < where_.lane_queries(); ++query) {
-      for (int key = 0; key < where_.lane_keys(); ++key)
-        where_.at(scores, query, key) = where_.at(scores, query, key) * scales_[query];
-    }
+  return changes() ? with_terms(scaled_and_capped(products), first_key) : products;
+}
+
+Tile Scores::scaled_and_capped(const Tile& products) const {
+  if (work_.problem.softcap) return capped(products);
+  Tile scores = products;
+  for (int query = 0; query < where_.lane_queries(); ++query) {
+    for (int key = 0; key < where_.lane_keys(); ++key)
+      where_.at(scores, query, key) = where_.at(scores, query, key) * scales_[query];
   }
+  return scores;
+}
+
+Tile Scores::with_terms(Tile scores, Value first_key) const {
   const Value first_of_lane = first_key + where_.first_key(lane_index(first_key.builder()));
   if (work_.problem.alibi) add_alibi(scores, first_of_lane);
   if (work_.problem.bias != BiasType::kNone) add_bias(scores, first_of_lane);

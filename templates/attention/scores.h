@@ -15,8 +15,13 @@ bool has_costly_scores(const Problem& problem);
 class Scores {
  public:
   // `first_row`, in the work item's tile, and `first_key`, in the sequence, are the wave's.
-  Scores(const WorkItem& work, const Coordinates& coordinates, Value first_row);
+  Scores(const RowTile& work, const Coordinates& coordinates, Value first_row);
   Tile apply(const Tile& products, Value first_key) const;
+
+  // Whether there is more than scaling to do. If so, `apply` takes these two steps.
+  bool changes() const;
+  Tile scaled_and_capped(const Tile& products) const;
+  Tile with_terms(Tile scores, Value first_key) const;
 
   // For each of the lane's queries, the factor that `apply` leaves out, as a magnitude and a sign of 1, -1 or
   // 0. The magnitude is never 0, whose product with -inf would be NaN.
@@ -24,12 +29,11 @@ class Scores {
   const Values& signs() const { return signs_; }
 
  private:
-  bool changes() const;
   Tile capped(const Tile& products) const;
   void add_alibi(Tile& scores, Value first_key) const;
   void add_bias(Tile& scores, Value first_key) const;
 
-  WorkItem work_;
+  RowTile work_;
   Coordinates where_;
   std::vector<Row> rows_;
   Values scales_, magnitudes_, signs_, slopes_;

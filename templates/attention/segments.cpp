@@ -12,9 +12,8 @@ int private_bytes(const Variant& variant, TotalPlace group) {
 }
 
 Channels channels_of(const Variant& variant, const WavePart& part, Value lane) {
-  const MatrixLayout& layout = part.layout;
-  return {part.first_channel + layout.first_column(lane), layout.run, layout.run * layout.lanes_per_row,
-          layout.lane_stride, variant.padded_head_dim_v() != variant.problem.head_dim_v};
+  return Channels::of_tile(part.layout, lane, part.first_channel, variant.padded_head_dim_v(),
+                           variant.problem.head_dim_v);
 }
 
 Segments::Segments(const Variant& variant, const WorkItem& work, const WavePart& part, TotalPlace group)

@@ -1,7 +1,6 @@
 #include "templates/attention/sequence.h"
 
 #include "core/contract.h"
-#include "templates/attention/arguments.h"
 #include "templates/attention/bounds.h"
 
 namespace attune::inline kernel_parts {
@@ -48,6 +47,7 @@ Sequence::Sequence(const Variant& variant, const SequenceBounds& bounds, const A
   seqlen_kv = kept.end - kept.begin;
   first_place = bounds.first_place(problem) - kept.begin;
   first_column = kept.begin;
+  first_query = select(equal(bounds.tokens, bounds.keys), kept.begin, 0);
   const Value table = step(argument(b, &KernelArgs::block_table), bounds.first_page, sizeof(int32_t));
   page_table = step(table, index, argument(b, &KernelArgs::block_table_stride_bytes));
 
@@ -61,10 +61,10 @@ Sequence::Sequence(const Variant& variant, const SequenceBounds& bounds, const A
   splits = select(partials <= partials_per_row, min(splits, partials), 1);
 }
 
-Value Sequence::row(TensorArg KernelArgs::* tensor, Value position, Value head) const {
-  const Tensor whole(index.builder(), tensor);
-  return step(whole.row(first_token + position, head), index, whole.outer_stride_bytes);
-}
+Sequence::Sequence(const Variant& variant, Value index)
+    : Sequence(
+          variant, SequenceBounds::read(variant.problem, index),
+          {index.builder().i32(1), index.builder().i32(0), index.builder().i32(1), index.builder().i32(0)}) {}
 
 Value partial_of(Value key, Value owns_groups) {
   return select(owns_groups > 0, key / kGroupKeys, segment_of(key));

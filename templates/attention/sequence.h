@@ -1,8 +1,7 @@
 // One sequence of the batch: its bounds, which are read on the device, and its share of the splits.
 #pragma once
 
-#include "core/kernel_args.h"
-#include "templates/tile/tile.h"
+#include "templates/attention/arguments.h"
 #include "templates/variant.h"
 
 namespace attune::inline kernel_parts {
@@ -31,15 +30,30 @@ struct Allotment {
 };
 
 struct Sequence : Allotment {
+  // A whole one, with no splits.
+  Sequence(const Variant& variant, Value index);
   // It uses no more splits than it has a use for, and with 1 it has no partial results. All lanes of a wave
   // must be active, and give the same arguments.
   Sequence(const Variant& variant, const SequenceBounds& bounds, const Allotment& allotment);
 
   // The rows of a tensor that is laid out like Q.
-  Value row(TensorArg KernelArgs::* tensor, Value position, Value head) const;
+  template <class Args>
+  Value row(TensorArg Args::* tensor, Value position, Value head) const {
+    const Tensor whole(index.builder(), tensor);
+    return step(whole.row(first_token + position, head), index, whole.outer_stride_bytes);
+  }
+  // The same for LSE, and for a tensor that is laid out like unpaged K.
+  Value lse(Value position, Value head) const { return lse_address(index, first_token + position, head); }
+  template <class Args>
+  Value key_row(TensorArg Args::* tensor, Value key, Value head_kv) const {
+    const Tensor whole(index.builder(), tensor);
+    return step(whole.row(first_key_token + key, head_kv), index, whole.outer_stride_bytes);
+  }
 
   Value index;
   Value first_token, seqlen_q;
+  // The queries before this one are taken for left padding. See core/dropout.h.
+  Value first_query;
   // Keys count from the first that the key mask keeps, and end with its last.
   Value first_key_token;  // In the sequence's pages, or in packed K and V.
   Value seqlen_kv;

@@ -5,6 +5,13 @@
 namespace attune::inline kernel_parts {
 
 Row RowTile::row(Value index) const {
+  if (only_head) {
+    const Value position = min(max(first_row + index, 0), sequence.seqlen_q - 1);
+    return {.exists = equal(position, first_row + index),
+            .position = position,
+            .head = *only_head,
+            .visible = visible_keys(problem, sequence.first_place + position, sequence.seqlen_kv)};
+  }
   const Value group_size = argument(index.builder(), &KernelArgs::group_size);
   const Value number = first_row + min(index, rows - 1);
   const Value position = divide(number, &KernelArgs::by_group_size);

@@ -2,6 +2,8 @@
 // keys. A Scheduler hands these out.
 #pragma once
 
+#include <optional>
+
 #include "templates/attention/key_blocks.h"
 #include "templates/attention/sequence.h"
 
@@ -25,6 +27,9 @@ struct RowTile {
   Value head_kv;
   Value first_row;
   Value rows;  // That exist.
+  // If given, the rows are this head's queries alone. They may begin before the sequence, and `rows` is
+  // unused.
+  std::optional<Value> only_head;
 };
 
 struct WorkItem : RowTile {

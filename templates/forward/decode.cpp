@@ -71,7 +71,8 @@ void step_together(const Variant& variant, Target& target, Attention& attention,
     }
   }
 
-  const Tile weights = softmax.weights_with(offsets, scores), own = target.to_operand(weights);
+  const Tile weights = softmax.weights_with(offsets, scores),
+             own = target.to_operand(attention.drop(weights, block));
   Registers sent = own.registers;
   sent.push_back(softmax.sums_of(weights));
   const std::vector<Registers> all = target.exchange(needs.weights_offset_bytes, sent);

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "templates/backward/spec.h"
 #include "templates/schedule/footprint.h"
 
 namespace attune {
@@ -77,6 +78,8 @@ constexpr std::array kHopper = std::to_array<Schedule>({
 std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Template kind) {
   validate(problem);
   if (const auto reason = why_unsupported(arch, problem)) throw InputError(*reason);
+  if (problem.backward())
+    return kind == kBackward ? backward_candidates(arch, problem) : std::vector<Schedule>{};
   std::vector<Schedule> legal;
   for (const Schedule& schedule : by_family<std::span<const Schedule>>(arch, kCdna, kHopper)) {
     if (schedule.kind == kind && !why_illegal({arch, problem, schedule})) legal.push_back(schedule);

@@ -1,22 +1,15 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "core/contract.h"
 #include "templates/attention/spec.h"
+#include "templates/backward/spec.h"
 #include "templates/schedule/footprint.h"
+#include "templates/schedule/reason.h"
 
 namespace attune {
 namespace {
-
-using Reason = std::optional<std::string>;
-
-Reason unless_one_of(std::string_view name, int value, std::initializer_list<int> allowed) {
-  if (std::find(allowed.begin(), allowed.end(), value) != allowed.end()) return std::nullopt;
-  return fmt::format("{} must be {}{}, not {}", name, allowed.size() > 1 ? "one of " : "",
-                     fmt::join(allowed.begin(), allowed.end(), ", "), value);
-}
 
 Reason why_not_on_cdna(const Variant& variant) {
   const Schedule& schedule = variant.schedule;
@@ -101,6 +94,13 @@ Reason why_not_invariant(const Variant& variant) {
 
 Reason why_illegal(const Variant& variant) {
   if (Reason reason = why_unsupported(variant.arch, variant.problem)) return reason;
+  const Schedule& schedule = variant.schedule;
+  if (variant.problem.backward() != (schedule.kind == Template::kBackward))
+    return "the backward template goes with pass=backward, and the others with the forward pass";
+  if (variant.problem.backward()) return why_illegal_backward(variant);
+  if (schedule.spills_scores ||
+      (schedule.dkdv_waves | schedule.queries_per_block | schedule.dkdv_stages | schedule.dkdv_parts) != 0)
+    return "spills_scores, queries_per_block and the dkdv keys are for the backward pass";
   if (Reason reason = unless_one_of("channel_parts", variant.schedule.channel_parts, {1, 2, 4}))
     return reason;
   if (variant.schedule.shares_weights &&
@@ -116,12 +116,7 @@ Reason why_illegal(const Variant& variant) {
   }
   if (Reason reason = by_family(variant.arch, why_not_on_cdna, why_not_on_hopper)(variant)) return reason;
   if (Reason reason = variant.problem.invariant() ? why_not_invariant(variant) : std::nullopt) return reason;
-  const Footprint needs = footprint(variant);
-  if (needs.shared_bytes > max_shared_bytes(variant.arch)) {
-    return fmt::format("it needs {} bytes of shared memory, and {} has {}", needs.shared_bytes,
-                       to_string(variant.arch), max_shared_bytes(variant.arch));
-  }
-  return std::nullopt;
+  return why_too_much_shared(variant.arch, footprint(variant).shared_bytes);
 }
 
 }  // namespace attune

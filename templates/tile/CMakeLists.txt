@@ -1,5 +1,5 @@
 attune_component(attune_tile
-  SOURCES elements.cpp plan.cpp row_addresses.cpp staging.cpp target.cpp tile.cpp
+  SOURCES column_values.cpp elements.cpp plan.cpp row_addresses.cpp staging.cpp target.cpp tile.cpp
           cdna/fragments.cpp cdna/mfma_stream.cpp cdna/plan.cpp cdna/target.cpp
           hopper/mma.cpp hopper/pipeline.cpp hopper/plan.cpp hopper/ring.cpp hopper/wgmma.cpp
   USES attune_core attune_generator

@@ -38,7 +38,10 @@ struct MatrixLayout {
   Int first_column(const Int& lane) const {
     return lane_in_row(lane) * run;
   }
-  int column_offset(int element) const { return element / run * run * lanes_per_row + element % run; }
+  template <class Int>
+  Int column_offset(const Int& element) const {
+    return element / run * run * lanes_per_row + element % run;
+  }
 
   // A sum that becomes a left operand gives each instruction two runs from every lane. This permutes the
   // columns so that those two lie side by side, and the right operand can be read to match in one access.

@@ -24,6 +24,16 @@ int Plan::stage_bytes() const {
 
 Plan make_plan(const TargetSpec& spec) { return by_family(spec.arch, cdna_plan, hopper_plan)(spec); }
 
+int sum_both_ways(TargetSpec& spec, int stream) {
+  if (must_transpose(spec)) {
+    spec.streams.push_back(spec.streams[stream]);
+    spec.streams.back().repeats = stream;
+    stream = static_cast<int>(spec.streams.size()) - 1;
+  }
+  spec.streams[stream].sums_over_rows = true;
+  return stream;
+}
+
 Occupancy occupancy(const TargetSpec& spec, const Plan& plan, const Demand& demand) {
   return by_family(spec.arch, cdna_occupancy, hopper_occupancy)(spec, plan, demand);
 }
@@ -60,6 +70,7 @@ CopyPlan plan_copy(const TargetSpec& spec, int copying_waves, int most_lanes_per
 int staging_registers(const TargetSpec& spec, const CopyPlan& copy) {
   int row = copy.gathered ? 4 / copy.rows_together : traits(spec.arch).bounded_loads ? 2 : 0;
   for (const StreamSpec& stream : spec.streams) {
+    if (stream.repeats) continue;
     const int chunk = 2 * element_bytes(stream.type);
     row += ceil_div(stream.padded_columns, copy.columns_at_once()) *
            (stream.interleaved ? std::max(chunk, kChunkElements / copy.rows_together) : chunk);

@@ -55,6 +55,10 @@ struct Plan {
 
 Plan make_plan(const TargetSpec& spec);
 
+// Lets products sum over the rows of a stream that others sum over the columns of. Returns the stream that
+// they must read: the same one, or a new last one where the target stores a block transposed for that.
+int sum_both_ways(TargetSpec& spec, int stream);
+
 // What a kernel needs, as it estimates.
 struct Demand {
   int shared_bytes;        // The plan's tiles and the kernel's own.

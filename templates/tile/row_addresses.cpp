@@ -47,12 +47,20 @@ Values RowAddresses::in_pool(Values pages) const {
 
 std::vector<RowAddress> RowAddresses::rows(int stream, int row_bytes, Value block,
                                            const Values& pages) const {
-  const auto [stride_bytes, address] = source_.tensor(stream);
+  const RowTensor tensor = source_.tensor(stream);
+  RowAddresses own = *this;
+  own.source_.end = tensor.end.value_or(source_.end);
+  return own.rows_of(tensor, row_bytes, block, pages);
+}
+
+std::vector<RowAddress> RowAddresses::rows_of(const RowTensor& tensor, int row_bytes, Value block,
+                                              const Values& pages) const {
+  const Value stride_bytes = tensor.stride_bytes, matrix = blocks_.matrix ? blocks_.matrix(block) : Value();
   std::vector<RowAddress> rows;
   const Values all = leaders(block);
   for (size_t number = 0; number < all.size(); ++number) {
     const Value leader = bounded() ? all[number] : readable(all[number]);
-    const Value base = address(leader, pages.empty() ? Value() : pages[number]);
+    const Value base = tensor.address(leader, pages.empty() ? matrix : pages[number]);
     for (int index = 0; index < rows_per_leader(); ++index) {
       const Value row = row_after_leader(index);
       if (bounded()) {

@@ -37,6 +37,8 @@ class RowAddresses {
   Values liveness(Value block) const;
 
  private:
+  std::vector<RowAddress> rows_of(const RowTensor& tensor, int row_bytes, Value block,
+                                  const Values& pages) const;
   // A leader is a row that needs an address of its own. The rows after it are reached by their stride.
   Values leaders(Value block) const;
   int rows_per_leader() const { return plan_.gathered ? plan_.rows_together : plan_.rows_per_span(); }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 #include <vector>
 
 #include "core/arch.h"
@@ -38,8 +39,9 @@ struct StreamSpec {
   // Whether any product sums over its rows. If Plan::transposes it for that, no product can sum over its
   // columns, and a matrix that is summed both ways needs two streams.
   bool sums_over_rows = false;
-  int lag = 0;               // With 1, a step reads the block of the step before. The first stream has 0.
-  bool interleaved = false;  // In global memory, 16 bytes hold one column of neighbouring rows.
+  int lag = 0;                 // With 1, a step reads the block of the step before. The first stream has 0.
+  bool interleaved = false;    // In global memory, 16 bytes hold one column of neighbouring rows.
+  std::optional<int> repeats;  // The earlier stream that is the same matrix. One load serves both.
 };
 
 struct TargetSpec {
@@ -66,6 +68,7 @@ struct TargetSpec {
   // Hints, which change only speed.
   bool prefetches_held = false;    // Fetch the next sweep's held rows during this one, if there is room.
   bool heavy_vector_work = false;  // The arithmetic between the products takes about as long as they do.
+  bool spreads_copies = false;     // With no lag, a step's copying goes between its first product's MFMAs.
 
   int lag() const { return std::ranges::max(streams, {}, &StreamSpec::lag).lag; }
   bool waves_share_blocks() const { return !std::ranges::all_of(streams, &StreamSpec::waves_own_rows); }

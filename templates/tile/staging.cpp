@@ -23,7 +23,7 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
   const Value first = sweep.blocks.begin;
   pages_.set(addresses_.in_pool(pages_.get()));
   for (size_t stream = 0; stream < spec.streams.size(); ++stream) {
-    loaded_.emplace_back(fetch(stream, first, pages_.get()));
+    loaded_.emplace_back(spec.streams[stream].repeats ? Values{} : fetch(stream, first, pages_.get()));
     liveness_.emplace_back(spec.streams[stream].sums_over_rows ? addresses_.liveness(first) : Values{});
     if (!blank_lagging || spec.streams[stream].lag == 0) continue;
     // The loads above gave only the shape, and are left unused.
@@ -34,7 +34,9 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
 
 void Staging::load(int stream, Value next, int lag) {
   if (spec_.streams[stream].sums_over_rows) liveness_[stream].set(addresses_.liveness(next - lag));
-  loaded_[stream].set(fetch(stream, next - lag, (lag == 0 ? pages_ : pages_before_).get()));
+  if (std::ranges::count(spec_.streams, std::optional(stream), &StreamSpec::repeats) > 0) return;
+  loaded_[spec_.streams[stream].repeats.value_or(stream)].set(
+      fetch(stream, next - lag, (lag == 0 ? pages_ : pages_before_).get()));
 }
 
 void Staging::move_on() {
@@ -72,7 +74,7 @@ Values Staging::fetch(int index, Value block, const Values& pages) const {
 
 Registers Staging::chunks(int index) const {
   const StreamSpec& stream = spec_.streams[index];
-  const Values loaded = loaded_[index].get();
+  const Values loaded = loaded_[stream.repeats.value_or(index)].get();
   const size_t together = stream.interleaved ? plan_.copy.rows_together : 1;
   Registers all(plan_.copy.rows_per_lane());
   const size_t per_row = loaded.size() * together / all.size();

@@ -17,7 +17,8 @@ class Staging {
 
   // Writes what the stream's last `load` brought.
   void write(int stream, Value tile_offset) const;
-  // Starts the loads of the next block, which is `next`, or with a lag of 1 of the one before it.
+  // Starts the loads of the next block, which is `next`, or with a lag of 1 of the one before it. A stream
+  // that another repeats is loaded with that one.
   void load(int stream, Value next, int lag = 0);
 
   // A step begins with `move_on`, which makes the block that was last looked up the next. At any time after

@@ -14,13 +14,16 @@ struct BlockList {
   Value begin, end;
   // A multiple of the block's size. Pipelines run ahead, so they also ask for blocks past the end.
   std::function<Value(Value block)> first_row;
+  // Optional, for streams with no pages that go through several matrices: the one that holds a block.
+  std::function<Value(Value block)> matrix;
 };
 
 // One stream's rows.
 struct RowTensor {
   Value stride_bytes;  // i32, between the rows of a page.
-  // `page` is from RowSource::page_of, if there is one.
+  // `page` is from RowSource::page_of or BlockList::matrix, if there is either.
   std::function<Value(Value row, Value page)> address;
+  std::optional<Value> end;  // Where it is shorter than the source.
 };
 
 // The rows of all the streams. They have one numbering and one page table, so each lookup serves them all.

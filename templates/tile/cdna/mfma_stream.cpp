@@ -31,24 +31,43 @@ void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right) {
 
 int MfmaStream::queued() const { return std::ranges::count(products_, false, &Product::emitted); }
 
+std::vector<MfmaStream::Item> MfmaStream::items_of(Product& product) {
+  std::vector<Item> items;
+  for (int position = 0; position < std::ssize(product.fragments[0]); position += product.together) {
+    for (int column = 0; column < std::ssize(product.sums[0]); ++column)
+      items.push_back({&product, column, position});
+  }
+  return items;
+}
+
+void MfmaStream::read(const Item& item) const {
+  Product& product = *item.product;
+  const auto [place, is_new] = product.right.try_emplace({item.column, item.position});
+  if (!is_new) return;
+  Values parts(product.together);
+  for (int part = 0; part < product.together; ++part)
+    parts[part] = product.read(item.column * size_, (item.position + part) * depth());
+  place->second = concat(parts);
+}
+
+void MfmaStream::multiply(const Item& item) const {
+  const auto& [product, column, position] = item;
+  for (size_t row = 0; row < product->sums.size(); ++row) {
+    Value& sum = product->sums[row][column];
+    sum = mfma(product->right.at({column, position}),
+               concat(std::span(product->fragments[row]).subspan(position, product->together)), sum);
+  }
+}
+
 void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_reads) {
-  struct Item {
-    Product* product;
-    int column;
-    int position;
-    Value fragment;
-  };
   std::vector<Item> items;
   for (Product& product : products_) {
     if (product.emitted || products-- <= 0) continue;
     product.emitted = true;
     // Later products go first. That of a lagging stream then frees its left operand's registers before the
     // new block's sum needs them.
-    auto next = items.begin();
-    for (int position = 0; position < std::ssize(product.fragments[0]); position += product.together) {
-      for (int column = 0; column < std::ssize(product.sums[0]); ++column)
-        next = items.insert(next, {&product, column, position}) + 1;
-    }
+    const std::vector<Item> own = items_of(product);
+    items.insert(items.begin(), own.begin(), own.end());
   }
 
   const int count = items.size();
@@ -57,25 +76,19 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   // Even a lone MFMA's read must come before it.
   const int ahead =
       std::min({ceil_div(kReadAheadCycles, fragment_cycles) + 1, fragments_ahead_, std::max(count - 1, 1)});
+  // With no lag the products run one by one, so the reads go on into the next that has started.
+  const auto next = std::ranges::find(products_, false, &Product::emitted);
+  if (spec_.lag() == 0 && next != products_.end())
+    std::ranges::copy(items_of(*next), std::back_inserter(items));
+  if (count == 1) filler.place(filler.size());
 
   for (int index = -ahead; index < count; ++index) {
     keep_order(b_);
-    if (index >= 0) {
-      const auto& [product, column, position, fragment] = items[index];
-      for (size_t row = 0; row < product->sums.size(); ++row) {
-        Value& sum = product->sums[row][column];
-        sum = mfma(fragment, concat(std::span(product->fragments[row]).subspan(position, product->together)),
-                   sum);
-      }
-    }
-    if (index + ahead >= count) continue;
+    if (index >= 0) multiply(items[index]);
+    if (index + ahead >= std::ssize(items)) continue;
     keep_order(b_);
-    Item& next = items[index + ahead];
-    Values read(next.product->together);
-    for (int part = 0; part < std::ssize(read); ++part)
-      read[part] = next.product->read(next.column * size_, (next.position + part) * depth());
-    next.fragment = concat(read);
-    if (index >= 0) filler.place(ceil_div(filler.size(), count - ahead - index));
+    read(items[index + ahead]);
+    if (index >= 0 && index + ahead < count) filler.place(ceil_div(filler.size(), count - ahead - index));
     if (index + ahead == count - 1 && after_reads) after_reads();
   }
   keep_order(b_);

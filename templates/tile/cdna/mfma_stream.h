@@ -5,6 +5,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "templates/tile/cdna/fragments.h"
 
@@ -41,7 +42,19 @@ class MfmaStream {
     FragmentReader read;
     int together;  // Fragments that one MFMA takes.
     bool emitted = false;
+    std::map<std::pair<int, int>, Value> right;  // The fragments that have been read, by column and position.
   };
+
+  // One fragment of the right factor, and the MFMAs that take it.
+  struct Item {
+    Product* product;
+    int column;
+    int position;
+  };
+
+  static std::vector<Item> items_of(Product& product);
+  void read(const Item& item) const;
+  void multiply(const Item& item) const;
 
   bool has_double_rate() const { return is_fp8(spec_.type) && traits(spec_.arch).double_rate_fp8; }
   int instructions_per_fragment() const;

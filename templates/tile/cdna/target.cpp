@@ -60,8 +60,8 @@ class Cdna final : public Target {
     if (next_ && plan.copy.gathered) staging_->look_up(*next_ + 1);
     if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
     if (!plan.copy.gathered) set_priority(kMultiplying);
-    // With no lag the products are emitted one by one, and there is no stream of MFMAs to hide this in.
-    if (double_buffered() && spec.lag() == 0) fill_stage(other_stage(), *next_);
+    owes_copies_ = double_buffered() && spec.lag() == 0;
+    if (!spec.spreads_copies) pay_copies();
   }
 
   // Without staggering, no other wave hides the vector work that follows a step. So the step's last product
@@ -112,13 +112,17 @@ class Cdna final : public Target {
     const Tile left = in_registers(product.left);
     stream_.add(product.sum ? *product.sum : Tile::zeros(b, plan.layout, left.rows(), right.outer().count),
                 left, reader(right, left.layout));
-    if (spec.lag() == 0 || (!double_buffered() && spec.streams[right.index].lag == 0)) emit(1);
+    if (spec.lag() > 0 && !double_buffered() && spec.streams[right.index].lag == 0) emit(1);
+    if (spec.lag() == 0 && stream_.queued() == 1) vector_work_mark_ = b.i32(0);
   }
 
+  // With no lag, each product is held back until it is awaited. What was built since it started, and since
+  // the product before it, goes into the gaps between its MFMAs.
   Tile await(const Pending& /*product*/, int later) override {
     if (stream_.queued() > later) {
+      pay_copies();
       emit(1, b.take_back(vector_work_mark_));
-      leave_stage();
+      if (spec.lag() > 0) leave_stage();
     }
     const Tile sum{plan.layout, ir::kF32, stream_.take()};
     vector_work_mark_ = b.i32(0);
@@ -196,6 +200,10 @@ class Cdna final : public Target {
     }
   }
 
+  void pay_copies() {
+    if (std::exchange(owes_copies_, false)) fill_stage(other_stage(), *next_);
+  }
+
   void leave_stage() {
     set_priority(kEarlyVectorWork);
     // With light vector work the two waves are seldom in it at once, and ranking them is not worth a branch.
@@ -211,6 +219,7 @@ class Cdna final : public Target {
   std::optional<Staging> staging_;
   std::optional<Value> next_;  // The block that this step loads, of the streams with no lag.
   Value vector_work_mark_;     // What was built after this may go between a held-back product's MFMAs.
+  bool owes_copies_ = false;   // Whether a step with no lag has yet to fill the other stage.
   std::vector<Tile> held_;
 };
 
