@@ -4,7 +4,7 @@
 //
 // Winners that differ only by invariant numerics or by fp8 are timed in turns, and set against the fast
 // 16-bit one. Where a later pack has a winner for the same Problem and Shape as an earlier one, such as an
-// earlier release's, it is set against that.
+// earlier release's, it is set against that. A backward winner's time is that of all its launches.
 
 #include <cstdio>
 #include <deque>
@@ -84,7 +84,7 @@ int benchmark(std::span<char*> words) {
   std::printf(
       "| problem | batch x queries x keys | heads | splits | us | TFLOP/s | GB/s | against its peer |\n");
   std::printf("|---|---|---|---|---|---|---|---|\n");
-  std::vector<double> all, small_heads, rollout, later;
+  std::vector<double> all, small_heads, rollout, backward, later;
   for (auto& [key, rivals] : contests) {
     const Shape& shape = key.second;
     time_in_turns(gpu, shape, rivals);
@@ -99,8 +99,9 @@ int benchmark(std::span<char*> words) {
         std::printf("%.3f of the earlier pack's time ",
                     later.emplace_back(winner.time_us / earliest.time_us));
       } else if (peer != rivals.end() && problem.invariant()) {
-        const double cost = all.emplace_back(winner.time_us / peer->second.time_us);
-        if (problem.head_dim < 256) small_heads.push_back(cost);
+        const double cost =
+            (problem.backward() ? backward : all).emplace_back(winner.time_us / peer->second.time_us);
+        if (problem.head_dim < 256 && !problem.backward()) small_heads.push_back(cost);
         if (shape == kRolloutShape) rollout.push_back(cost);
         std::printf("%.3f of fast mode's time ", cost);
       } else if (peer != rivals.end() && peer->first != problem) {
@@ -110,9 +111,10 @@ int benchmark(std::span<char*> words) {
     }
   }
   std::printf("\n");
-  print_ratios("invariant over fast time, all shapes", all);
+  print_ratios("invariant over fast time, all forward shapes", all);
   print_ratios("the same, head sizes under 256", small_heads);
   print_ratios("the same, Qwen3-8B at TP4, batch 8, context 7168", rollout);
+  print_ratios("the same, backward", backward);
   print_ratios("the later pack's time over the earlier's", later);
   return 0;
 }

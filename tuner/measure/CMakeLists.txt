@@ -1,5 +1,5 @@
 attune_component(attune_measure
-  SOURCES bench.cpp least_cost.cpp measurer.cpp progress.cpp stopwatch.cpp supervisor.cpp
+  SOURCES bench.cpp bench_gradients.cpp least_cost.cpp measurer.cpp progress.cpp stopwatch.cpp supervisor.cpp
   USES attune_process attune_search attune_verify)
 
 add_executable(attune-worker worker_main.cpp)

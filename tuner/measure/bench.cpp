@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/integer.h"
+#include "runtime/backward_program.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/search/search.h"
 #include "tuner/verify/elements.h"
@@ -40,10 +41,30 @@ int copies_to_rotate(Arch arch, uint64_t copy_bytes, const Cost& cost) {
 }
 
 // Zeros would draw less power than real data, and so run at a higher clock.
-std::vector<std::byte> random_bytes(DataType dtype) {
-  std::vector<std::byte> bytes(normal_stock(dtype).size() * element_bytes(dtype));
-  encode(dtype, normal_stock(dtype), bytes.data());
+std::vector<std::byte> encoded(DataType dtype, std::span<const float> values) {
+  std::vector<std::byte> bytes(values.size() * element_bytes(dtype));
+  encode(dtype, values, bytes.data());
   return bytes;
+}
+
+std::vector<std::byte> random_bytes(DataType dtype) { return encoded(dtype, normal_stock(dtype)); }
+
+// No run of these is one of random_bytes. A query that equals a key would have a score far above its LSE.
+std::vector<std::byte> other_random_bytes(DataType dtype, float size) {
+  std::vector<float> values(normal_stock(dtype).rbegin(), normal_stock(dtype).rend());
+  for (float& value : values) value *= size;
+  return encoded(dtype, values);
+}
+
+Placement placement_for(const Inputs& inputs) {
+  if (!inputs.problem().backward() || with_lengths({}, inputs.lengths()).is_mixed()) return {};
+  return {.q_indexing = Indexing::kUniform, .kv_indexing = Indexing::kUniform};
+}
+
+uint64_t workspace_bytes(const Layout& layout) {
+  if (!layout.problem.backward()) return max_timed_workspace_bytes(layout.problem);
+  // Delta is as large as LSE.
+  return spaced(layout.lse_bytes) + kMaxBackwardScratchBytes;
 }
 
 // No mask hides a key, and the heads share a bias. So do the tokens, if theirs would fill the device.
@@ -69,43 +90,67 @@ Bench::Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source 
 Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source method)
     : gpu_(gpu),
       method_(method),
-      layout_(inputs, {}),
-      copy_bytes_(spaced(layout_.q_bytes) + spaced(layout_.k_bytes) + spaced(layout_.v_bytes)),
+      layout_(inputs, placement_for(inputs)),
+      k_offset_(spaced(layout_.q_bytes)),
+      v_offset_(k_offset_ + spaced(layout_.k_bytes)),
+      o_offset_(v_offset_ + spaced(layout_.v_bytes)),
+      d_o_offset_(o_offset_ + spaced(layout_.o_bytes)),
+      copy_bytes_(inputs.problem().backward() ? d_o_offset_ + spaced(layout_.o_bytes) : o_offset_),
       copies_(method == Source::kEstimated ? 1 : copies_to_rotate(gpu.info().arch, copy_bytes_, cost)),
       least_us_(least_time_us(cost)),
       inputs_(gpu, copies_ * copy_bytes_),
       bias_(gpu, layout_.bias_bytes),
-      o_(gpu, layout_.o_bytes),
-      workspace_(gpu, max_timed_workspace_bytes(inputs.problem())),
+      o_(gpu, inputs.problem().backward() ? 0 : layout_.o_bytes),
+      workspace_(gpu, workspace_bytes(layout_)),
       call_(layout_.call),
       small_arrays_(upload_small_arrays(gpu, inputs, layout_, call_)),
       stream_(gpu.device()) {
   const Problem& problem = inputs.problem();
-  if (method == Source::kMeasured) {
-    inputs_.tile(random_bytes(problem.kv_dtype()));
-    if (problem.dtype != problem.kv_dtype()) {
-      const std::vector<std::byte> queries = random_bytes(problem.dtype);
-      for (int copy = 0; copy < copies_; ++copy) inputs_.tile(queries, copy * copy_bytes_, layout_.q_bytes);
-    }
-    // Two bf16 values are also a float32 of their size.
-    bias_.tile(random_bytes(problem.bias == BiasType::kFp32 ? DataType::kBf16 : problem.output_dtype()));
-  }
+  if (method == Source::kMeasured) fill_with_random_values();
   // The C API takes an empty tensor as null.
   if (call_.kv.pages + call_.kv.sequences.tokens > 0) {
-    call_.kv.k.data = offset_by(inputs_.pointer(), spaced(layout_.q_bytes));
-    if (!problem.v_in_k) call_.kv.v.data = offset_by(call_.kv.k.data, spaced(layout_.k_bytes));
+    call_.kv.k.data = offset_by(inputs_.pointer(), k_offset_);
+    if (!problem.v_in_k) call_.kv.v.data = offset_by(inputs_.pointer(), v_offset_);
   }
   if (problem.bias != BiasType::kNone) call_.bias.data = bias_.pointer();
   call_.q.data = inputs_.pointer();
-  call_.o.data = o_.pointer();
+  call_.o.data = problem.backward() ? offset_by(inputs_.pointer(), o_offset_) : o_.pointer();
   call_.lse = {};
+  if (problem.backward()) gradients_.emplace(gpu, inputs, layout_, call_);
   call_.stream = stream_.handle();
   call_.workspace = workspace_.pointer();
   call_.workspace_bytes = workspace_.size_bytes();
 }
 
+void Bench::fill_with_random_values() {
+  const Problem& problem = layout_.problem;
+  const auto fill = [&](uint64_t offset, uint64_t size_bytes, const std::vector<std::byte>& pattern) {
+    for (int copy = 0; copy < copies_; ++copy) inputs_.tile(pattern, copy * copy_bytes_ + offset, size_bytes);
+  };
+  inputs_.tile(random_bytes(problem.kv_dtype()));
+  if (problem.backward()) {
+    fill(0, layout_.q_bytes, other_random_bytes(problem.dtype, 1));
+    fill(o_offset_, layout_.o_bytes,
+         other_random_bytes(problem.dtype, typical_output_size(problem, layout_.bounds)));
+  } else if (problem.dtype != problem.kv_dtype()) {
+    fill(0, layout_.q_bytes, random_bytes(problem.dtype));
+  }
+  // Two bf16 values are also a float32 of their size.
+  bias_.tile(random_bytes(problem.bias == BiasType::kFp32 ? DataType::kBf16 : problem.output_dtype()));
+}
+
+attune_gradients Bench::gradients_for(const Call& call) const {
+  return gradients_.value().for_call(call, offset_by(call.q.data, d_o_offset_));
+}
+
 double Bench::sample_us(const LoadedKernel& kernel, int splits) {
-  const Program program = attention_program(kernel, Description(layout_.plan_desc()), splits);
+  const Description plan(layout_.plan_desc());
+  if (gradients_) {
+    const BackwardProgram program{kernel, plan, splits};
+    return sample_us({&kernel, splits},
+                     [&](const Call& call) { enqueue(program, call, gradients_for(call)); });
+  }
+  const Program program = attention_program(kernel, plan, splits);
   if (program.workspace.bytes() > workspace_.size_bytes()) {
     throw OutOfMemory("the tuner allows too little workspace for " + describe_splits(splits));
   }
@@ -118,6 +163,7 @@ double Bench::sample_us(Identity identity, const std::function<void(const Call&)
     for (attune_tensor* tensor : {&call.q, &call.kv.k, &call.kv.v}) {
       if (tensor->data != nullptr) tensor->data = offset_by(tensor->data, copy * copy_bytes_);
     }
+    if (gradients_) call.o.data = offset_by(call.o.data, copy * copy_bytes_);
     launch(call);
   };
   gpu_.set_estimating(true);

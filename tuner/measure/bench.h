@@ -3,11 +3,16 @@
 // A real GPU replays a graph of launches, so that the host never holds back a short kernel. Each launch reads
 // its own copy of random Q, K and V, and the copies together overflow the last-level cache, as a model's
 // layers do. The simulator estimates one launch, and needs no data.
+//
+// A backward call's copies also have O and dO. Its tensors are dense unless the Shape is a mix, since only a
+// dense batch can spill dS.
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "core/measurement.h"
+#include "tuner/measure/bench_gradients.h"
 #include "tuner/measure/least_cost.h"
 #include "tuner/verify/device_batch.h"
 #include "tuner/verify/stream.h"
@@ -23,7 +28,7 @@ class Bench {
   // `method` is source_of(gpu.info()) except in tests, which take the real GPUs' path through the simulator.
   Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source method);
 
-  // One sample of the time for one launch, with its combine.
+  // One sample of the time for one call, with all its launches.
   double sample_us(const LoadedKernel& kernel, int splits);
 
   // The same for any other way to compute the Shape. Samples with one `identity` replay the graph that the
@@ -31,19 +36,27 @@ class Bench {
   using Identity = std::pair<const void*, int>;
   double sample_us(Identity identity, const std::function<void(const Call&)>& launch);
 
+  // For a backward Problem: what goes with a call that `launch` is given.
+  attune_gradients gradients_for(const Call& call) const;
+
  private:
   Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source method);
+
+  void fill_with_random_values();
 
   const Gpu& gpu_;
   Source method_;
   Layout layout_;
 
+  // Where a copy's tensors begin. Q is first, and a forward call's copy ends before O.
+  uint64_t k_offset_, v_offset_, o_offset_, d_o_offset_;
   uint64_t copy_bytes_;
   int copies_;
   double least_us_;  // What a launch would take at a fast GPU's limits.
   Buffer inputs_, bias_, o_, workspace_;
   Call call_;
   std::vector<Buffer> small_arrays_;
+  std::optional<BenchGradients> gradients_;
   Stream stream_;
   std::map<Identity, DriverObject> graphs_;
 };

@@ -71,9 +71,13 @@ Cost least_cost(const Problem& problem, const Shape& shape) {
   const double row_bytes =
       head_dim * element_bytes(problem.dtype) + head_dim_v * element_bytes(problem.output_dtype());
   const double key_bytes = (head_dim + (problem.v_in_k ? 0 : head_dim_v)) * element_bytes(problem.kv_dtype());
-  return {2 * rows * pairs_in_reach(problem, length) * (head_dim + head_dim_v),
-          rows * shape.seqlen_q * row_bytes +
-              key_bytes * keys_in_any_reach(problem, length) * shape.heads_kv * shape.batch};
+  const double pairs = rows * pairs_in_reach(problem, length);
+  const double query_bytes = rows * shape.seqlen_q * row_bytes;
+  const double bytes_per_key = key_bytes * shape.heads_kv * shape.batch;
+  const double bytes = query_bytes + bytes_per_key * keys_in_any_reach(problem, length);
+  if (!problem.backward()) return {2 * pairs * (head_dim + head_dim_v), bytes};
+  // S, dQ and dK have Q's channels; dP and dV have V's.
+  return {2 * pairs * (3 * head_dim + 2 * head_dim_v), bytes + query_bytes + bytes_per_key * shape.seqlen_kv};
 }
 
 }  // namespace attune

@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "core/backward_geometry.h"
 #include "core/contract.h"
 #include "core/integer.h"
 #include "runtime/selection.h"
@@ -42,6 +43,23 @@ int most_parts(const Kernel& kernel, const Shape& shape) {
   const int keys = kernel.problem.keys_in_reach(shape.seqlen_kv);
   if (!kernel.problem.invariant() || keys == 0) return ceil_div(keys, kernel.keys_per_block);
   return segment_of(shape.seqlen_kv - 1) - segment_of(shape.seqlen_kv - keys) + 1;
+}
+
+// The workgroups of an unsplit kernel for dK and dV.
+int64_t key_tiles(const Kernel& kernel, const Shape& shape) {
+  return std::max<int64_t>(ceil_div(shape.tokens_kv(), kernel.keys_per_workgroup), 1) * shape.heads_kv;
+}
+
+std::vector<int> backward_split_ladder(const Kernel& kernel, const Shape& shape, int compute_units) {
+  // Past this, the last round is too small a part of the time to repay the partial results.
+  constexpr int kMostRounds = 16;
+  const int64_t to_fill =
+      int64_t{kMostRounds} * compute_units * kernel.workgroups_per_unit / key_tiles(kernel, shape);
+  std::set<int> rungs = {1, default_backward_splits(kernel, shape, compute_units)};
+  for (int splits = 2; splits <= std::min<int64_t>(to_fill, kMaxSplits); ++splits) {
+    if (can_be_timed(kernel, shape, splits)) rungs.insert(splits);
+  }
+  return {rungs.begin(), rungs.end()};
 }
 
 class Search {
@@ -94,8 +112,11 @@ class Search {
  private:
   bool before(double fraction) const { return sampler_.spent() < fraction; }
   double time_us(const Candidate& candidate) const { return trials_.at(candidate).median_us(); }
-  int64_t workgroups(int kernel) const {
-    return workgroups_per_split(space_.all_kernels[kernel], space_.shape);
+  bool is_backward() const { return space_.all_kernels[space_.kernels.front()].problem.backward(); }
+  // Those that each split adds.
+  int64_t workgroups(int index) const {
+    const Kernel& kernel = space_.all_kernels[index];
+    return is_backward() ? key_tiles(kernel, space_.shape) : workgroups_per_split(kernel, space_.shape);
   }
 
   // The candidate's own kind: lists, or split counts.
@@ -121,6 +142,7 @@ class Search {
 
   // Drops the kernels that would compute over twice as many rows, padding included, as the tightest.
   std::vector<int> kernels_that_fit() const {
+    if (is_backward()) return space_.kernels;
     const auto rows = [&](int kernel) {
       return workgroups(kernel) * space_.all_kernels[kernel].rows_per_workgroup;
     };
@@ -215,7 +237,7 @@ class Search {
       resample(finalists);
     }
     const auto cost_us = [&](const Candidate& one) {
-      if (!space_.shape.is_mixed() || is_listed(one.splits)) return time_us(one);
+      if (!space_.shape.is_mixed() || is_listed(one.splits) || is_backward()) return time_us(one);
       return time_us(one) * (one.splits == 1 ? kUnsplitOnMix : kGridOnMix);
     };
     const double tie_us = kTie * cost_us(std::ranges::min(finalists, {}, cost_us));
@@ -261,12 +283,20 @@ Ranking search_exhaustively(const SearchSpace& space, const Sampler& sampler) {
 
 bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits) {
   if (is_listed(splits)) return kernel.takes_lists();
+  if (kernel.problem.backward()) {
+    BackwardSize size{shape, shape.is_mixed(), shape.is_mixed()};
+    if (shape.is_mixed()) size.shape.seqlen_kv = static_cast<int>(shape.tokens_kv());
+    // Only spilling depends on the compute units and the queries.
+    return BackwardGeometry(kernel, 1, size, splits, kMaxBackwardScratchBytes, Spilling::kNever).splits() ==
+           splits;
+  }
   const LaunchGeometry geometry(kernel, shape, static_cast<int>(shape.tokens_q()), splits);
   return geometry.workspace_bytes() <= max_timed_workspace_bytes(kernel.problem);
 }
 
 std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int compute_units) {
   constexpr int kMostRounds = 8;
+  if (kernel.problem.backward()) return backward_split_ladder(kernel, shape, compute_units);
   // A plan would not lay these over a grid.
   if (kernel.takes_lists() && is_ragged(kernel.rows_per_workgroup, shape, shape.batch, shape.tokens_q()))
     return {};

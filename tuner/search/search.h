@@ -19,7 +19,7 @@
 
 namespace attune {
 
-// No candidate is timed with more.
+// No forward candidate is timed with more.
 inline uint64_t max_timed_workspace_bytes(const Problem& problem) {
   return problem.invariant() ? kMaxInvariantWorkspaceBytes : uint64_t{256} << 20;
 }
@@ -66,11 +66,13 @@ Ranking search(const SearchSpace& space, const Sampler& sampler);
 // Gives every kernel and split count as many samples as a finalist.
 Ranking search_exhaustively(const SearchSpace& space, const Sampler& sampler);
 
-// Whether its workspace is within max_timed_workspace_bytes.
+// Whether its workspace is within max_timed_workspace_bytes, or in the backward pass whether a call would
+// use so many splits.
 bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits);
 
 // The split counts that are worth timing, in ascending order: those that just fill whole rounds of the chip,
-// powers of two, and with invariant numerics those that share out the segments or groups evenly.
+// powers of two, and with invariant numerics those that share out the segments or groups evenly. In
+// the backward pass they are divisors of a KV head's query heads.
 std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int compute_units);
 // The same for work lists, from the longest pieces to the shortest. One of the two has a rung.
 std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape, int compute_units);
