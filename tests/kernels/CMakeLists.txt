@@ -1,27 +1,40 @@
-# test-kernels holds no compiler, so it also runs on a GPU machine that has no LLVM. It takes its kernels from
-# packs that make-test-kernels writes.
+# test-kernels and test-gradients hold no compiler, so they also run on a GPU machine that has no LLVM. They take
+# their kernels from packs that make-test-kernels writes.
 add_executable(make-test-kernels make_test_kernels.cpp problems_under_test.cpp)
 attune_compile_options(make-test-kernels)
 target_link_libraries(make-test-kernels PRIVATE attune_compiler attune_measure fmt::fmt)
 
-set(packs "")
-foreach(arch gfx942 gfx950)
-  set(pack ${PROJECT_BINARY_DIR}/test-kernels/${arch}.pack)
-  add_custom_command(OUTPUT ${pack}
-    COMMAND ${CMAKE_COMMAND} -E env ATTUNE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
-            $<TARGET_FILE:make-test-kernels> ${arch} ${pack}
-    DEPENDS make-test-kernels
-    COMMENT "Compiling the ${arch} kernels under test")
-  list(APPEND packs ${pack})
-endforeach()
-add_custom_target(test-kernel-packs DEPENDS ${packs})
+# The rest of the arguments are make-test-kernels' options.
+function(attune_test_packs target extension)
+  set(packs "")
+  foreach(arch gfx942 gfx950)
+    set(pack ${PROJECT_BINARY_DIR}/test-kernels/${arch}${extension})
+    add_custom_command(OUTPUT ${pack}
+      COMMAND ${CMAKE_COMMAND} -E env ATTUNE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
+              $<TARGET_FILE:make-test-kernels> ${ARGN} ${arch} ${pack}
+      DEPENDS make-test-kernels
+      COMMENT "Compiling the kernels under test into ${arch}${extension}")
+    list(APPEND packs ${pack})
+  endforeach()
+  add_custom_target(${target} ALL DEPENDS ${packs})
+endfunction()
 
+attune_test_packs(test-kernel-packs .pack)
 attune_test(kernels
   SOURCES accuracy_test.cpp append_test.cpp bounds_test.cpp extremes_test.cpp graph_test.cpp
           index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp steps_test.cpp
           under_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)
+target_compile_definitions(test-kernels PRIVATE ATTUNE_PACK_EXTENSION=".pack")
+
+# The binary does not wait for its packs, so that it can be built for a pack of a few kernels.
+attune_test_packs(test-gradient-packs .gradients.pack --gradients)
+attune_test(gradients
+  SOURCES gradients/accuracy_test.cpp under_test.cpp
+  USES attune_verify
+  NEEDS attune_sim)
+target_compile_definitions(test-gradients PRIVATE ATTUNE_PACK_EXTENSION=".gradients.pack")
 
 # test-tiles takes the same route. Hopper's kernels are built too, so that they are known to compile.
 add_executable(make-tile-kernels make_tile_kernels.cpp)

@@ -1,11 +1,15 @@
-// Usage: make-test-kernels ARCH FILE. Compiles the variants that test-kernels runs into a pack, and fails if
-// one that is required does not compile or spills.
+// Usage: make-test-kernels [--gradients] ARCH FILE [REGEX]
+//
+// Compiles the variants that test-kernels or test-gradients runs into a pack, and fails if one that is
+// required does not compile or spills. REGEX keeps only those whose Problem and Schedule match, like
+// $ATTUNE_TEST_KERNELS.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <regex>
 
 #include "core/file.h"
 #include "core/pack.h"
@@ -22,12 +26,16 @@ struct Wish {
   bool required = true;
 };
 
-std::vector<Wish> wishes_for(Arch arch) {
+std::vector<Wish> wishes_for(Arch arch, Pass pass) {
+  const bool backward = pass == Pass::kBackward;
+  const std::vector<Template> kinds =
+      backward ? std::vector{Template::kBackward} : std::vector{Template::kPrefill, Template::kDecode};
   std::vector<Wish> wishes;
   int turn = 0;
-  for (const auto& [problem, which] : problems_under_test(arch)) {
+  for (const auto& [problem, which] :
+       backward ? backward_problems_under_test(arch) : problems_under_test(arch)) {
     ++turn;
-    for (Template kind : {Template::kPrefill, Template::kDecode}) {
+    for (Template kind : kinds) {
       std::deque<Variant> all;
       for (const Schedule& schedule : candidate_schedules(arch, problem, kind))
         all.push_back({arch, problem, schedule});
@@ -45,10 +53,20 @@ std::vector<Wish> wishes_for(Arch arch) {
   return wishes;
 }
 
-int make_pack(Arch arch, const std::filesystem::path& path) {
+void keep_matching(std::vector<Wish>& wishes, const std::regex& chosen) {
+  for (Wish& wish : wishes) {
+    std::erase_if(wish.variants, [&](const Variant& variant) {
+      return !std::regex_search(to_string(variant.problem) + " " + to_string(variant.schedule), chosen);
+    });
+  }
+}
+
+int make_pack(std::vector<Wish> wishes, const std::filesystem::path& path) {
   std::map<Variant, Kernel> kernels;
   int failures = 0;
-  for (std::vector<Wish> wishes = wishes_for(arch); !wishes.empty();) {
+  while (true) {
+    std::erase_if(wishes, [](const Wish& wish) { return wish.variants.empty(); });
+    if (wishes.empty()) break;
     std::vector<Variant> variants;
     variants.reserve(wishes.size());
     for (const Wish& wish : wishes) variants.push_back(wish.variants.front());
@@ -65,7 +83,6 @@ int make_pack(Arch arch, const std::filesystem::path& path) {
       }
       return true;
     });
-    std::erase_if(wishes, [](const Wish& wish) { return wish.variants.empty(); });
   }
   // The others are written all the same, so that they can be tested meanwhile.
   Pack pack;
@@ -75,13 +92,20 @@ int make_pack(Arch arch, const std::filesystem::path& path) {
   return failures == 0 ? 0 : 1;
 }
 
+int run(std::vector<std::string> words) {
+  const Pass pass = std::erase(words, "--gradients") > 0 ? Pass::kBackward : Pass::kForward;
+  if (words.size() != 2 && words.size() != 3)
+    throw InputError("usage: make-test-kernels [--gradients] ARCH FILE [REGEX]");
+  std::vector<Wish> wishes = wishes_for(parse_value<Arch>(words[0], "the arch"), pass);
+  if (words.size() == 3) keep_matching(wishes, std::regex(words[2]));
+  return make_pack(std::move(wishes), std::filesystem::absolute(words[1]));
+}
+
 }  // namespace
 }  // namespace attune
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw attune::InputError("usage: make-test-kernels ARCH FILE");
-  return attune::make_pack(attune::parse_value<attune::Arch>(argv[1], "the arch"),
-                           std::filesystem::absolute(argv[2]));
+  return attune::run({argv + 1, argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

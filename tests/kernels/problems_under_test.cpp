@@ -104,4 +104,46 @@ std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
   return list;
 }
 
+std::vector<ProblemUnderTest> backward_problems_under_test(Arch arch) {
+  List list;
+  const auto add = [&](const std::string& name, Schedules schedules = Schedules::kDefault) {
+    list.push_back({parse_problem(name + ",pass=backward"), schedules});
+  };
+  add("head_dim=128,causal=1", Schedules::kEvery);
+  add("dtype=fp16,head_dim=128");
+  add("head_dim=64", Schedules::kUsable);
+  add("head_dim=64,causal=1");
+  add("dtype=fp16,head_dim=16,causal=1");
+  add("dtype=fp16,head_dim=96,causal=1,corner=top-left");
+  add("head_dim=192,head_dim_v=128,causal=1");
+  add("dtype=fp16,head_dim=64,head_dim_v=256");
+  add("head_dim=256,causal=1,softcap=1");
+
+  // The cases worked out by hand need the first four.
+  add("head_dim=64,sinks=1");
+  add("head_dim=64,bias=16-bit");
+  add("head_dim=64,causal=1,window_left=1");
+  add("head_dim=64,dropout=1");
+  add("dtype=fp16,head_dim=40,window_left=70,window_right=9,sink_tokens=4,alibi=1,bias=fp32");
+  add("head_dim=32,causal=1,chunk=50,key_mask=1,tree_mask=1");
+
+  // Each arithmetic comes with a key mask, for padding, and without.
+  add("head_dim=128,causal=1,numerics=invariant", Schedules::kUsable);
+  add("head_dim=128,causal=1,numerics=invariant,key_mask=1");
+  for (const std::string name :
+       {"dtype=fp16,head_dim=64,dropout=1",
+        "head_dim=64,causal=1,window_left=150,sink_tokens=4,softcap=1,alibi=1,sinks=1",
+        "head_dim=192,head_dim_v=128,causal=1,chunk=100,bias=16-bit"}) {
+    add(name + ",numerics=invariant");
+    add(name + ",numerics=invariant,key_mask=1", Schedules::kAny);
+  }
+
+  constexpr int kRandomProblems = 6;
+  for (int index = 0; index < kRandomProblems; ++index) {
+    list.push_back(
+        {random_backward_problem(arch, static_cast<int>(arch) * kRandomProblems + index), Schedules::kAny});
+  }
+  return list;
+}
+
 }  // namespace attune

@@ -20,5 +20,6 @@ struct ProblemUnderTest {
 };
 
 std::vector<ProblemUnderTest> problems_under_test(Arch arch);
+std::vector<ProblemUnderTest> backward_problems_under_test(Arch arch);
 
 }  // namespace attune

@@ -23,7 +23,7 @@ void for_each_group(const KernelFilter& wanted, const std::function<std::string(
   int found = 0;
   for (const std::string& device : test_devices()) {
     const Gpu gpu(device);
-    Pack pack = parse_pack(read_built(gpu, ".pack"));
+    Pack pack = parse_pack(read_built(gpu, ATTUNE_PACK_EXTENSION));
     std::map<std::string, std::vector<Kernel>> groups;
     for (Kernel& kernel : pack.kernels) {
       if (!wanted(kernel)) continue;
@@ -74,7 +74,7 @@ KernelFilter one_for_each(const std::function<std::optional<Problem>(const Probl
 }
 
 bool is_plain(const Kernel& kernel) {
-  const Problem& problem = kernel.problem;
+  const Problem problem = with_pass(kernel.problem, Pass::kForward);
   return !is_fp8(problem.dtype) && problem == Problem{problem.dtype, problem.head_dim,  problem.head_dim_v,
                                                       problem.kv,    problem.page_size, problem.causal};
 }

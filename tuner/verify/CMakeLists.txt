@@ -1,4 +1,6 @@
 attune_component(attune_verify
-  SOURCES cases.cpp check.cpp device_batch.cpp elements.cpp feature_values.cpp gpu.cpp inputs.cpp invariance.cpp
-          placement.cpp presentation.cpp random_cases.cpp reference.cpp small_arrays.cpp stream.cpp workgroups.cpp
+  SOURCES cases.cpp check.cpp device_batch.cpp dispatch.cpp elements.cpp feature_values.cpp gpu.cpp
+          gradient_accuracy.cpp gradient_batch.cpp gradient_cases.cpp gradient_reference.cpp inputs.cpp
+          invariance.cpp placement.cpp presentation.cpp random_cases.cpp reference.cpp row_scores.cpp
+          small_arrays.cpp staging.cpp stream.cpp workgroups.cpp
   USES attune_core attune_runtime)

@@ -10,6 +10,7 @@
 #include "core/work_list.h"
 #include "tuner/verify/dice.h"
 #include "tuner/verify/elements.h"
+#include "tuner/verify/gradient_cases.h"
 
 namespace attune {
 namespace {
@@ -122,6 +123,22 @@ class Planter {
   Dice dice_;
 };
 
+void plant_keys(const Kernel& kernel, const Case& spec, std::span<const Row> sampled, Inputs& inputs) {
+  Planter planter(kernel, spec, inputs);
+  for (const Row& row : sampled) planter.for_row(row);
+  if (!sampled.empty()) return;
+  for (int sequence = 0; sequence < inputs.shape().batch; ++sequence) {
+    if (spec.lengths[sequence].q == 0) continue;
+    for (int head_kv = 0; head_kv < spec.heads_kv; ++head_kv) {
+      if (spec.planted == Planted::kLateMaximum) {
+        planter.late_maximum(sequence, head_kv);
+      } else {
+        planter.for_sequence(sequence, head_kv);
+      }
+    }
+  }
+}
+
 // Sequences in which the window's sides and the chunks' edges fall among the keys.
 std::vector<Lengths> lengths_across_masks(const Problem& problem, int block) {
   constexpr int kMostQueries = 400;
@@ -155,6 +172,7 @@ std::string to_string(const Case& spec) {
     text += " " + std::to_string(length.q) + "x" + std::to_string(length.kv);
   }
   text += ", splits " + std::to_string(spec.splits) + ", " + to_string(placement);
+  if (spec.gradients) text += ", " + to_string(*spec.gradients);
   return text + ", planted " + to_string(spec.planted) + ", descales " + to_string(spec.descales);
 }
 
@@ -166,21 +184,10 @@ Inputs make_inputs(const Kernel& kernel, const Case& spec, std::span<const Row> 
   inputs.randomize(spec.seed);
   draw_feature_values(inputs, spec.descales, spec.seed);
   if (spec.scale) inputs.scalars.scale = *spec.scale;
-  if (spec.planted == Planted::kNothing) return inputs;
-
-  Planter planter(kernel, spec, inputs);
-  for (const Row& row : sampled) planter.for_row(row);
-  if (!sampled.empty()) return inputs;
-  for (int sequence = 0; sequence < inputs.shape().batch; ++sequence) {
-    if (spec.lengths[sequence].q == 0) continue;
-    for (int head_kv = 0; head_kv < spec.heads_kv; ++head_kv) {
-      if (spec.planted == Planted::kLateMaximum) {
-        planter.late_maximum(sequence, head_kv);
-      } else {
-        planter.for_sequence(sequence, head_kv);
-      }
-    }
-  }
+  if (spec.planted != Planted::kNothing) plant_keys(kernel, spec, sampled, inputs);
+  if (!kernel.problem.backward()) return inputs;
+  draw_output_gradients(inputs, spec.gradients.value_or(GradientCall{}), spec.seed);
+  (sampled.empty() ? give_forward_results : make_up_forward_results)(inputs);
   return inputs;
 }
 
@@ -188,6 +195,8 @@ std::vector<Case> edge_cases(const Kernel& kernel) {
   const Problem& problem = kernel.problem;
   const int rows = kernel.rows_per_workgroup;
   const int block = kernel.keys_per_block;
+  const std::vector<Lengths> across_masks = lengths_across_masks(problem, block);
+  if (problem.backward()) return gradient_edge_cases(kernel, across_masks);
   // Long enough to go round every stage of a pipeline, and to cross the edge of a large page or a segment.
   const int long_keys = std::max({5 * block, problem.page_size <= kMostKeysToCross ? problem.page_size : 0,
                                   problem.invariant() ? kShortSegmentKeys : 0}) +
@@ -241,7 +250,6 @@ std::vector<Case> edge_cases(const Kernel& kernel) {
          .splits = listed(1),
          .seed = 6});
   }
-  const std::vector<Lengths> across_masks = lengths_across_masks(problem, block);
   if (across_masks.empty()) return cases;
   cases.push_back({.lengths = across_masks, .seed = 4});
   cases.push_back({.lengths = across_masks, .splits = 3, .seed = 5});

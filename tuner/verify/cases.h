@@ -8,6 +8,7 @@
 
 #include "core/kernel.h"
 #include "tuner/verify/feature_values.h"
+#include "tuner/verify/gradient_call.h"
 #include "tuner/verify/inputs.h"
 #include "tuner/verify/placement.h"
 
@@ -34,12 +35,14 @@ struct Case {
   uint64_t seed = 1;
   Descales descales = Descales::kPerKvHead;
   Broadcast broadcast;
+  std::optional<GradientCall> gradients;  // For a backward kernel, which otherwise gets the default.
 };
 
 std::string to_string(const Case& spec);
 
 // Unit normal inputs with the case's planted keys. If `sampled` names rows, only their sequences have data,
-// and the keys are planted for those rows.
+// and the keys are planted for those rows. The backward pass gets the reference's O and LSE, or with
+// `sampled` made-up ones.
 Inputs make_inputs(const Kernel& kernel, const Case& spec, std::span<const Row> sampled = {});
 
 // A few small cases with lengths on both sides of the kernel's tile, block, page and split edges, and

@@ -18,7 +18,8 @@ Accuracy check(const Gpu& gpu, const Kernel& kernel, const Case& spec);
 Accuracy check_edges(const Gpu& gpu, const LoadedKernel& kernel);
 
 // A few rows of a launch at full size: the first, the last, and one between. `before_launch` is called once
-// the inputs are on the device, which may take long.
+// the inputs are on the device, which may take long. The simulator runs only those rows' workgroups, or in
+// the backward pass a smaller Shape.
 Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& shape, int splits,
                        const std::function<void()>& before_launch = nullptr);
 

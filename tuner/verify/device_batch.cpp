@@ -1,64 +1,15 @@
 #include "tuner/verify/device_batch.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <map>
 
 #include "tuner/verify/elements.h"
 #include "tuner/verify/small_arrays.h"
-#include "tuner/verify/stream.h"
+#include "tuner/verify/staging.h"
 #include "tuner/verify/workgroups.h"
 
 namespace attune {
 namespace {
-
-constexpr std::byte kPoison{kPoisonByte};
-
-// Gathers scattered rows into chunks, so that a sparse pool needs neither a full mirror nor a copy for each
-// row. What lies between them is NaN.
-class Staging {
- public:
-  explicit Staging(DataType dtype)
-      : dtype_(dtype),
-        nan_(dtype == DataType::kE4m3fnuz ? static_cast<std::byte>(encode(dtype, NAN)) : kPoison) {}
-
-  void put_bytes(uint64_t offset_bytes, std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      auto& chunk = chunks_.try_emplace(offset_bytes / kChunkBytes, kChunkBytes, nan_).first->second;
-      const size_t first = offset_bytes % kChunkBytes;
-      const size_t count = std::min(bytes.size(), kChunkBytes - first);
-      std::ranges::copy(bytes.first(count), &chunk[first]);
-      bytes = bytes.subspan(count);
-      offset_bytes += count;
-    }
-  }
-
-  void put(uint64_t offset_bytes, std::span<const float> values, Layout::Runs runs = {}) {
-    encoded_.resize(values.size() * element_bytes(dtype_));
-    encode(dtype_, values, encoded_.data());
-    const size_t run_bytes = runs.bytes == 0 ? encoded_.size() : runs.bytes;
-    for (size_t at = 0; at < encoded_.size(); at += run_bytes, offset_bytes += runs.stride_bytes) {
-      put_bytes(offset_bytes, std::span(encoded_).subspan(at, run_bytes));
-    }
-  }
-
-  void upload(Buffer& buffer) const {
-    for (const auto& [index, chunk] : chunks_) {
-      const uint64_t start = index * kChunkBytes;
-      buffer.write(start,
-                   std::span(chunk).first(std::min<uint64_t>(kChunkBytes, buffer.size_bytes() - start)));
-    }
-  }
-
- private:
-  static constexpr size_t kChunkBytes = 32 << 10;
-
-  DataType dtype_;
-  std::byte nan_;
-  std::vector<std::byte> encoded_;
-  std::map<uint64_t, std::vector<std::byte>> chunks_;
-};
 
 void upload_rows(const Inputs& inputs, const Layout& layout, Buffer& q_buffer, Buffer& bias_buffer) {
   const Problem& problem = inputs.problem();
@@ -98,6 +49,16 @@ void upload_keys(const Inputs& inputs, const Layout& layout, Buffer& k_buffer, B
   v.upload(v_buffer);
 }
 
+void upload_results(const Inputs& inputs, const Layout& layout, Buffer& o_buffer, Buffer& lse_buffer) {
+  Staging o(inputs.problem().dtype), lse(inputs.problem().dtype);
+  for (const Row& row : inputs.rows()) {
+    o.put(layout.query_offset(layout.call.o, row), inputs.upstream(row).o);
+    lse.put_float(layout.lse_offset(row), inputs.upstream(row).lse);
+  }
+  o.upload(o_buffer);
+  lse.upload(lse_buffer);
+}
+
 // `fetch_o` and `fetch_lse` copy bytes from an offset in their tensor.
 Results decode_rows(const Layout& layout, std::span<const Row> rows, const auto& fetch_o,
                     const auto& fetch_lse) {
@@ -115,27 +76,6 @@ Results decode_rows(const Layout& layout, std::span<const Row> rows, const auto&
   return results;
 }
 
-// A copy of an output, from which the rows are taken away, so that only poison should be left.
-class Snapshot {
- public:
-  explicit Snapshot(const Buffer& buffer) : bytes_(buffer.size_bytes()) { buffer.read(0, bytes_); }
-
-  void take(uint64_t offset_bytes, std::span<std::byte> out) {
-    std::memcpy(out.data(), &bytes_[offset_bytes], out.size());
-    std::fill_n(&bytes_[offset_bytes], out.size(), kPoison);
-  }
-
-  void require_only_poison(const std::string& name) const {
-    const auto stray = std::ranges::find_if(bytes_, [](std::byte byte) { return byte != kPoison; });
-    if (stray == bytes_.end()) return;
-    throw StrayWrite("byte " + std::to_string(stray - bytes_.begin()) + " of " + name +
-                     " belongs to no row, and was written");
-  }
-
- private:
-  std::vector<std::byte> bytes_;
-};
-
 // A kernel's Program and its call, with a poisoned workspace. It leaves the simulator's controls as it found
 // them.
 class Execution {
@@ -151,17 +91,18 @@ class Execution {
   }
 
   // NOLINTNEXTLINE(bugprone-exception-escape): the controls cannot fail with these arguments.
-  ~Execution() {
-    gpu_.select_workgroups({});
-    gpu_.reverse_waves(false);
-  }
+  ~Execution() { gpu_.select_workgroups({}); }
 
-  // Enqueues one of the Program's launches. The simulator runs only these of its workgroups.
-  void enqueue_part(const Launch& launch, std::span<const WorkgroupId> workgroups) const {
+  void enqueue_one(const Launch& launch) const {
     Program part = program;
     part.launches = {launch};
-    gpu_.select_workgroups(workgroups);
     enqueue(part, call);
+  }
+
+  // The simulator runs only these of its workgroups.
+  void enqueue_part(const Launch& launch, std::span<const WorkgroupId> workgroups) const {
+    gpu_.select_workgroups(workgroups);
+    enqueue_one(launch);
   }
 
   // Once its launch has been enqueued.
@@ -180,16 +121,6 @@ class Execution {
   Buffer workspace_;
 };
 
-// Deals a grid's workgroups out from the last, so that neighbours run in the reverse order.
-std::vector<std::vector<WorkgroupId>> shares_of(Grid grid) {
-  constexpr uint32_t kShares = 5;
-  const uint32_t count = grid.x * grid.y;
-  std::vector<std::vector<WorkgroupId>> shares(std::min(count, kShares));
-  for (uint32_t id = 0; id < count; ++id)
-    shares[(count - 1 - id) % kShares].push_back({id % grid.x, id / grid.x});
-  return shares;
-}
-
 }  // namespace
 
 DeviceBatch::DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement)
@@ -206,10 +137,7 @@ DeviceBatch::DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& 
       small_arrays_(upload_small_arrays(gpu, inputs, layout_, call_)) {
   upload_rows(inputs, layout_, q_, bias_);
   upload_keys(inputs, layout_, k_, v_);
-  // The C API takes an empty tensor as null.
-  const auto place = [](attune_tensor& tensor, const Buffer& buffer, bool empty) {
-    tensor.data = empty ? nullptr : offset_by(tensor.data, buffer.address());
-  };
+  if (layout_.problem.backward()) upload_results(inputs, layout_, o_, lse_);
   const bool no_queries = call_.queries.tokens == 0,
              no_keys = call_.kv.pages + call_.kv.sequences.tokens == 0;
   place(call_.q, q_, no_queries);
@@ -223,26 +151,16 @@ DeviceBatch::DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& 
 
 void DeviceBatch::launch(const LoadedKernel& kernel, int splits, Dispatch dispatch) {
   Execution run(gpu_, kernel, layout_, call_, splits);
-  if (dispatch == Dispatch::kGraph) {
-    const Stream stream(gpu_.device());
-    run.call.stream = stream.handle();
-    const DriverObject graph = stream.capture([&] { enqueue(run.program, run.call); });
-    stream.replay(graph);
-    stream.replay(graph);
-    gpu_.synchronize();
-    return;
-  }
-  if (dispatch == Dispatch::kScrambled && gpu_.info().simulated) {
-    gpu_.reverse_waves(true);
+  const Dispatcher dispatcher(gpu_, dispatch);
+  dispatcher.run([&](void* stream) {
+    run.call.stream = stream;
+    if (!dispatcher.scrambles()) return enqueue(run.program, run.call);
     for (const Launch& launch : run.program.launches) {
       const Grid grid =
           launch.grid({static_cast<uint32_t>(call_.batch), query_tokens(call_.batch, call_.queries)});
-      for (const auto& share : shares_of(grid)) run.enqueue_part(launch, share);
+      dispatcher.in_shares(grid, [&] { run.enqueue_one(launch); });
     }
-  } else {
-    enqueue(run.program, run.call);
-  }
-  gpu_.synchronize();
+  });
 }
 
 void DeviceBatch::launch(const LoadedKernel& kernel, int splits, std::span<const Row> only) {

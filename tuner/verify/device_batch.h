@@ -3,29 +3,22 @@
 #include <span>
 
 #include "runtime/program.h"
+#include "tuner/verify/dispatch.h"
 #include "tuner/verify/gpu.h"
 #include "tuner/verify/inputs.h"
 #include "tuner/verify/placement.h"
+#include "tuner/verify/staging.h"
 #include "tuner/verify/workgroups.h"
 
 namespace attune {
 
-// A kernel wrote a byte of O or LSE that belongs to no row.
-class StrayWrite : public Error {
- public:
-  using Error::Error;
-};
-
-enum class Dispatch {
-  kEager,
-  kGraph,      // Captured, and replayed twice.
-  kScrambled,  // The simulator runs the workgroups out of order, and their waves from the last.
-};
-
-constexpr std::array<std::string_view, 3> enum_names(Dispatch) { return {"eager", "graph", "scrambled"}; }
+// Turns a tensor's offset into its address. The C API takes an empty tensor as null.
+inline void place(attune_tensor& tensor, const Buffer& buffer, bool empty) {
+  tensor.data = empty ? nullptr : offset_by(tensor.data, buffer.address());
+}
 
 // Inputs on a device. Every byte that holds no live value is poison: gaps, dead slots, unused pages, keys
-// that the key mask hides, and the outputs.
+// that the key mask hides, and the outputs. For the backward pass, O and LSE are inputs.
 class DeviceBatch {
  public:
   DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement);

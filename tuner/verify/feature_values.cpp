@@ -87,6 +87,14 @@ void hide_keys_by_bias(Inputs& inputs, Dice& dice) {
   }
 }
 
+void draw_dropout(Inputs& inputs, Dice& dice) {
+  inputs.dropout_seed = {dice.seed(), dice.seed()};
+  inputs.scalars.dropout_first_head = dice.pick({0, dice.between(1, 100)});
+  if (dice.one_in(2)) return;
+  for (int sequence = 0; sequence < inputs.shape().batch; ++sequence)
+    inputs.dropout_sequence_ids.push_back(static_cast<int32_t>(dice.seed()));
+}
+
 }  // namespace
 
 float lowest_bias(const Problem& problem) {
@@ -109,6 +117,7 @@ void draw_feature_values(Inputs& inputs, Descales descales, uint64_t seed) {
   if (problem.alibi) draw_slopes(inputs, dice);
   if (is_fp8(problem.kv_dtype()) && descales != Descales::kAbsent) draw_descales(inputs, descales, dice);
   if (problem.bias != BiasType::kNone) hide_keys_by_bias(inputs, dice);
+  if (problem.dropout) draw_dropout(inputs, dice);
 }
 
 }  // namespace attune

@@ -1,5 +1,5 @@
-// Seeded values for the features that a Problem has: masks, scalars, slopes, sinks, descales and the bias's
-// special entries.
+// Seeded values for the features that a Problem has: masks, scalars, slopes, sinks, descales, the bias's
+// special entries and dropout's seed.
 #pragma once
 
 #include <array>

@@ -54,6 +54,9 @@ Inputs::Inputs(const Problem& problem, int heads_q, int heads_kv, std::vector<Le
     tensors.q.resize(size_t{1} * length.q * heads_q * problem.head_dim);
     tensors.k.resize(keys * problem.head_dim);
     if (!problem.v_in_k) tensors.v.resize(keys * problem.head_dim_v);
+    const size_t upstream_rows = problem.backward() ? size_t{1} * length.q * heads_q : 0;
+    tensors.o = tensors.d_o = std::vector<float>(upstream_rows * problem.head_dim_v);
+    tensors.lse = tensors.d_lse = std::vector<float>(upstream_rows);
     if (problem.tree_mask) tensors.tree_mask.resize(size_t{1} * length.q * length.kv, 1);
     if (problem.bias == BiasType::kNone) continue;
     const Lengths extent = broadcast.sequences ? Lengths{shape_.seqlen_q, shape_.seqlen_kv} : length;
@@ -85,6 +88,20 @@ std::span<const float> Inputs::k(int sequence, int position, int head) const {
 
 std::span<const float> Inputs::v(int sequence, int position, int head) const {
   return const_cast<Inputs*>(this)->v(sequence, position, head);
+}
+
+Inputs::Upstream<float> Inputs::upstream(const Row& row) {
+  Tensors& tensors = tensors_.at(row.sequence);
+  const auto of = [&](std::vector<float>& tensor, int channels) {
+    return channels_of(tensor, row.position, row.head, shape_.heads_q, channels);
+  };
+  return {of(tensors.o, problem_.head_dim_v), of(tensors.d_o, problem_.head_dim_v), of(tensors.lse, 1)[0],
+          of(tensors.d_lse, 1)[0]};
+}
+
+Inputs::Upstream<const float> Inputs::upstream(const Row& row) const {
+  const Upstream<float> values = const_cast<Inputs*>(this)->upstream(row);
+  return {values.o, values.d_o, values.lse, values.d_lse};
 }
 
 std::span<uint8_t> Inputs::tree_mask(int sequence, int position) {
@@ -135,6 +152,8 @@ void Inputs::randomize(uint64_t seed) {
     fill_normal(tensors.q, problem_.dtype, random);
     fill_normal(tensors.k, problem_.kv_dtype(), random);
     fill_normal(tensors.v, problem_.kv_dtype(), random);
+    fill_normal(tensors.o, problem_.dtype, random);
+    fill_normal(tensors.d_o, problem_.dtype, random);
   }
   // A float32 bias gets more bits than bf16 has, so that rounding it would show.
   const DataType bias_dtype = problem_.bias == BiasType::kFp32 ? DataType::kFp16 : problem_.output_dtype();

@@ -1,6 +1,7 @@
 // Attention's inputs and results on the host, apart from how a device lays them out.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <map>
@@ -80,6 +81,15 @@ class Inputs {
   std::span<const float> k(int sequence, int position, int head) const;
   std::span<const float> v(int sequence, int position, int head) const;
 
+  // What only the backward pass is given for a row. A dLSE that is 0 throughout is left out of the call.
+  template <class Float>
+  struct Upstream {
+    std::span<Float> o, d_o;
+    Float &lse, &d_lse;
+  };
+  Upstream<float> upstream(const Row& row);
+  Upstream<const float> upstream(const Row& row) const;
+
   // Each has an entry for each of the sequence's keys, or none if the Problem lacks the feature. In a mask, 0
   // hides the key.
   std::span<uint8_t> key_mask(int sequence) { return key_masks_.at(sequence); }
@@ -96,12 +106,13 @@ class Inputs {
   // The rows of the sequences that have data.
   std::vector<Row> rows() const;
 
-  // Makes Q, K, V and the bias unit normal.
+  // Makes Q, K, V, the bias and the backward pass's O and dO unit normal.
   void randomize(uint64_t seed);
 
  private:
   struct Tensors {
-    std::vector<float> q, k, v;  // [token, head, channel]
+    std::vector<float> q, k, v, o, d_o;  // [token, head, channel]
+    std::vector<float> lse, d_lse;       // [token, head]
     std::vector<uint8_t> tree_mask;
   };
 
@@ -114,10 +125,12 @@ class Inputs {
   std::map<int, std::vector<float>> biases_;  // [token, head, key]
 
  public:
-  Call scalars{};                      // Only its scale and its scalar features count.
+  Call scalars{};                      // Only its scale, its scalar features and dropout_first_head count.
   std::vector<float> sinks;            // By query head.
   HeadValues alibi_slopes, q_descale;  // By query head.
   HeadValues k_descale, v_descale;
+  std::array<uint64_t, 2> dropout_seed{};
+  std::vector<int32_t> dropout_sequence_ids;  // If there are none, they count from 0.
 };
 
 }  // namespace attune

@@ -42,7 +42,22 @@ void draw_masks(Problem& problem, Dice& dice) {
   problem.tree_mask = dice.one_in(5);
 }
 
+// Training has about as many queries as keys, and only a dense batch spills.
+void adapt_to_backward(Case& spec, Dice& dice) {
+  spec.gradients = random_gradient_call(dice);
+  const int most_queries = 600 / spec.heads_q;
+  if (dice.one_in(2)) {
+    for (Lengths& length : spec.lengths) length.q = length.kv = std::min(length.kv, most_queries);
+  }
+  if (dice.one_in(2)) make_dense(spec.placement, dice);
+}
+
 }  // namespace
+
+void make_dense(Placement& placement, Dice& dice) {
+  placement.q_indexing = dice.pick({Indexing::kLengths, Indexing::kUniform});
+  placement.kv_indexing = dice.pick({Indexing::kLengths, Indexing::kUniform});
+}
 
 Problem random_problem(Arch arch, uint64_t seed) {
   Dice dice(seed);
@@ -55,6 +70,30 @@ Problem random_problem(Arch arch, uint64_t seed) {
   if (dice.one_in(3)) problem.bias = dice.pick({BiasType::kOutputType, BiasType::kFp32});
   problem.sinks = dice.one_in(3);
   return canonical(problem);
+}
+
+Problem random_backward_problem(Arch arch, uint64_t seed) {
+  Dice dice(seed);
+  Problem problem = with_pass(random_problem(arch, dice.seed()), Pass::kBackward);
+  const auto head_size = [&] { return 8 * dice.between(2, dice.pick({8, 16, 16, 32})); };
+  problem.dtype = dice.pick({DataType::kBf16, DataType::kFp16});
+  problem.head_dim = head_size();
+  problem.head_dim_v = dice.one_in(3) ? head_size() : problem.head_dim;
+  problem.kv = KvStorage::kPacked;
+  problem.page_size = kAnyPageSize;
+  problem.cache = CacheType::kSame;
+  problem.layout = KvLayout::kRows;
+  problem.v_in_k = false;
+  return problem;
+}
+
+GradientCall random_gradient_call(Dice& dice) {
+  return {.strides = dice.any<Strides>(),
+          .d_o_repeats = dice.one_in(3) ? dice.any<Repeats>() : Repeats::kNothing,
+          .d_lse = dice.one_in(2),
+          .optional_outputs = !dice.one_in(3),
+          .spilling = dice.one_in(4) ? Spilling::kNever : Spilling::kIfPossible,
+          .room_tiles = dice.pick({kAllRoom, kAllRoom, 0, 1, 1, 2})};
 }
 
 Placement random_placement(const Problem& problem, int batch, Dice& dice) {
@@ -95,6 +134,7 @@ Case random_case(const Kernel& kernel, uint64_t seed) {
   spec.broadcast = {dice.one_in(2), dice.one_in(3), dice.one_in(2)};
   spec.placement.understated = dice.one_in(4);
   if (kernel.takes_lists() && dice.one_in(4)) spec.splits = random_list(dice);
+  if (kernel.problem.backward()) adapt_to_backward(spec, dice);
   return spec;
 }
 

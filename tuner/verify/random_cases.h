@@ -11,8 +11,11 @@ namespace attune {
 // A valid Problem with fast numerics that `arch` supports. Its windows and chunks are small enough for
 // random_case to cross.
 Problem random_problem(Arch arch, uint64_t seed);
+Problem random_backward_problem(Arch arch, uint64_t seed);
 
 Placement random_placement(const Problem& problem, int batch, Dice& dice);
+void make_dense(Placement& placement, Dice& dice);
+GradientCall random_gradient_call(Dice& dice);
 
 // A small batch, split or not.
 Case random_case(const Kernel& kernel, uint64_t seed);

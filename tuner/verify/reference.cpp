@@ -6,6 +6,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "tuner/verify/row_scores.h"
+
 namespace attune {
 namespace {
 
@@ -36,10 +38,6 @@ double subnormal_rounding(DataType dtype, double expected) {
 // NaN becomes infinity, so that it is past every bound and survives std::max.
 double nan_to_infinity(double error) { return std::isnan(error) ? kInfinity : error; }
 
-double relative_error(double squared_difference, double squared_reference) {
-  return squared_difference == 0 ? 0 : nan_to_infinity(std::sqrt(squared_difference / squared_reference));
-}
-
 std::string describe(const Row& row, const char* what, double error, double bound, double got,
                      double expected) {
   std::ostringstream text;
@@ -48,48 +46,11 @@ std::string describe(const Row& row, const char* what, double error, double boun
   return text.str();
 }
 
-// Each rule as core/problem.h states it, and on purpose without the ranges of reach.h.
-bool in_reach(const Problem& problem, int64_t place, int64_t key, int first_kept) {
-  if (problem.causal && key > place) return false;
-  if (problem.window_right != kUnbounded && key > place + problem.window_right) return false;
-  const bool is_sink_token = key - first_kept < problem.sink_tokens;
-  if (problem.window_left != kUnbounded && key < place - problem.window_left && !is_sink_token) return false;
-  if (problem.chunk == 0) return true;
-  const auto chunk_of = [&](int64_t at) { return std::floor(1.0 * (at - first_kept) / problem.chunk); };
-  return is_sink_token ? chunk_of(key) <= chunk_of(place) : chunk_of(key) == chunk_of(place);
-}
-
-// Of every key: -inf for those that the row does not see.
-std::vector<double> scores_of(const Inputs& inputs, const Row& row, int head_kv) {
-  const Problem& problem = inputs.problem();
-  const auto [sequence, position, head] = row;
-  const int place = place_of(problem, inputs.lengths()[sequence], position);
-  const int first_kept = inputs.first_kept(sequence);
-  const auto tree_mask = inputs.tree_mask(sequence, position);
-  const auto bias = inputs.bias(sequence, position, head);
-  const auto stored_query = inputs.q(sequence, position, head);
-  const std::vector<double> query(stored_query.begin(), stored_query.end());
-  const double scale =
-      double{inputs.scalars.scale} * inputs.q_descale(sequence, head) * inputs.k_descale(sequence, head_kv);
-
-  std::vector<double> scores(inputs.lengths()[sequence].kv, -kInfinity);
-  for (int key = 0; key < std::ssize(scores); ++key) {
-    if (!inputs.keeps(sequence, key) || !in_reach(problem, place, key, first_kept)) continue;
-    if (problem.tree_mask && tree_mask[key] == 0) continue;
-    const auto channels = inputs.k(sequence, key, head_kv);
-    double score = scale * std::transform_reduce(query.begin(), query.end(), channels.begin(), 0.0);
-    if (problem.softcap) score = inputs.scalars.softcap * std::tanh(score / inputs.scalars.softcap);
-    if (problem.alibi) score -= double{inputs.alibi_slopes(sequence, head)} * std::abs(place - key);
-    scores[key] = bias.empty() ? score : score + bias[key];
-  }
-  return scores;
-}
-
-}  // namespace
-
-RowResult reference(const Inputs& inputs, const Row& row) {
+RowResult attend(const Inputs& inputs, const Row& row, bool with_dropout) {
   const int head_kv = row.head / inputs.shape().group_size();
-  const std::vector<double> scores = scores_of(inputs, row, head_kv);
+  const RowScores definition(inputs, row);
+  std::vector<double> scores(inputs.lengths()[row.sequence].kv);
+  for (int key = 0; key < std::ssize(scores); ++key) scores[key] = definition.score(key).value;
   const double sink = inputs.problem().sinks ? inputs.sinks[row.head] : -kInfinity;
   double maximum = sink;
   for (double score : scores) maximum = std::max(maximum, score);
@@ -101,12 +62,31 @@ RowResult reference(const Inputs& inputs, const Row& row) {
     if (scores[key] == -kInfinity) continue;
     const double weight = std::exp(scores[key] - maximum);
     const auto value = inputs.v(row.sequence, key, head_kv);
-    for (size_t channel = 0; channel < value.size(); ++channel) result.o[channel] += weight * value[channel];
+    const double kept = with_dropout ? weight * definition.dropout_factor(key) : weight;
+    for (size_t channel = 0; channel < value.size(); ++channel) result.o[channel] += kept * value[channel];
     sum += weight;
   }
   for (double& channel : result.o) channel = channel / sum * inputs.v_descale(row.sequence, head_kv);
   result.lse = maximum + std::log(sum);
   return result;
+}
+
+// Weights underflow beside the largest, also where that one is dropped. So what dropout leaves of a row
+// counts as at least a sixteenth of the row.
+double least_squared_size(const Inputs& inputs, const Row& row) {
+  if (!inputs.problem().dropout) return 0;
+  const std::vector<double> whole = attend(inputs, row, /*with_dropout=*/false).o;
+  return std::inner_product(whole.begin(), whole.end(), whole.begin(), 0.0) / (16 * 16);
+}
+
+}  // namespace
+
+double relative_error(double squared_difference, double squared_reference) {
+  return squared_difference == 0 ? 0 : nan_to_infinity(std::sqrt(squared_difference / squared_reference));
+}
+
+RowResult reference(const Inputs& inputs, const Row& row) {
+  return attend(inputs, row, /*with_dropout=*/true);
 }
 
 Accuracy compare(const Inputs& inputs, const Results& results) {
@@ -128,6 +108,7 @@ Accuracy compare(const Inputs& inputs, const Results& results) {
       squared_reference += expected.o[channel] * expected.o[channel];
       if (miss(channel) > miss(worst)) worst = channel;
     }
+    squared_reference = std::max(squared_reference, least_squared_size(inputs, row));
     whole_difference += squared_difference;
     whole_reference += squared_reference;
     const double row_error = relative_error(squared_difference, squared_reference);

@@ -13,11 +13,14 @@ RowResult reference(const Inputs& inputs, const Row& row);
 struct Accuracy {
   double whole = 0;      // |out - ref| / |ref| over all the rows.
   double worst_row = 0;  // The same, for one row.
-  double lse = 0;        // The largest absolute difference.
+  double lse = 0;        // The largest absolute difference, in the forward pass.
   std::string failure;   // One line that names the first bound broken, or empty.
 
   bool passed() const { return failure.empty(); }
 };
+
+// The root of their ratio. It is 0 if there is no difference, and infinite for NaN.
+double relative_error(double squared_difference, double squared_reference);
 
 // Compares the rows that `results` has with the reference.
 Accuracy compare(const Inputs& inputs, const Results& results);

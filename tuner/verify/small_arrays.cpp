@@ -125,6 +125,11 @@ std::vector<Buffer> upload_small_arrays(const Gpu& gpu, const Inputs& inputs, co
   if (problem.tree_mask) uploader.tree_mask(call);
   if (problem.alibi) call.alibi_slopes = uploader.head_values(inputs.alibi_slopes);
   if (problem.sinks) call.sinks = uploader.upload(inputs.sinks);
+  if (problem.dropout) {
+    call.dropout_first_head = inputs.scalars.dropout_first_head;
+    call.dropout_seed = uploader.upload(std::vector(inputs.dropout_seed.begin(), inputs.dropout_seed.end()));
+    call.dropout_sequence_ids = uploader.unless_empty(inputs.dropout_sequence_ids);
+  }
   call.q_descale =
       uploader.descale(inputs.q_descale, inputs.shape().group_size(), &call.q_descale_group_stride_bytes);
   call.kv.k_descale = uploader.descale(inputs.k_descale);
