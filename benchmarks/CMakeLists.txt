@@ -1,4 +1,5 @@
 add_subdirectory(amd)
+add_subdirectory(backward)
 add_subdirectory(features)
 add_subdirectory(runtime)
 add_subdirectory(simulator)

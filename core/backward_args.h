@@ -1,7 +1,7 @@
 // The one argument of the backward pass's kernels. As in KernelArgs, a field never moves or changes its
 // meaning.
 //
-//   delta    for each row, the sum of dO * O, less dLSE
+//   delta    each row's RowStats
 //   clear    zeros for what no other kernel writes: the rows outside every sequence, and all of dBias
 //   dsinks   one workgroup for each head
 //   dkdv     a workgroup has a tile of keys of one chain, and sweeps the bands that see them
@@ -32,12 +32,20 @@ struct ItemsArg {
   int32_t tiles = 0;
 };
 
+struct RowStats {
+  // A weight is 2^(product * scale * log2 e + shift), or if the Problem changes its scores exp(score +
+  // shift). It is -inf for a row whose LSE is infinite.
+  float shift;
+  float delta;  // The sum of dO * O, less dLSE.
+};
+
 // Of KernelArgs, `o` and `lse` are read, and `partial_outputs` holds a float32 tile of dK and dV for each of
 // a launch's chains and key tiles. Those join the splits, and carry the sums from one pass to the next.
 struct BackwardArgs : ExtendedArgs {
   TensorArg d_o, d_q, d_k, d_v;
   TensorArg d_bias;              // float, laid out like the bias. Optional.
-  HeadValuesArg d_lse, delta;    // Laid out like LSE. The first is optional.
+  HeadValuesArg d_lse, delta;    // Laid out like LSE, and optional.
+  HeadValuesArg row_stats;       // The same, in the workspace, with a RowStats for each token.
   uint64_t d_sinks = 0;          // float [heads_q]
   int32_t tokens_q = 0;          // The size of the queries' token axis. That of the keys' is kv_room.
   int32_t outer_q = 0;           // The batch, or 1 if the queries are packed.

@@ -256,10 +256,9 @@ BackwardArgs backward_args(const Description& plan, const Call& call, const attu
   queries.require_outer("d_lse", args.d_lse.batch_stride_bytes);
   queries.require_outer("delta", args.delta.batch_stride_bytes);
   require_own_rows("delta", as_tensor(gradients.delta), queries.outer(), call.queries.tokens, queries.heads);
-  if (args.delta.address == 0) {
-    args.delta.head_stride_bytes = call.queries.tokens * int64_t{sizeof(float)};
-    args.delta.batch_stride_bytes = queries.is_packed() ? 0 : args.delta.head_stride_bytes * queries.heads;
-  }
+  args.row_stats.head_stride_bytes = call.queries.tokens * int64_t{sizeof(RowStats)};
+  args.row_stats.batch_stride_bytes =
+      queries.is_packed() ? 0 : args.row_stats.head_stride_bytes * queries.heads;
   args.tokens_q = static_cast<int32_t>(call.queries.tokens);
   args.outer_q = queries.outer();
   return args;

@@ -11,7 +11,7 @@ namespace attune {
 // `args` holds the fields that LaunchGeometry or ListGeometry binds.
 KernelArgs attention_args(const Description& plan, const Call& call, KernelArgs args);
 KernelArgs list_args(const Description& plan, const attune_work_list_args& call, KernelArgs args);
-// All but what BackwardGeometry binds. Without `gradients.delta`, that is an offset of 0 with its strides.
+// All but the addresses in the workspace, and what BackwardGeometry binds.
 BackwardArgs backward_args(const Description& plan, const Call& call, const attune_gradients& gradients);
 AppendArgs append_args(const Description& plan, const attune_append_args& call);
 MergeArgs merge_args(const Description& plan, const attune_merge_args& call);

@@ -11,9 +11,9 @@ namespace attune {
 namespace {
 
 // The scratch follows it, and its stores should fill whole cache lines.
-uint64_t delta_end(const Description& plan, int64_t tokens) {
+uint64_t row_stats_end(const Description& plan, int64_t tokens) {
   constexpr uint64_t kAlignmentBytes = 256;
-  return round_up(check_workspace_bytes(plan) + tokens * plan.bounds.heads_q * sizeof(float),
+  return round_up(check_workspace_bytes(plan) + tokens * plan.bounds.heads_q * sizeof(RowStats),
                   kAlignmentBytes);
 }
 
@@ -37,7 +37,7 @@ uint32_t delta_workgroups(const Description& plan, const Call& call) {
 
 }  // namespace
 
-uint64_t BackwardProgram::least_workspace_bytes() const { return delta_end(plan, plan.max_tokens_q); }
+uint64_t BackwardProgram::least_workspace_bytes() const { return row_stats_end(plan, plan.max_tokens_q); }
 
 uint64_t BackwardProgram::workspace_bytes() const {
   return least_workspace_bytes() + BackwardGeometry::most_scratch_bytes(kernel.kernel(), plan.bounds, splits);
@@ -51,7 +51,7 @@ void for_each_launch(const BackwardProgram& program, const Call& call, const att
           "is less than the plan's least_workspace_bytes");
   const uint64_t workspace =
       workspace_arg(call.workspace, call.workspace_bytes, program.least_workspace_bytes());
-  if (args.delta.address == 0) args.delta.address = workspace + check_workspace_bytes(plan);
+  args.row_stats.address = workspace + check_workspace_bytes(plan);
 
   const int compute_units = program.kernel.device().info().compute_units;
   const BackwardSize size = size_of(plan, call);

@@ -10,7 +10,8 @@
 
 namespace attune {
 
-// Its LoadedKernel must outlive it. The workspace has the index check's part, then delta, then the scratch.
+// Its LoadedKernel must outlive it. The workspace has the index check's part, then the rows' stats, then the
+// scratch.
 struct BackwardProgram {
   uint64_t least_workspace_bytes() const;
   uint64_t workspace_bytes() const;

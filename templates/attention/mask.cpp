@@ -13,11 +13,16 @@ constexpr int kWordBits = 32;
 }  // namespace
 
 Mask::Mask(const RowTile& work, const Coordinates& coordinates, Value first_row, const Values& signs)
-    : work_(work), where_(coordinates), signs_(signs) {
+    : work_(work), where_(coordinates), first_row_(first_row), signs_(signs) {
   Builder& b = first_row.builder();
   for (int query = 0; query < where_.lane_queries(); ++query)
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
   seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin, work.row(first_row).visible.end};
+  // Where the sums are the keys', a query that only fills up the tile must see none.
+  if (where_.keys_are_rows) {
+    const Value is_whole = work.row(first_row).exists & work.row(first_row + (where_.queries - 1)).exists;
+    seen_by_all_.end = select(is_whole, seen_by_all_.end, 0);
+  }
   if (signs.empty()) return;
   Value has_sign = differ(signs[0], 1);
   for (Value sign : signs) has_sign = has_sign | differ(sign, 1);
@@ -41,17 +46,14 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
 
   TileVar result(scores);
   b.when(b.rarely(touched), [&] {
-    const Value lane_key = where_.first_key(lane_index(b)), first = first_key + lane_key;
+    const Value lane_key = where_.first_key(lane_index(b));
+    const auto in_range =
+        where_.keys_are_rows ? by_key(first_key + lane_key) : by_query(first_key + lane_key);
     Tile masked = scores;
     for (int query = 0; query < where_.lane_queries(); ++query) {
-      const Value begin = rows_[query].visible.begin - first, end = rows_[query].visible.end - first;
       for (int key = 0; key < where_.lane_keys(); ++key) {
         const int offset = where_.key_offset(key);
-        Value seen = end > offset;
-        if (has_left_bound(problem)) {
-          seen = seen & (problem.sink_tokens > 0 ? (begin <= offset) | (first < problem.sink_tokens - offset)
-                                                 : begin <= offset);
-        }
+        Value seen = in_range(query, key);
         if (!kept[query].empty()) {
           seen = seen &
                  differ(kept[query][offset / kWordBits] >> lane_key & int64_t{1} << offset % kWordBits, 0);
@@ -63,6 +65,42 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
     result.set(masked);
   });
   return result.get();
+}
+
+Mask::InRange Mask::by_query(Value first_key) const {
+  std::vector<Range<Value>> keys;
+  for (const Row& row : rows_) keys.push_back({row.visible.begin - first_key, row.visible.end - first_key});
+  return [=, this](int query, int key) {
+    const Problem& problem = work_.problem;
+    const int offset = where_.key_offset(key);
+    const Value before_end = keys[query].end > offset;
+    if (!has_left_bound(problem)) return before_end;
+    const Value after_begin = keys[query].begin <= offset;
+    return before_end &
+           (problem.sink_tokens > 0 ? after_begin | (first_key < problem.sink_tokens - offset) : after_begin);
+  };
+}
+
+// The tile's rows are one head's queries, in order.
+Mask::InRange Mask::by_key(Value first_key) const {
+  const Sequence& sequence = work_.sequence;
+  const Value first_place =
+      sequence.first_place + work_.first_row + first_row_ + where_.query(lane_index(first_key.builder()), 0);
+  std::vector<Range<Value>> queries;
+  for (int index = 0; index < where_.lane_keys(); ++index) {
+    const Value key = first_key + where_.key_offset(index);
+    const Range<Value> places = places_that_see<Value>(
+        work_.problem, {key, key + 1}, {sequence.first_place, sequence.first_place + sequence.seqlen_q});
+    // Held to the tile, so that the differences cannot overflow.
+    const auto within = [&](Value place) {
+      return min(max(place, first_place), first_place + where_.queries) - first_place;
+    };
+    queries.push_back({within(places.begin), select(key < sequence.seqlen_kv, within(places.end), 0)});
+  }
+  return [=, this](int query, int key) {
+    const int offset = where_.layout.column_offset(query);
+    return (queries[key].begin <= offset) & (queries[key].end > offset);
+  };
 }
 
 std::vector<Values> Mask::kept_bits(Value first_key) const {

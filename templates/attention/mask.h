@@ -14,6 +14,12 @@ class Mask {
   Tile apply(const Tile& scores, Value first_key) const;
 
  private:
+  // Whether one of the lane's queries sees one of its keys, by their places alone. A lane has few rows and
+  // many columns, so each row gets a range, to which the columns are compared. `first_key` is the lane's.
+  using InRange = std::function<Value(int query, int key)>;
+  InRange by_query(Value first_key) const;
+  InRange by_key(Value first_key) const;
+
   // For each of the lane's queries, a bit for each of the wave's keys that the key mask and the tree mask
   // keep, 32 to a word. With neither mask there are no words.
   std::vector<Values> kept_bits(Value first_key) const;
@@ -21,6 +27,7 @@ class Mask {
 
   RowTile work_;
   Coordinates where_;
+  Value first_row_;
   Values signs_;
   Range<Value> seen_by_all_;  // Of the wave's queries. It is empty if one has a sign other than 1.
   std::vector<Row> rows_;

@@ -29,13 +29,17 @@ Value scale_of(const RowTile& work, const Row& row) {
 
 bool has_costly_scores(const Problem& problem) { return problem.softcap || problem.alibi || problem.dropout; }
 
+bool changes_scores(const Problem& problem) {
+  return problem.softcap || problem.alibi || problem.bias != BiasType::kNone;
+}
+
 Scores::Scores(const RowTile& work, const Coordinates& coordinates, Value first_row)
     : work_(work), where_(coordinates) {
   Builder& b = first_row.builder();
   for (int query = 0; query < where_.lane_queries(); ++query) {
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
     scales_.push_back(query == 0 || is_fp8(work.problem.dtype) ? scale_of(work, rows_[query]) : scales_[0]);
-    const Value left = changes() ? b.f32(1) : scales_[query];
+    const Value left = changes_scores(work_.problem) ? b.f32(1) : scales_[query];
     magnitudes_.push_back(select(magnitude(left) >= kLeastScale, magnitude(left), 1));
     signs_.push_back(select(left >= kLeastScale, 1, select(left <= -kLeastScale, b.f32(-1), 0)));
     if (work.problem.alibi) {
@@ -47,12 +51,8 @@ Scores::Scores(const RowTile& work, const Coordinates& coordinates, Value first_
   }
 }
 
-bool Scores::changes() const {
-  return work_.problem.softcap || work_.problem.alibi || work_.problem.bias != BiasType::kNone;
-}
-
 Tile Scores::apply(const Tile& products, Value first_key) const {
-  return changes() ? with_terms(scaled_and_capped(products), first_key) : products;
+  return changes_scores(work_.problem) ? with_terms(scaled_and_capped(products), first_key) : products;
 }
 
 Tile Scores::scaled_and_capped(const Tile& products) const {

@@ -8,6 +8,9 @@ namespace attune::inline kernel_parts {
 // Whether making the scores takes a good part of a step's vector work.
 bool has_costly_scores(const Problem& problem);
 
+// Whether there is more than scaling to do.
+bool changes_scores(const Problem& problem);
+
 // Turns a wave's products of Q and K into scores: scaled, capped, and with ALiBi and the bias added.
 //
 // If there is only scaling to do, it is left to the softmax, whose exponent has a multiplication to spare.
@@ -18,8 +21,7 @@ class Scores {
   Scores(const RowTile& work, const Coordinates& coordinates, Value first_row);
   Tile apply(const Tile& products, Value first_key) const;
 
-  // Whether there is more than scaling to do. If so, `apply` takes these two steps.
-  bool changes() const;
+  // Where the Problem changes its scores, `apply` takes these two steps.
   Tile scaled_and_capped(const Tile& products) const;
   Tile with_terms(Tile scores, Value first_key) const;
 

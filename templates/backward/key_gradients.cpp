@@ -7,7 +7,6 @@
 #include "templates/backward/score_gradients.h"
 #include "templates/backward/spec.h"
 #include "templates/backward/spill.h"
-#include "templates/tile/column_values.h"
 #include "templates/tile/target.h"
 
 namespace attune {
@@ -53,6 +52,10 @@ Sweep sweep_of(const TargetSpec& spec, const KeyItem& item, const QueryBlocks& b
   Sweep sweep{{b.i32(0), blocks.count(), [&](Value block) { return blocks.rows(block).first_row; },
                [&](Value block) { return *blocks.rows(block).only_head; }},
               {sequence.seqlen_q, streamed}};
+  sweep.source.values_of = [&](Value query, Value head) {
+    return row_stats_address(sequence.index,
+                             sequence.first_token + unsigned_min(query, sequence.seqlen_q - 1), head);
+  };
   if (spec.page_rows > 0) sweep.source.past_gap = [](Value query) { return max(query, 0); };
   for (const auto tensor : {&KernelArgs::k, &KernelArgs::v}) {
     sweep.held.emplace_back([&, tensor](Value row) {
@@ -100,7 +103,7 @@ class KeyGradients {
 
  private:
   // Each product runs under the vector work that follows the one before it.
-  void take_step(Value block, ScoreGradients& scores) {
+  void take_step(Value block, ScoreGradients scores) {
     const auto product = [&](int index) {
       Operand rows = target_.block(index, {}, Extent{b_.i32(0), target_.spec.held[index].padded_columns});
       rows.is_kept = target_.spec.streams[index].sums_over_rows;
@@ -110,9 +113,11 @@ class KeyGradients {
       return target_.start(gradient.sum.get(), left, target_.block(gradient.stream, {}, gradient.channels));
     };
     const Pending products = product(kForScores), d_weights = product(kForWeightGradients);
-    const Tile weights = scores.weigh(target_.finish(products), item_.first_key + target_.first_row);
+    const Values shifts = target_.row_values(kShift);
+    const Tile weights = scores.weigh(target_.finish(products), item_.first_key + target_.first_row, shifts);
     const Pending new_d_v = add_to(d_v_, target_.to_operand(weights));
-    const Tile d_products = target_.to_operand(scores.d_products(target_.finish(d_weights)));
+    const Values deltas = target_.row_values(kDelta);
+    const Tile d_products = target_.to_operand(scores.d_products(target_.finish(d_weights), deltas));
     const Pending new_d_k = add_to(d_k_, d_products);
     d_v_.sum.set(target_.finish(new_d_v));
     if (spills_) spill(block, d_products);
@@ -125,20 +130,10 @@ class KeyGradients {
                             /*keys_are_rows=*/true};
     const auto dropout =
         variant_.problem.dropout ? std::optional(Dropout(item_.sequence, where)) : std::nullopt;
-    // They are loaded a step ahead.
-    const auto stats_of = [&](Value block) {
-      return RowStats::load(blocks_.rows(block), own_columns(b_, where.layout, where.queries));
-    };
-    const RowStats first = stats_of(b_.i32(0));
-    Vars lse(first.lse), delta(first.delta);
     target_.begin_sweep(sweep_of(target_.spec, item_, blocks_));
     b_.loop(0, blocks_.count(), 1, [&](Value block) {
       target_.begin_step(block);
-      ScoreGradients scores(blocks_.rows(block), where, b_.i32(0), {lse.get(), delta.get()}, dropout);
-      const RowStats next = stats_of(block + 1);
-      take_step(block, scores);
-      lse.set(next.lse);
-      delta.set(next.delta);
+      take_step(block, ScoreGradients(blocks_.rows(block), where, b_.i32(0), dropout));
       target_.end_step();
     });
   }

@@ -62,10 +62,16 @@ void recompute(Target& target, const BackwardSpec& spec, const WorkItem& work, T
   Builder& b = target.wave.builder();
   const Coordinates where{target.plan.layout, spec.target.rows_per_wave, spec.target.block_rows};
   const auto dropout = work.problem.dropout ? std::optional(Dropout(work.sequence, where)) : std::nullopt;
-  Values rows;
-  for (int query = 0; query < where.lane_queries(); ++query)
-    rows.push_back(target.first_row + where.query(lane_index(b), query));
-  ScoreGradients scores(work, where, target.first_row, RowStats::load(work, rows), dropout);
+  Values shifts, deltas;
+  for (int query = 0; query < where.lane_queries(); ++query) {
+    const Row row = work.row(target.first_row + where.query(lane_index(b), query));
+    const Value stats =
+        b.load(ir::kF32[kRowStatsValues],
+               row_stats_address(work.sequence.index, work.sequence.first_token + row.position, row.head));
+    shifts.push_back(stats.element(kShift));
+    deltas.push_back(stats.element(kDelta));
+  }
+  ScoreGradients scores(work, where, target.first_row, dropout);
   const auto product = [&](int index) {
     Operand keys = target.block(index).transposed();
     keys.is_kept = spec.target.streams[index].sums_over_rows;
@@ -76,13 +82,14 @@ void recompute(Target& target, const BackwardSpec& spec, const WorkItem& work, T
     const Value first_key = work.blocks.first_key(block);
     target.begin_step(block);
     const Pending products = product(kForScores), pending = product(kForWeightGradients);
-    scores.weigh(target.finish(products), first_key);
+    scores.weigh(target.finish(products), first_key, shifts);
     const Tile d_weights = target.finish(pending);
     if (work.problem.bias != BiasType::kNone) {
-      b.when(differ(Tensor(b, &BackwardArgs::d_bias).address, 0),
-             [&] { store_d_bias(work, where, target.first_row, first_key, scores.d_bias(d_weights)); });
+      b.when(differ(Tensor(b, &BackwardArgs::d_bias).address, 0), [&] {
+        store_d_bias(work, where, target.first_row, first_key, scores.d_bias(d_weights, deltas));
+      });
     }
-    const Tile d_products = target.to_operand(scores.d_products(d_weights));
+    const Tile d_products = target.to_operand(scores.d_products(d_weights, deltas));
     d_q.set(target.finish(target.start(d_q.get(), d_products, target.block(spec.for_d_qk))));
     target.end_step();
   });
@@ -184,8 +191,9 @@ void spilled_query_gradients(Builder& b, const Variant& variant) {
       b.when(item.exists, [&] {
         TileVar d_q = empty_sum(*target, variant);
         b.when(item.blocks > 0, [&] { sweep(item, d_q); });
-        store_d_q(*target, variant, item.sequence(), d_q.get(),
-                  [&](Value column) { return item.row(row_of_spilled_column(target->plan.layout, column)); });
+        store_d_q(*target, variant, item.sequence(), d_q.get(), [&](Value column) {
+          return item.row(target->plan.layout.column_at(column, kChunkElements));
+        });
       });
     };
     target->run({.for_each_sweep = for_each_sweep, .compute = compute});

@@ -1,54 +1,24 @@
 #include "templates/backward/score_gradients.h"
 
-#include <cmath>
 #include <numbers>
 
-#include "core/backward_args.h"
 #include "generator/wave.h"
-#include "templates/tile/column_values.h"
 #include "templates/tile/elements.h"
 
 namespace attune::inline kernel_parts {
 
-RowStats RowStats::load(const RowTile& tile, const Values& indices) {
-  Builder& b = indices[0].builder();
-  const Sequence& sequence = tile.sequence;
-  const HeadArray deltas(b, &BackwardArgs::delta);
-  RowStats stats;
-  for (Value index : indices) {
-    const Row row = tile.row(index);
-    stats.lse.push_back(b.load(ir::kF32, sequence.lse(row.position, row.head)));
-    stats.delta.push_back(b.load(ir::kF32, step(deltas.at(sequence.index, row.head),
-                                                sequence.first_token + row.position, sizeof(float))));
-  }
-  return stats;
+Value row_stats_address(Value outer, Value token, Value head) {
+  return step(HeadArray(outer.builder(), &BackwardArgs::row_stats).at(outer, head), token, sizeof(RowStats));
 }
 
 ScoreGradients::ScoreGradients(const RowTile& tile, const Coordinates& coordinates, Value first_row,
-                               const RowStats& stats, const std::optional<Dropout>& dropout)
+                               const std::optional<Dropout>& dropout)
     : problem_(tile.problem),
       where_(coordinates),
       scores_(tile, coordinates, first_row),
       mask_(tile, coordinates, first_row),
       dropout_(dropout),
-      deltas_(stats.delta) {
-  if (dropout) dropout_words_ = dropout->query_words(tile, first_row);
-  const Values columns =
-      where_.keys_are_rows ? own_columns(first_row.builder(), where_.layout, where_.queries) : Values{};
-  for (size_t index = 0; index < stats.lse.size(); ++index) {
-    // A row with an infinite LSE has no weights. Nor may one that only fills up a band, as its sums are the
-    // keys'.
-    Value has_weights = differ(stats.lse[index], -INFINITY);
-    if (where_.keys_are_rows) has_weights = has_weights & tile.row(first_row + columns[index]).exists;
-    const Value shift =
-        scores_.changes() ? negate(stats.lse[index]) : stats.lse[index] * -std::numbers::log2e;
-    shifts_.push_back(select(has_weights, shift, -INFINITY));
-  }
-}
-
-Values ScoreGradients::for_each_query(const Values& own) const {
-  return where_.keys_are_rows ? spread_columns(where_.layout, where_.queries, own) : own;
-}
+      dropout_words_(dropout ? dropout->query_words(tile, first_row) : Values{}) {}
 
 Tile ScoreGradients::mapped(Tile tile, const std::function<Value(Value, int, int)>& make) const {
   for (int query = 0; query < where_.lane_queries(); ++query) {
@@ -58,17 +28,17 @@ Tile ScoreGradients::mapped(Tile tile, const std::function<Value(Value, int, int
   return tile;
 }
 
-Tile ScoreGradients::weigh(const Tile& products, Value first_key) {
+Tile ScoreGradients::weigh(const Tile& products, Value first_key, const Values& shifts) {
   Builder& b = first_key.builder();
-  const Values shifts = for_each_query(shifts_);
-  const Tile scaled = scores_.changes() ? scores_.scaled_and_capped(products) : products;
+  const bool changes = changes_scores(problem_);
+  const Tile scaled = changes ? scores_.scaled_and_capped(products) : products;
   const Value scale_log2 = argument(b, &KernelArgs::scale) * std::numbers::log2e;
   // A bias may be near the largest float, so such a score loses LSE before it is multiplied.
-  const Tile exponents = mapped(scores_.changes() ? scores_.with_terms(scaled, first_key) : products,
-                                [&](Value score, int query, int) {
-                                  return scores_.changes() ? (score + shifts[query]) * std::numbers::log2e
-                                                           : fma(score, scale_log2, shifts[query]);
-                                });
+  const Tile exponents =
+      mapped(changes ? scores_.with_terms(scaled, first_key) : products, [&](Value score, int query, int) {
+        return changes ? (score + shifts[query]) * std::numbers::log2e
+                       : fma(score, scale_log2, shifts[query]);
+      });
   weights_ =
       mapped(mask_.apply(exponents, first_key), [](Value exponent, int, int) { return exp2(exponent); });
   if (dropout_)
@@ -87,8 +57,7 @@ Tile ScoreGradients::weigh(const Tile& products, Value first_key) {
                   : weights_;
 }
 
-Tile ScoreGradients::times(const Tile& weights, const Tile& d_weights) const {
-  const Values deltas = for_each_query(deltas_);
+Tile ScoreGradients::times(const Tile& weights, const Tile& d_weights, const Values& deltas) const {
   const Value gain = dropout_ ? dropout_gain(deltas[0].builder()) : Value();
   return mapped(d_weights, [&](Value d_weight, int query, int key) {
     const Value weight = where_.at(weights, query, key);

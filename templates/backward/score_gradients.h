@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "core/backward_args.h"
 #include "templates/attention/dropout.h"
 #include "templates/attention/epilogue.h"
 #include "templates/attention/mask.h"
@@ -11,30 +12,33 @@
 
 namespace attune::inline kernel_parts {
 
-// What the forward pass and the delta kernel left for some rows.
-struct RowStats {
-  static RowStats load(const RowTile& tile, const Values& indices);
+// The members of a RowStats, as values that come with a row.
+inline constexpr int kShift = offsetof(RowStats, shift) / sizeof(float),
+                     kDelta = offsetof(RowStats, delta) / sizeof(float);
+inline constexpr int kRowStatsValues = sizeof(RowStats) / sizeof(float);
 
-  Values lse, delta;
-};
+Value row_stats_address(Value outer, Value token, Value head);
 
 class ScoreGradients {
  public:
-  // `first_row`, in the tile, is the wave's. `stats` are those of the lane's queries, or where the keys are
-  // the rows, of its own_columns. `dropout` is there if the Problem has it.
-  ScoreGradients(const RowTile& tile, const Coordinates& coordinates, Value first_row, const RowStats& stats,
+  // `first_row`, in the tile, is the wave's. `dropout` is there if the Problem has it.
+  ScoreGradients(const RowTile& tile, const Coordinates& coordinates, Value first_row,
                  const std::optional<Dropout>& dropout);
 
-  // From the products of Q and K to P, without the weights that are dropped. `first_key` is the wave's.
-  Tile weigh(const Tile& products, Value first_key);
+  // From the products of Q and K to P, without the weights that are dropped. `first_key` is the wave's, and
+  // there is a shift, and below a delta, for each of the lane's queries.
+  Tile weigh(const Tile& products, Value first_key, const Values& shifts);
   // From those of dO and V, after `weigh`, to the gradients of the scaled products, and of the bias.
-  Tile d_products(const Tile& d_weights) const { return times(slopes_, d_weights); }
-  Tile d_bias(const Tile& d_weights) const { return times(weights_, d_weights); }
+  Tile d_products(const Tile& d_weights, const Values& deltas) const {
+    return times(slopes_, d_weights, deltas);
+  }
+  Tile d_bias(const Tile& d_weights, const Values& deltas) const {
+    return times(weights_, d_weights, deltas);
+  }
 
  private:
-  Values for_each_query(const Values& own) const;
-  Tile times(const Tile& weights, const Tile& d_weights) const;
-  // Each element becomes `make` of it and its query's number among the lane's.
+  Tile times(const Tile& weights, const Tile& d_weights, const Values& deltas) const;
+  // Each element becomes `make` of it, and of its query's and its key's numbers among the lane's.
   Tile mapped(Tile tile, const std::function<Value(Value, int query, int key)>& make) const;
 
   Problem problem_;
@@ -42,7 +46,7 @@ class ScoreGradients {
   Scores scores_;
   Mask mask_;
   const std::optional<Dropout>& dropout_;
-  Values dropout_words_, shifts_, deltas_;
+  Values dropout_words_;
   // P, and P times the softcap's derivative. Both are negated where dropped.
   Tile weights_, slopes_;
 };

@@ -7,6 +7,7 @@
 #include "templates/attention/ranges.h"
 #include "templates/attention/sequence.h"
 #include "templates/backward/backward.h"
+#include "templates/backward/score_gradients.h"
 #include "templates/utility.h"
 
 namespace attune {
@@ -24,6 +25,15 @@ struct Place {
     return step(HeadArray(token.builder(), field).at(outer, head), token, sizeof(float));
   }
   Value of_lse() const { return lse_address(outer, token, head); }
+  Value of_stats() const { return row_stats_address(outer, token, head); }
+
+  void store_stats(Value shift, Value delta) const {
+    Builder& b = token.builder();
+    static_assert(kShift == 0 && kDelta == 1);
+    b.store(of_stats(), concat({shift, delta}));
+    b.when(differ(HeadArray(b, &BackwardArgs::delta).address, 0),
+           [&] { b.store(of(&BackwardArgs::delta), delta); });
+  }
 };
 
 Value query_heads(Builder& b) {
@@ -117,7 +127,9 @@ void row_deltas(Builder& b, const Variant& variant) {
       b.when(differ(HeadArray(b, &BackwardArgs::d_lse).address, 0),
              [&] { delta.set(sum - b.load(ir::kF32, place.of(&BackwardArgs::d_lse))); });
       // An empty result's O and dLSE may hold anything.
-      b.store(place.of(&BackwardArgs::delta), select(equal(magnitude(lse.get()), INFINITY), 0, delta.get()));
+      const Value is_empty = equal(magnitude(lse.get()), INFINITY);
+      const Value shift = lse.get() * (changes_scores(problem) ? -1 : -std::numbers::log2e);
+      place.store_stats(select(is_empty, -INFINITY, shift), select(is_empty, 0, delta.get()));
     });
   });
 }
@@ -139,7 +151,7 @@ void clear_gradients(Builder& b, const Variant& variant) {
       clearer.clear(&BackwardArgs::d_k, keys, heads_kv, problem.head_dim);
       clearer.clear(&BackwardArgs::d_v, keys, heads_kv, problem.head_dim_v);
       clearer.for_each(queries, heads_q, [&](Value token, Value head) {
-        b.store(Place{sequence.index, token, head}.of(&BackwardArgs::delta), b.f32(0));
+        Place{sequence.index, token, head}.store_stats(b.f32(-INFINITY), b.f32(0));
       });
     });
     if (problem.bias == BiasType::kNone) return;
@@ -167,7 +179,7 @@ void sink_gradients(Builder& b, const Variant& variant) {
              for (int index = 0; index < kRowsAtOnce; ++index) {
                const Value row = first + index * kUtilityThreads, inside = min(row, rows - 1);
                const Place place{inside / tokens, inside % tokens, head};
-               const Value delta = b.load(ir::kF32, place.of(&BackwardArgs::delta));
+               const Value delta = b.load(ir::kF32, place.of_stats() + offsetof(RowStats, delta));
                const Value weight = exp2((sink - b.load(ir::kF32, place.of_lse())) * std::numbers::log2e);
                sum.set(sum.get() - select((row >= rows) | equal(delta, 0), 0, weight * delta));
              }

@@ -1,6 +1,6 @@
 #include "templates/backward/spec.h"
 
-#include "core/backward_args.h"
+#include "templates/backward/score_gradients.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -54,6 +54,7 @@ BackwardSpec key_gradients_spec(const Variant& variant) {
   const Schedule& schedule = variant.schedule;
   BackwardSpec spec{with_two_products(variant, schedule.dkdv_waves, schedule.dkdv_parts,
                                       schedule.queries_per_block, schedule.dkdv_stages)};
+  spec.target.row_values = kRowStatsValues;
   spec.for_d_v = sum_both_ways(spec.target, kForWeightGradients);
   spec.for_d_qk = sum_both_ways(spec.target, kForScores);
   const int channels = spec.target.streams[0].padded_columns + spec.target.streams[1].padded_columns;

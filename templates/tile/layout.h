@@ -43,6 +43,14 @@ struct MatrixLayout {
     return element / run * run * lanes_per_row + element % run;
   }
 
+  // A row's lanes take turns to read or write `at_once` of their elements, side by side in memory. This gives
+  // the column that each place there holds.
+  template <class Int>
+  Int column_at(const Int& place, int at_once) const {
+    const Int turn = place / at_once;
+    return turn % lanes_per_row * run + column_offset(turn / lanes_per_row * at_once + place % at_once);
+  }
+
   // A sum that becomes a left operand gives each instruction two runs from every lane. This permutes the
   // columns so that those two lie side by side, and the right operand can be read to match in one access.
   // It only moves bits of `column`, so it can be applied to the terms of a sum that does not carry.

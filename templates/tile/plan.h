@@ -35,6 +35,7 @@ struct Plan {
   bool overlaid = false;
   bool idle_between_products = false;  // Whether the kernel may use that place between two streams' products.
   int held_stages = 1;
+  int value_bytes = 0;     // For each stage, where the rows' values pass through shared memory.
   bool loads_held = true;  // Whether a held matrix moves on from shared memory to registers that have room.
 
   bool in_registers(const HeldSpec& matrix) const {
@@ -50,7 +51,9 @@ struct Plan {
   int held_bytes() const;
   int stage_bytes() const;
   // The tiles begin at offset 0. A kernel may use what follows them.
-  int tile_bytes(int stages) const { return held_stages * held_bytes() + stages * stage_bytes(); }
+  int tile_bytes(int stages) const {
+    return held_stages * held_bytes() + stages * (stage_bytes() + value_bytes);
+  }
 };
 
 Plan make_plan(const TargetSpec& spec);

@@ -57,6 +57,7 @@ struct TargetSpec {
 
   std::vector<StreamSpec> streams;
   std::vector<HeldSpec> held;
+  int row_values = 0;  // Floats that come with each row of the streams. It needs plain copies, and no pages.
 
   int page_rows = 0;  // A page of the streams begins only at a multiple of this row. 0 if there are no pages.
   bool hides_rows = false;  // Whether the source has an `is_kept`.

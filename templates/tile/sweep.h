@@ -43,6 +43,8 @@ struct RowSource {
   std::function<Value(Value row)> is_kept;
   // From a row's address to one of its columns, if they are not contiguous. It needs an interleaved stream.
   std::function<Value(int stream, Value column)> column_offset_bytes;
+  // The address of a row's TargetSpec::row_values, side by side. Any row is asked for, past either end too.
+  std::function<Value(Value row, Value matrix)> values_of;
 };
 
 struct Sweep {

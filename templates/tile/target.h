@@ -93,6 +93,10 @@ class Target {
   Operand held(int index) const;
   // Part of the stream's block of the step in which it is used. Either extent may be left whole.
   Operand block(int stream, std::optional<Extent> rows = {}, std::optional<Extent> columns = {}) const;
+  // One of the values that come with this step's rows, for each of a lane's columns of a product with a
+  // block, transposed. It is there from the start of the first stream's first product until its block is
+  // freed.
+  virtual Values row_values(int index) const = 0;
   // Rounds an f32 tile to the operands' type.
   virtual Tile to_operand(const Tile& tile) const = 0;
 

@@ -321,7 +321,7 @@ typedef struct attune_gradients {
   /* Written, and optional. It is float, has mask_width keys in a row, and has no stride of 0: the caller sums
    * it over the axes along which the bias repeats. */
   attune_tensor d_bias;
-  attune_lse delta; /* Written, and optional: each row's sum of dO * O, less dLSE. */
+  attune_lse delta; /* Written, and optional: each row's sum of dO * O, less dLSE; or 0 if LSE is infinite. */
 } attune_gradients;
 
 /* The gradients of a forward call, for a plan with ATTUNE_OPTION_BACKWARD. `args` are that call's, but for

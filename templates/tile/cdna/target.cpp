@@ -8,6 +8,7 @@
 #include "generator/wave.h"
 #include "templates/tile/cdna/cdna.h"
 #include "templates/tile/cdna/mfma_stream.h"
+#include "templates/tile/column_values.h"
 #include "templates/tile/elements.h"
 #include "templates/tile/staging.h"
 
@@ -41,6 +42,8 @@ class Cdna final : public Target {
     held_.clear();
     for (size_t index = 0; index < spec.held.size(); ++index)
       held_.push_back(load_held(spec.held[index], sweep.held[index]));
+    sweep_ = sweep;
+    next_values_.emplace(load_values(sweep.blocks.begin));
     staging_.emplace(spec, plan, sweep, wave, /*blank_lagging=*/double_buffered());
     if (!double_buffered()) return;
     staging_->move_on();
@@ -53,6 +56,7 @@ class Cdna final : public Target {
   // barrier before their products, and late waves after. With one stage, `acquire` writes each block.
   void begin_step(std::optional<Value> block) override {
     next_ = block ? std::optional(*block + spec.stages) : std::nullopt;
+    values_ = next_values_->get();
     // At a low priority, the lanes' lookups could wait out the other wave's whole step.
     if (plan.copy.gathered) set_priority(kMultiplying);
     if (next_) staging_->move_on();
@@ -60,7 +64,8 @@ class Cdna final : public Target {
     if (next_ && plan.copy.gathered) staging_->look_up(*next_ + 1);
     if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
     if (!plan.copy.gathered) set_priority(kMultiplying);
-    owes_copies_ = double_buffered() && spec.lag() == 0;
+    step_block_ = block;
+    owes_copies_ = spec.lag() == 0;
     if (!spec.spreads_copies) pay_copies();
   }
 
@@ -82,6 +87,12 @@ class Cdna final : public Target {
     }
     if (!holds_back) leave_stage();
     vector_work_mark_ = b.i32(0);
+  }
+
+  Values row_values(int index) const override {
+    Values own;
+    for (Value values : values_) own.push_back(values.element(index));
+    return spread_columns(plan.layout, spec.block_rows, own);
   }
 
   Tile to_operand(const Tile& tile) const override {
@@ -201,7 +212,22 @@ class Cdna final : public Target {
   }
 
   void pay_copies() {
-    if (std::exchange(owes_copies_, false)) fill_stage(other_stage(), *next_);
+    if (!std::exchange(owes_copies_, false)) return;
+    next_values_->set(load_values(*step_block_ + 1));
+    if (double_buffered()) fill_stage(other_stage(), *next_);
+  }
+
+  // They stay out of LDS, which gfx942's blocks may fill. Each lane loads those of a few rows, a step ahead.
+  Values load_values(Value block) const {
+    if (spec.row_values == 0) return {};
+    const BlockList& blocks = sweep_.blocks;
+    Values loaded;
+    for (Value row : own_columns(b, plan.layout, spec.block_rows)) {
+      const Value address = sweep_.source.values_of(blocks.first_row(block) + row,
+                                                    blocks.matrix ? blocks.matrix(block) : Value());
+      loaded.push_back(b.load(ir::kF32[spec.row_values], address));
+    }
+    return loaded;
   }
 
   void leave_stage() {
@@ -216,10 +242,14 @@ class Cdna final : public Target {
   Value lane_;
   Var stage_;  // The offset of the stage that the next products read.
   MfmaStream stream_;
+  Sweep sweep_;
   std::optional<Staging> staging_;
+  std::optional<Vars> next_values_;
+  Values values_;
+  std::optional<Value> step_block_;
   std::optional<Value> next_;  // The block that this step loads, of the streams with no lag.
   Value vector_work_mark_;     // What was built after this may go between a held-back product's MFMAs.
-  bool owes_copies_ = false;   // Whether a step with no lag has yet to fill the other stage.
+  bool owes_copies_ = false;   // Whether a step with no lag has yet to move its next blocks on.
   std::vector<Tile> held_;
 };
 

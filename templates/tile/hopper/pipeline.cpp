@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kLanes = 32;
 constexpr int kComputeBarrier = 1;
+constexpr int kValuesAtOnce = kChunkBytes / sizeof(float);
 // How cp.async takes a row.
 constexpr CopyPlan kRowCopy{.lanes = kLanes, .lanes_per_row = 8};
 
@@ -164,8 +165,13 @@ void HopperPipeline::copy_sweep(const Sweep& sweep) {
     for (int stream = 0; stream < (plan.overlaid ? 1 : std::ssize(streams)); ++stream) {
       const int lag = spec.streams[stream].lag, row_bytes = spec.streams[stream].columns * element_bytes();
       // The loop is longer than the list by the most lag, so each stream can be outside it at only one end.
-      b.when(stream == 0 || lag < most_lag ? block < blocks.end : block - lag >= blocks.begin,
-             [&] { copy_block(stream, addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag])); });
+      b.when(stream == 0 || lag < most_lag ? block < blocks.end : block - lag >= blocks.begin, [&] {
+        const std::vector<RowAddress> rows =
+            addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag]);
+        streams[stream].wait_until_empty();
+        if (stream == 0) copy_values(sweep, block);
+        copy_block(stream, rows);
+      });
     }
   });
 }
@@ -185,11 +191,42 @@ void HopperPipeline::stage_sweep(const Sweep& sweep) {
   });
 }
 
+// They share the first stream's barriers, and follow all the tiles.
+Value HopperPipeline::values_offset() const {
+  return streams[0].stage() * plan.value_bytes +
+         (plan.tile_bytes(spec.stages) - spec.stages * plan.value_bytes);
+}
+
+// Each value has a list of its own, in the order in which the lanes read it.
+void HopperPipeline::copy_values(const Sweep& sweep, Value block) const {
+  constexpr int kThreads = kWarpgroupWaves * kLanes;
+  const int count = spec.row_values * spec.block_rows;
+  for (int first = 0; first < count; first += kThreads) {
+    const Value place = (thread_index(b) + first) % count;
+    const Value row = plan.layout.column_at(place % spec.block_rows, kValuesAtOnce);
+    const Value values = sweep.source.values_of(sweep.blocks.first_row(block) + row,
+                                                sweep.blocks.matrix ? sweep.blocks.matrix(block) : Value());
+    b.assembly("cp.async.ca.shared.global [$0], [$1], 4;", "r,l,~{memory}", {},
+               {shared_address(values_offset() + place * sizeof(float)),
+                step(values, place / spec.block_rows, sizeof(float))});
+  }
+}
+
+Values HopperPipeline::row_values(int index) const {
+  const Value own = values_offset() + plan.layout.lane_in_row(lane_index(b)) * kChunkBytes;
+  Values all;
+  for (int place = 0; place < spec.block_rows; place += kValuesAtOnce * plan.layout.lanes_per_row) {
+    const Value some =
+        b.load_shared(ir::kF32[kValuesAtOnce], own + (index * spec.block_rows + place) * sizeof(float));
+    for (Value value : some.elements()) all.push_back(value);
+  }
+  return all;
+}
+
 void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looked_up) {
   const CopyPlan& copy = plan.copy;
   const SharedLayout& tile = plan.blocks[stream];
   Ring& ring = streams[stream];
-  ring.wait_until_empty();
   for (int index = 0; index < copy.rows_per_lane(); ++index) {
     const int offset = copy.row_offset(index);
     const Value source =

@@ -21,6 +21,7 @@ class HopperPipeline : public Target {
   void begin_sweep(const Sweep& sweep) final;
   void begin_step(std::optional<Value> block) override;
   void end_sweep() override;
+  Values row_values(int index) const final;
   Tile to_operand(const Tile& tile) const final;
 
  protected:
@@ -63,6 +64,8 @@ class HopperPipeline : public Target {
   void copy_sweep(const Sweep& sweep);
   void stage_sweep(const Sweep& sweep);
   void copy_held(const Sweep& sweep);
+  void copy_values(const Sweep& sweep, Value block) const;
+  Value values_offset() const;
   void widen_row(int index, Value row, Value address) const;
   void copy_block(int stream, const std::vector<RowAddress>& looked_up);
   // The row has `columns`. What lies from `zeros_from` on is cleared, and without it may be anything finite.

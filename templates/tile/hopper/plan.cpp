@@ -13,7 +13,8 @@ Plan hopper_plan(const TargetSpec& spec) {
   const auto converts = [](const StreamSpec& stream) { return is_fp8(stream.type) || stream.interleaved; };
   Plan plan{.layout = sum_layout(spec.arch, spec.matrix_rows),
             .through_registers = spec.hides_rows || std::ranges::any_of(spec.streams, converts),
-            .pairs_runs = is_fp8(spec.type)};
+            .pairs_runs = is_fp8(spec.type),
+            .value_bytes = spec.row_values * spec.block_rows * int{sizeof(float)}};
   if (plan.through_registers) {
     // In a transposing copy, lanes that write different columns meet in one bank. So few share a row.
     plan.copy = plan_copy(spec, kWarpgroupWaves, /*most_lanes_per_row=*/must_transpose(spec) ? 4 : 16);

@@ -17,6 +17,7 @@ class Ring {
 
   // The offset of the current stage.
   Value offset() const;
+  Value stage() const { return stage_.get(); }
   int end_offset() const { return first_offset_ + stages_ * stage_bytes_; }
 
   void wait_until_empty() const;

@@ -1,0 +1,5 @@
+add_executable(bench-backward main.cpp)
+attune_compile_options(bench-backward)
+target_compile_options(bench-backward PRIVATE -O0)
+target_link_libraries(bench-backward PRIVATE attune_compiler attune_measure fmt::fmt nlohmann_json::nlohmann_json)
+add_dependencies(bench-backward attune_sim)
