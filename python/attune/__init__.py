@@ -3,11 +3,22 @@
 from attune import _runtime
 from attune._aiter import mha_batch_prefill_func
 from attune._attention import attention, attention_with_lse, build_work_list
-from attune._flash import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
+from attune._flash import (
+    flash_attn_func,
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
+    flash_attn_with_kvcache,
+)
+from attune._flash_package import install_as_flash_attn
+from attune._merge import merge
 from attune._options import Options
 from attune._plans import warm_up
 from attune._runtime import InvalidPackError, NoKernelError
 from attune._settings import configure
+from attune._trees import pack_tree_mask
 
 __version__ = _runtime.version()
 __all__ = [
@@ -19,8 +30,15 @@ __all__ = [
     "build_work_list",
     "configure",
     "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
     "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "install_as_flash_attn",
+    "merge",
     "mha_batch_prefill_func",
+    "pack_tree_mask",
     "warm_up",
 ]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from attune._attention import attention, attention_with_lse, refuse_dropout
+from attune._attention import attention, attention_with_lse
 from attune._flash import score_options
 from attune._geometry import require
 
@@ -42,12 +42,13 @@ def mha_batch_prefill_func(
     [N, H, D / x, P, x]. As in AITER, `block_table` with `seqlen_k` takes the place of the three page lists,
     and the sink tokens are `sink_size`, whatever a third entry of `window_size` says.
     """
-    refuse_dropout(dropout_p)
+    if return_attn_probs and dropout_p:
+        raise NotImplementedError("attune does not return dropout's mask for paged KV")
     if kv_block_descale is not None:
         raise NotImplementedError("attune has no scales for each page: give k_descale and v_descale")
     if k.dim() == 3:
         k, v = k.unsqueeze(1), v.unsqueeze(1)
-    options = score_options(softmax_scale, causal, window_size, logits_soft_cap, alibi_slopes)
+    options = score_options(softmax_scale, causal, window_size, logits_soft_cap, alibi_slopes, dropout_p)
     options |= {
         "cu_seqlens_q": cu_seqlens_q,
         "max_seqlen_q": max_seqlen_q,

@@ -22,12 +22,19 @@ class Device:
         self.stream = stream
         # A temporary that was freed before the launch could be handed out again, as the workspace.
         self._held: list[torch.Tensor] = []
+        self._last_copies: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def __enter__(self) -> "Device":
         return self
 
     def __exit__(self, *error: object) -> None:
         self._held.clear()
+        for target, source in self._last_copies if error[0] is None else ():
+            target.copy_(source)
+
+    def copy_at_end(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        """For a `source` that the call's kernels write."""
+        self._last_copies.append((target, source))
 
     def address(self, tensor: torch.Tensor, written: bool = False) -> int:
         self._held.append(tensor)
@@ -97,6 +104,7 @@ class _SimulatedDevice(Device):
                 self._call("hipFree", c_void_p(address))
         finally:
             self._turn.release()
+        super().__exit__(*error)
 
     def address(self, tensor: torch.Tensor, written: bool = False) -> int:
         if tensor.numel() == 0:

@@ -1,31 +1,45 @@
 """FlashAttention-2's functions, with its signatures.
 
-`deterministic` concerns only its backward pass: attune's forward pass always repeats its bits.
+`deterministic` changes nothing: both passes always repeat their bits.
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from attune._attention import attention, attention_with_lse, refuse_dropout
-from attune._geometry import require, require_dtype
+from attune._attention import Inputs, attention, attention_with_lse, evaluate
+from attune._dropout import with_seed
+from attune._geometry import require, require_dtype, unstack
 from attune._options import Options
+from attune._probabilities import signed_weights
 from attune._settings import settings
+from attune.rotary import rotate
+
+
+def _number(value: int | Tensor) -> int:
+    return int(value) if isinstance(value, Tensor) else value
 
 
 def score_options(
-    scale: float | None, causal: bool, window: tuple[int, ...], softcap: float, alibi_slopes: Tensor | None
+    scale: float | None,
+    causal: bool,
+    window: tuple[int, ...],
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    dropout: float = 0.0,
 ) -> Options:
     require(len(window) in (2, 3), "window_size must be (left, right), or AITER's (left, right, sink tokens)")
     return {
         "scale": scale,
         "causal": causal,
-        "window_left": window[0],
-        "window_right": window[1],
-        "sink_tokens": window[2] if len(window) == 3 else None,
+        "window_left": _number(window[0]),
+        "window_right": _number(window[1]),
+        "sink_tokens": _number(window[2]) if len(window) == 3 else None,
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
+        "dropout": dropout or None,
     }
 
 
@@ -39,13 +53,42 @@ def _derived_lengths(given: Tensor, derive: Callable[[Tensor], Tensor]) -> Tenso
     return derive(given.long()).clamp(-(2**31), 2**31 - 1).int()
 
 
-def _forward(
-    q: Tensor, k: Tensor, v: Tensor, options: Options, with_probs: bool
-) -> Tensor | tuple[Tensor, ...]:
+def packed_options(
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    block_table: Tensor | None = None,
+) -> Options:
+    require(isinstance(cu_seqlens_k, Tensor), "cu_seqlens_k must be a tensor, with a block table too")
+    options: Options = {
+        "cu_seqlens_q": cu_seqlens_q,
+        "max_seqlen_q": _number(max_seqlen_q),
+        "max_seqlen_k": _number(max_seqlen_k),
+    }
+    if block_table is None:
+        options["cu_seqlens_k"] = cu_seqlens_k
+    else:
+        options["block_table"] = block_table
+        options["seqlens_k"] = _derived_lengths(cu_seqlens_k, torch.diff)
+        options["index_names"] = "seqlens_k=cu_seqlens_k"
+    return options
+
+
+def _stacked(name: str, tensor: Tensor, count: int) -> Tensor:
+    require(
+        tensor.dim() >= 4 and tensor.shape[-3] == count, f"{name} must be [..., tokens, {count}, heads, dim]"
+    )
+    return tensor
+
+
+def _forward(inputs: Inputs, options: Options, with_probs: bool) -> Tensor | tuple[Tensor, ...]:
     if not with_probs:
-        return attention(q, k, v, **options)
-    # Without dropout, FlashAttention too leaves the probabilities empty.
-    return *attention_with_lse(q, k, v, **options), q.new_empty(0)
+        return evaluate(inputs, options, with_lse=False)[0]
+    q, k, _ = unstack(*inputs)
+    options = with_seed(options, q.device)
+    out, lse = evaluate(inputs, options, with_lse=True)
+    return out, cast(Tensor, lse), signed_weights(q, k, options)
 
 
 def flash_attn_func(
@@ -61,10 +104,42 @@ def flash_attn_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Tensor | tuple[Tensor, ...]:
-    """Attention over [batch, tokens, heads, dim]. `return_attn_probs` gives (out, lse, an empty tensor)."""
-    refuse_dropout(dropout_p)
-    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return _forward(q, k, v, options, return_attn_probs)
+    """Attention over [batch, tokens, heads, dim]. `return_attn_probs` gives (out, lse, S_dmask)."""
+    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    return _forward((q, k, v), options, return_attn_probs)
+
+
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, ...] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
+    """kv is [batch, tokens, 2, heads, dim]. The kernels write its gradient as one tensor."""
+    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    return _forward((q, _stacked("kv", kv, 2), None), options, return_attn_probs)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, ...] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
+    """qkv is [batch, tokens, 3, heads, dim]. The kernels write its gradient as one tensor."""
+    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    return _forward((_stacked("qkv", qkv, 3), None, None), options, return_attn_probs)
 
 
 def flash_attn_varlen_func(
@@ -86,19 +161,50 @@ def flash_attn_varlen_func(
     block_table: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """Attention over [tokens, heads, dim]. With a block table, k and v are pages of any size."""
-    refuse_dropout(dropout_p)
-    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    require(isinstance(cu_seqlens_k, Tensor), "cu_seqlens_k must be a tensor, with a block table too")
-    options["cu_seqlens_q"] = cu_seqlens_q
-    options["max_seqlen_q"] = int(max_seqlen_q) if isinstance(max_seqlen_q, Tensor) else max_seqlen_q
-    options["max_seqlen_k"] = int(max_seqlen_k) if isinstance(max_seqlen_k, Tensor) else max_seqlen_k
-    if block_table is None:
-        options["cu_seqlens_k"] = cu_seqlens_k
-    else:
-        options["block_table"] = block_table
-        options["seqlens_k"] = _derived_lengths(cu_seqlens_k, torch.diff)
-        options["index_names"] = "seqlens_k=cu_seqlens_k"
-    return _forward(q, k, v, options, return_attn_probs)
+    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    options |= packed_options(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
+    return _forward((q, k, v), options, return_attn_probs)
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, ...] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
+    """kv is [tokens, 2, heads, dim]."""
+    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    options |= packed_options(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+    return _forward((q, _stacked("kv", kv, 2), None), options, return_attn_probs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, ...] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
+    """qkv is [tokens, 3, heads, dim]."""
+    options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    options |= packed_options(cu_seqlens, cu_seqlens, max_seqlen, max_seqlen)
+    return _forward((_stacked("qkv", qkv, 3), None, None), options, return_attn_probs)
 
 
 def flash_attn_with_kvcache(
@@ -122,11 +228,11 @@ def flash_attn_with_kvcache(
     num_splits: int = 0,
     return_softmax_lse: bool = False,
 ) -> Tensor | tuple[Tensor, ...]:
-    """Attention over a dense or paged cache. k and v are first stored in it, after `cache_seqlens`."""
-    if rotary_cos is not None or rotary_sin is not None:
-        raise NotImplementedError(
-            "attune does not apply rotary embeddings yet: rotate q and k before the call"
-        )
+    """Attention over a dense or paged cache. k and v are first stored in it, after `cache_seqlens`.
+
+    The rotary tables turn k and q before that. Unless the attention is causal or has a window, every query
+    takes the first new key's position.
+    """
     require(q.dim() == k_cache.dim() == 4, "q and the cache must have four axes")
     options = score_options(softmax_scale, causal, window_size, softcap, alibi_slopes)
     names = "seqlens_k=cache_seqlens starts_k=cache_leftpad"
@@ -155,6 +261,17 @@ def flash_attn_with_kvcache(
         require(appended <= length <= capacity, "cache_seqlens and the new tokens must fit in the cache")
         options["seqlens_k"] = q.new_full(q.shape[:1], length, dtype=torch.int32)
         options["max_seqlen_k"] = length
+    if rotary_cos is not None or rotary_sin is not None:
+        if rotary_cos is None or rotary_sin is None or k is None or cache_seqlens is None:
+            raise ValueError("attune: rotary_cos and rotary_sin go together, and need new keys")
+        require(len(rotary_cos) >= capacity, "the rotary tables must have a row for each place in the cache")
+        first = cache_seqlens[:, None] if isinstance(cache_seqlens, Tensor) else cache_seqlens
+        is_ordered = causal or window_size[0] >= 0 or window_size[1] >= 0
+        places_q = first + torch.arange(q.shape[1] if is_ordered else 1, device=q.device)
+        q = rotate(q, rotary_cos, rotary_sin, places_q, rotary_interleaved)
+        k = rotate(
+            k, rotary_cos, rotary_sin, first + torch.arange(appended, device=q.device), rotary_interleaved
+        )
     options |= {
         "block_table": block_table,
         "starts_k": cache_leftpad,

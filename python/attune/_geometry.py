@@ -9,6 +9,8 @@ from attune import _runtime
 from attune._options import Options
 
 VECTOR_BYTES = 16
+CHUNK_CHANNELS = 8
+_LEAST_CHANNELS = 16
 
 
 def require(holds: bool, message: str) -> None:
@@ -29,6 +31,30 @@ def require_dtype(name: str, tensor: Tensor, *dtypes: torch.dtype) -> None:
 def value_channels(k: Tensor, v: Tensor) -> int:
     """Vectorized pages are K [N, H, D / x, P, x], with V [N, H, P / x, Dv, x] or vLLM's [N, H, Dv, P]."""
     return v.shape[-2] if k.dim() == 5 else v.shape[-1]
+
+
+def kernel_channels(channels: int) -> int:
+    """The next head size that the kernels take."""
+    return channels and max(channels + -channels % CHUNK_CHANNELS, _LEAST_CHANNELS)
+
+
+def out_shape(q: Tensor, k: Tensor, v: Tensor) -> tuple[int, ...]:
+    return *q.shape[:-1], value_channels(k, v)
+
+
+def out_dtype(q: Tensor) -> torch.dtype:
+    return torch.bfloat16 if q.element_size() == 1 else q.dtype
+
+
+def lse_shape(rows: Tensor) -> tuple[int, ...]:
+    return *rows.shape[:-3], rows.shape[-2], rows.shape[-3]
+
+
+def unstack(q: Tensor, k: Tensor | None, v: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Without v, k holds K and V along the axis before the heads. Without k too, q holds all three."""
+    if k is None:
+        return q.select(-3, 0), q.select(-3, 1), q.select(-3, 2)
+    return (q, k.select(-3, 0), k.select(-3, 1)) if v is None else (q, k, v)
 
 
 class Queries(NamedTuple):
@@ -107,7 +133,7 @@ def keys_of(k: Tensor, v: Tensor, queries: Queries, options: Options) -> Keys:
         storage != _runtime.KV_VECTORIZED
         and options.get("k_new") is None
         and (options.get("k_descale") is None) == (options.get("v_descale") is None)
-        and v.shape[-1] < k.shape[-1]
+        and kernel_channels(v.shape[-1]) < kernel_channels(k.shape[-1])
         and (v.data_ptr(), v.stride()) == (k.data_ptr(), k.stride())
     )
     return Keys(storage, tokens, longest, heads, hold_values)

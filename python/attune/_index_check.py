@@ -5,6 +5,7 @@ import warnings
 
 from attune import _runtime
 from attune._devices import Device
+from attune._geometry import Keys
 from attune._options import Options
 from attune._settings import settings
 
@@ -15,6 +16,7 @@ _PHRASES = {
     r"seq_lens\[\d+\] of the keys": "the length that {seqlens_k} gives",
     r"kv_last_page_len(\[\d+\])": r"{kv_last_page_len}\1",
     r"kv_starts(\[\d+\])": r"{starts_k}\1",
+    r"tree_mask_offsets(\[\d+\])": r"{tree_mask_offsets}\1",
     r"the number of queries": "the number of queries that {cu_seqlens_q} gives",
     r"the number of keys": "the number of keys that {lengths} gives",
     r"the page id at (\[\d+\])": r"its entry \1 in {page_ids}",
@@ -40,11 +42,13 @@ def _names(options: Options) -> dict[str, str]:
     return names
 
 
-def raise_if_bad(plan: _runtime.Plan, args: _runtime.LaunchArgs, options: Options) -> None:
+def raise_if_bad(plan: _runtime.Plan, args: _runtime.LaunchArgs, keys: Keys, options: Options) -> None:
     """Waits for the last append or launch that used the workspace of `args`."""
     finding = plan.check_result(args)
     if finding is None:
         return
+    if options.get("block_table") is not None and "seq_lens" in finding:
+        finding += f"; a row of {{block_table}} has room for {args.kv.page_ids_size * keys.tokens} keys"
     for theirs, ours in _PHRASES.items():
         finding = re.sub(theirs, ours, finding)
     raise RuntimeError(f"attune: {finding.format_map(_names(options))}")

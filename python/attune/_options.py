@@ -1,4 +1,4 @@
-"""The keywords of `attention`. They are also the operator's schema."""
+"""The keywords of `attention`. They are also the operators' schema."""
 
 from typing import TypedDict
 
@@ -56,3 +56,12 @@ class Options(TypedDict, total=False):
     index_names: str | None
 
     work_list: Tensor | None  # What build_work_list made for this step.
+
+    # uint8. Query i of sequence b sees key j if bit i * its keys + j is set, from the byte at its offset.
+    tree_mask: Tensor | None
+    tree_mask_offsets: Tensor | None  # [batch]
+
+    dropout: float | None  # This share of the weights is dropped. The mask depends on the next three.
+    dropout_seed: Tensor | None  # int64 [2]. By default it is drawn from PyTorch's generator.
+    dropout_sequence_ids: Tensor | None  # [batch]. By default they count from 0.
+    dropout_first_head: int | None  # The number of query head 0 in the whole model.

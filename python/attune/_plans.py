@@ -77,6 +77,20 @@ def plan_for(device: Device, desc: _runtime.PlanDesc) -> _runtime.Plan:
     return _plans[key]
 
 
+def merging_plan(device: Device, desc: _runtime.PlanDesc) -> _runtime.Plan:
+    """Any forward plan with O's type and sizes can merge, and the one that made the results is at hand."""
+    key = (device.name, desc.dtype, desc.heads_q, desc.head_dim_v)
+    if key not in _plans:
+        fitting = (
+            plan
+            for (name, *_), plan in list(_plans.items())
+            if (name, plan.desc.dtype, plan.desc.heads_q, plan.desc.head_dim_v) == key
+            and not plan.desc.options & _runtime.OPTION_BACKWARD
+        )
+        _plans[key] = next(fitting, None) or plan_for(device, desc)
+    return _plans[key]
+
+
 def warm_up(device: torch.device | str | int = "cuda") -> None:
     """Loads the named packs, so that the first call for any of their kernels may be inside a capture."""
     with device_of(torch.device(device)) as opened, _making:

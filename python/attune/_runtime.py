@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 DTYPE_BF16, DTYPE_FP16, DTYPE_E4M3FN, DTYPE_E4M3FNUZ, DTYPE_FP32 = 1, 2, 3, 4, 5
 KV_PACKED, KV_PAGED, KV_VECTORIZED = 0, 1, 2
-MASK_CAUSAL, MASK_WINDOW, MASK_TOP_LEFT, MASK_KEYS = 1, 2, 4, 8
+MASK_CAUSAL, MASK_WINDOW, MASK_TOP_LEFT, MASK_KEYS, MASK_TREE = 1, 2, 4, 8, 16
 NUMERICS_FAST, NUMERICS_INVARIANT = 0, 1
-OPTION_V_IN_K, OPTION_KV_STARTS, OPTION_CHECK_INDICES = 1, 2, 4
+OPTION_V_IN_K, OPTION_KV_STARTS, OPTION_CHECK_INDICES, OPTION_BACKWARD = 1, 2, 4, 8
 INVALID_ARGUMENT, INVALID_PACK, NO_KERNEL, UNSUPPORTED, BAD_INDEX = 1, 2, 4, 7, 9
 
 LIBRARY_PATH = Path(os.environ.get("ATTUNE_LIBRARY") or Path(__file__).with_name("libattune.so"))
 _library = ctypes.CDLL(str(LIBRARY_PATH))
 _library.attune_last_error.restype = _library.attune_version.restype = c_char_p
-if not hasattr(_library, "attune_private_call_field"):
+if not hasattr(_library, "attune_backward"):
     raise ImportError(f"attune: {LIBRARY_PATH} is from an older attune than this package")
 _library.attune_private_call_field.restype = c_char_p
 
@@ -59,7 +59,7 @@ class PlanInfo(_Sized):
         (c_uint64, "workspace_bytes"),
         (c_int32, "match measured splits reserved"),
         (c_char_p, "description contract"),
-        (c_uint64, "work_list_bytes"),
+        (c_uint64, "work_list_bytes least_workspace_bytes"),
     )
 
 
@@ -116,6 +116,32 @@ class AppendArgs(_Sized):
         (Kv, "kv"),
         (c_void_p, "workspace"),
         (c_uint64, "workspace_bytes"),
+    )
+
+
+class Gradients(_Sized):
+    _fields_ = _fields(
+        (c_size_t, "struct_size"),
+        (Tensor, "d_o"),
+        (Lse, "d_lse"),
+        (Tensor, "d_q d_k d_v"),
+        (c_void_p, "d_sinks"),
+        (Tensor, "d_bias"),
+        (Lse, "delta"),
+    )
+
+
+class MergeArgs(_Sized):
+    _fields_ = _fields(
+        (c_size_t, "struct_size"),
+        (c_void_p, "stream"),
+        (c_int32, "batch tokens"),
+        (Tensor, "o_a"),
+        (Lse, "lse_a"),
+        (Tensor, "o_b"),
+        (Lse, "lse_b"),
+        (Tensor, "o"),
+        (Lse, "lse"),
     )
 
 
@@ -189,12 +215,21 @@ class Plan:
         _check(_library.attune_plan_create(context.handle, byref(desc), byref(self._handle)))
         info = PlanInfo()
         _check(_library.attune_plan_get_info(self._handle, byref(info)))
+        self.desc = desc
         self.workspace_bytes: int = info.workspace_bytes
+        self.least_workspace_bytes: int = info.least_workspace_bytes
+        self.splits: int = info.splits
         self.work_list_bytes: int = info.work_list_bytes
         self.description: str = info.description.decode()
 
     def launch(self, args: LaunchArgs) -> None:
         _check(_library.attune_launch(self._handle, byref(args)))
+
+    def backward(self, args: LaunchArgs, gradients: Gradients) -> None:
+        _check(_library.attune_backward(self._handle, byref(args), byref(gradients)))
+
+    def merge(self, args: MergeArgs) -> None:
+        _check(_library.attune_merge(self._handle, byref(args)))
 
     def build_work_list(self, args: WorkListArgs) -> None:
         _check(_library.attune_build_work_list(self._handle, byref(args)))

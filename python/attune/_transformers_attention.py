@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from attune._attention import attention, refuse_dropout
+from attune._attention import attention
 from attune._options import Options
 from attune._transformers_lengths import Sequences, given_sequences, same_sequence
 from attune._transformers_masks import Pattern, allowed_by
@@ -115,7 +115,6 @@ def attend(
     scaling: float | None = None,
     **extra: Any,
 ) -> tuple[Tensor, None]:
-    refuse_dropout(dropout)
     for name, what in _REFUSED.items():
         if extra.get(name) is not None and extra[name] is not False:
             raise NotImplementedError(f"attune cannot serve {what}: use another attn_implementation")
@@ -140,6 +139,7 @@ def attend(
             position_bias = None if position_bias is None else position_bias[..., : q.shape[1]]
         options = _pattern_options(attention_mask, q, k)
     options["scale"] = scaling
+    options["dropout"] = dropout
     options["softcap"] = extra.get("softcap")
     options["sinks"] = extra.get("s_aux", extra.get("sinks"))
     if position_bias is not None:

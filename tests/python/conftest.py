@@ -29,6 +29,23 @@ def pytest_sessionfinish(session):
         subprocess.run([_generation.find_command(), "pack", "--arch", arch, *words, "-o", path], check=True)
 
 
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def poisoned(monkeypatch):
+    """The package's new results and gradients begin as NaN, so that a part that is not written shows."""
+    new_empty = torch.Tensor.new_empty
+
+    def new_poison(*arguments, **keywords):
+        tensor = new_empty(*arguments, **keywords)
+        return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", new_poison)
+
+
 @pytest.fixture(autouse=True)
 def device(request):
     """A test chooses its simulated chip by parametrizing this. The default has Hopper's kind of fp8."""

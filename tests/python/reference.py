@@ -9,10 +9,18 @@ HAS_GPU = torch.cuda.is_available()
 # On the whole output and on each row, as docs/numerics.md has them.
 BOUNDS = {torch.bfloat16: (4e-3, 1e-2), torch.float16: (6e-4, 1.5e-3)}
 LSE_BOUND = 3e-3
+GRADIENT_BOUNDS = {torch.bfloat16: 6e-3, torch.float16: 9e-4}
+# Inductor is slow on a CPU. The other backend also functionalizes the operators.
+BACKEND = "inductor" if HAS_GPU else "aot_eager"
 
 on_both_chips = pytest.mark.parametrize(
     "device", ["mi300x"] if HAS_GPU else ["mi300x", "mi355x"], indirect=True
 )
+
+
+def require_gpu():
+    if not HAS_GPU:
+        pytest.skip("PyTorch has streams and graphs only on a GPU")
 
 
 def randn(*shape, dtype=torch.bfloat16):
@@ -40,6 +48,7 @@ def attend(q, k, v, scale=None, causal=False, window=(-1, -1), sink_tokens=0, ke
         score -= scores.pop("slopes")[:, None, None] * behind.abs()
     score += scores.pop("bias", 0)
     sinks = scores.pop("sinks", torch.full(q.shape[1:2], -torch.inf)).double()
+    factors = scores.pop("factors", 1)
     assert not scores
 
     seen = torch.ones_like(behind, dtype=torch.bool) if keep is None else keep.expand_as(behind).clone()
@@ -49,7 +58,7 @@ def attend(q, k, v, scale=None, causal=False, window=(-1, -1), sink_tokens=0, ke
         seen &= -behind <= (0 if causal else window[1])
     score = score.masked_fill(~seen, -torch.inf)
     lse = torch.logaddexp(score.logsumexp(2), sinks[:, None])
-    return torch.einsum("hij,jhd->ihd", (score - lse[..., None]).exp().nan_to_num(0), v), lse
+    return torch.einsum("hij,jhd->ihd", (score - lse[..., None]).exp().nan_to_num(0) * factors, v), lse
 
 
 def attend_packed(q, lengths_q, keys, values, **options):
@@ -75,6 +84,35 @@ def assert_right(out, lse, expected, bounds=None):
     if lse is not None:
         assert lse.dtype == torch.float32
         torch.testing.assert_close(lse.double(), expected[1], atol=LSE_BOUND, rtol=0)
+
+
+def gradients(function, inputs, *upstream):
+    """Of the results of `function` for which `upstream` has an entry that is not None."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    results = function(*leaves)
+    results = results if isinstance(results, tuple) else (results,)
+    used = [(result, given) for result, given in zip(results, upstream, strict=False) if given is not None]
+    return torch.autograd.grad(
+        [result for result, _ in used],
+        leaves,
+        [given.to(result.dtype) for result, given in used],
+        materialize_grads=True,
+    )
+
+
+def assert_right_gradients(function, exact, inputs, *upstream):
+    """`exact` takes the inputs in float64. Returns the gradients of `function`."""
+    found = gradients(function, inputs, *upstream)
+    expected = gradients(exact, [tensor.double() for tensor in inputs], *upstream)
+    for index, (ours, right) in enumerate(zip(found, expected, strict=True)):
+        assert (ours.shape, ours.dtype) == (inputs[index].shape, inputs[index].dtype)
+        assert (ours - right).norm() <= GRADIENT_BOUNDS[inputs[0].dtype] * right.norm(), f"input {index}"
+    return found
+
+
+def assert_all_same_bits(firsts, seconds):
+    for first, second in zip(firsts, seconds, strict=True):
+        assert_same_bits(first, second)
 
 
 def assert_same_bits(first, second):

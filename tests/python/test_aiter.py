@@ -92,8 +92,8 @@ def test_fp8(fp8_queries):
 def test_what_is_missing_is_refused():
     q, pool, one = randn(1, 2, 64), randn(1, 16, 2, 64), offsets([1])
     arguments = (q, pool, pool, one, one, ints([0]), 1, 16)
-    with pytest.raises(NotImplementedError, match="dropout"):
-        attune.mha_batch_prefill_func(*arguments, dropout_p=0.5)
+    with pytest.raises(NotImplementedError, match="dropout's mask"):
+        attune.mha_batch_prefill_func(*arguments, dropout_p=0.5, return_attn_probs=True)
     with pytest.raises(NotImplementedError, match="each page"):
         attune.mha_batch_prefill_func(*arguments, kv_block_descale=torch.ones(1, 2, 2))
     with pytest.raises(ValueError, match="kv_last_page_lens"):

@@ -16,6 +16,8 @@ STRUCTS = {
     "kv": _runtime.Kv,
     "launch_args": _runtime.LaunchArgs,
     "append_args": _runtime.AppendArgs,
+    "gradients": _runtime.Gradients,
+    "merge_args": _runtime.MergeArgs,
     "work_list_args": _runtime.WorkListArgs,
 }
 

@@ -5,13 +5,22 @@ from reference import HAS_GPU, assert_right, attend_dense
 
 from attune._options import Options
 
-PAGE = (Path(__file__).parents[2] / "docs/attention-options.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "attention-options.md").read_text()
 
 
 def test_the_options_page_lists_each_option_once():
     tables = re.findall(r"^\| option \|.*?\n\n", PAGE + "\n", re.MULTILINE | re.DOTALL)
     listed = re.findall(r"^\| `(\w+)` \|", "".join(tables), re.MULTILINE)
     assert sorted(listed) == sorted(Options.__annotations__)
+
+
+def test_the_training_pages_examples_run():
+    page, names = (DOCS / "training.md").read_text(), {}
+    examples = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(examples if HAS_GPU else examples.replace('"cuda"', '"cpu"'), names)
+    assert names["qkv"].grad.isfinite().all()
+    assert_right(names["out"], names["lse"], attend_dense(*names["qkv"].unbind(2)))
 
 
 def test_the_options_pages_example_is_right():

@@ -24,6 +24,10 @@ SIGNATURES = {
     "flash_attn_func": f"q k v {SHARED}",
     "flash_attn_varlen_func": f"""
         q k v cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k {SHARED} block_table=None""",
+    "flash_attn_kvpacked_func": f"q kv {SHARED}",
+    "flash_attn_qkvpacked_func": f"qkv {SHARED}",
+    "flash_attn_varlen_kvpacked_func": f"q kv cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k {SHARED}",
+    "flash_attn_varlen_qkvpacked_func": f"qkv cu_seqlens max_seqlen {SHARED}",
     "flash_attn_with_kvcache": """
         q k_cache v_cache k=None v=None rotary_cos=None rotary_sin=None cache_seqlens=None
         cache_batch_idx=None cache_leftpad=None block_table=None softmax_scale=None causal=False
@@ -177,23 +181,23 @@ def test_a_mask_and_a_bias_may_be_wider_than_max_seqlen_k():
     )
 
 
-def test_what_is_missing_is_refused():
-    q = randn(1, 4, 2, 64)
-    with pytest.raises(NotImplementedError, match="dropout"):
-        attune.flash_attn_func(q, q, q, 0.1)
-    with pytest.raises(NotImplementedError, match="dropout"):
-        attune.flash_attn_varlen_func(q[0], q[0], q[0], offsets([4]), offsets([4]), 4, 4, 0.1)
-    with pytest.raises(NotImplementedError, match="rotary"):
-        attune.flash_attn_with_kvcache(q, q, q, rotary_cos=randn(4, 32), rotary_sin=randn(4, 32))
-    with pytest.raises(NotImplementedError, match="multiples of 8"):
-        attune.flash_attn_func(*randn(3, 1, 4, 2, 20))
-    learned = q.clone().requires_grad_()
-    with pytest.raises(NotImplementedError, match="backward"):
-        attune.flash_attn_func(q, q, learned, causal=True)
-    with torch.no_grad():
-        assert_right(
-            attune.flash_attn_func(q, q, learned, causal=True), None, attend_dense(q, q, q, causal=True)
-        )
+def test_too_large_a_head_is_refused():
+    with pytest.raises(NotImplementedError, match="head sizes"):
+        attune.flash_attn_func(*randn(3, 1, 4, 2, 600))
+
+
+@pytest.mark.parametrize("paged", [False, True])
+def test_kvcache_appends_with_a_head_size_that_no_kernel_has(paged):
+    q, (k, v), (k_cache, v_cache) = randn(2, 3, 4, 59), randn(2, 2, 3, 2, 59), randn(2, 2, 16, 2, 59)
+    keys, values = k_cache.clone(), v_cache.clone()
+    keys[:, 9:12], values[:, 9:12] = k, v
+    table = ints([[0], [1]]) if paged else None
+    out = attune.flash_attn_with_kvcache(
+        q, k_cache, v_cache, k, v, cache_seqlens=9, block_table=table, causal=True
+    )
+    assert_right(out, None, attend_dense(q, keys[:, :12], values[:, :12], causal=True))
+    assert torch.equal(k_cache, keys)
+    assert torch.equal(v_cache, values)
 
 
 @pytest.mark.parametrize(
@@ -205,6 +209,10 @@ def test_what_is_missing_is_refused():
         ("k must have the shape", lambda q: attune.flash_attn_func(q, q[..., :32], q)),
         (r"k must be \[batch", lambda q: attune.flash_attn_func(q, q[:1], q[:1])),
         ("heads", lambda q: attune.flash_attn_func(q, q[:, :, :2], q[:, :, :2], causal=True)),
+        ("qkv must be", lambda q: attune.flash_attn_qkvpacked_func(q)),
+        ("kv must be", lambda q: attune.flash_attn_kvpacked_func(q, torch.stack([q] * 3, 2))),
+        ("probability", lambda q: attune.flash_attn_func(q, q, q, 1.0)),
+        ("probability", lambda q: attune.flash_attn_func(q, q, q, -0.1)),
         ("softcap", lambda q: attune.flash_attn_func(q, q, q, softcap=-1.0)),
         (
             "int32",

@@ -7,23 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from reference import HAS_GPU, assert_right, assert_same_bits, attend_dense, ints, offsets, randn
+from reference import (
+    BACKEND,
+    HAS_GPU,
+    assert_right,
+    assert_same_bits,
+    attend_dense,
+    ints,
+    offsets,
+    randn,
+    require_gpu,
+)
 
 import attune
 from attune import _plans, _settings
 
-# Inductor is slow on a CPU. The other backend also functionalizes the operators.
-BACKEND = "inductor" if HAS_GPU else "aot_eager"
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
-def require_gpu():
-    if not HAS_GPU:
-        pytest.skip("PyTorch has streams and graphs only on a GPU")
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 def layer(qkv):
@@ -173,7 +172,8 @@ def test_a_whole_graph_refuses_to_append_to_a_view():
 def test_a_compiled_function_follows_the_invariant_switch(monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "attune._launch.plan_for", lambda *given: seen.append(given[1].numerics) or _plans.plan_for(*given)
+        "attune._description.plan_for",
+        lambda *given: seen.append(given[1].numerics) or _plans.plan_for(*given),
     )
     compiled = torch.compile(layer, backend=BACKEND, fullgraph=True)
     for switch in (False, True, False):

@@ -86,6 +86,7 @@ def by_index(indices):
     ("call", "message"),
     [
         (lambda: decode([32, 5]), "sequence 0: the length that cache_seqlens gives is 33, .* 0 to 32"),
+        (lambda: decode([32, 5]), "a row of block_table has room for 32 keys"),
         (lambda: decode([2**31 - 1, 5]), "sequence 0: the length that cache_seqlens gives is 2147483647,"),
         (lambda: decode([3, -1]), "sequence 1: the number of keys that cache_seqlens gives is 0"),
         (lambda: decode([3, 20], [[0, 1], [2, 8]]), r"sequence 1: its entry \[1\] in block_table is 8"),

@@ -49,7 +49,7 @@ def small_model(kind, implementation="eager"):
     )
     for name, parameter in model.named_parameters():
         if name.endswith("sinks"):
-            parameter.normal_(3)
+            parameter.detach().normal_(3)
     return model.eval().bfloat16()
 
 
@@ -558,11 +558,6 @@ def test_what_is_missing_is_refused():
     model.set_attn_implementation("attune")
     with pytest.raises(NotImplementedError, match="attention weights"):
         model(tokens, output_attentions=True)
-    with torch.enable_grad(), pytest.raises(NotImplementedError, match="backward"):
-        model(tokens)
-    model.model.layers[0].self_attn.attention_dropout = 0.1
-    with pytest.raises(NotImplementedError, match="dropout"):
-        model.train()(tokens)
 
 
 @functools.cache

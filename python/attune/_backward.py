@@ -1,0 +1,211 @@
+"""The backward operator's body."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from attune import _runtime
+from attune._binding import (
+    Binder,
+    broadcast,
+    mask_width,
+    row_values,
+    rows,
+    score_values,
+    sizes_of,
+    streamable,
+)
+from attune._description import describe, find_plan
+from attune._devices import device_of
+from attune._geometry import Keys, Queries, lse_shape, out_dtype, out_shape, require_dtype, require_shape
+from attune._index_check import raise_if_bad, will_check
+from attune._options import Options
+from attune._settings import settings
+
+
+class BackwardTensors(NamedTuple):
+    """d_sinks and delta are float32. d_bias has the bias's shape and type."""
+
+    # Written.
+    d_q: Tensor
+    d_k: Tensor
+    d_v: Tensor
+    d_bias: Tensor | None
+    d_sinks: Tensor | None
+    delta: Tensor | None
+    # Read.
+    d_out: Tensor
+    d_lse: Tensor | None
+    out: Tensor
+    lse: Tensor
+    q: Tensor
+    k: Tensor
+    v: Tensor
+
+
+def _check(call: BackwardTensors) -> None:
+    q, k, v = call.q, call.k, call.v
+    for names, shape, dtype in (
+        (("d_q",), q.shape, q.dtype),
+        (("d_k",), k.shape, k.dtype),
+        (("d_v",), v.shape, v.dtype),
+        (("out", "d_out"), out_shape(q, k, v), out_dtype(q)),
+        (("lse", "d_lse", "delta"), lse_shape(q), torch.float32),
+    ):
+        for name in names:
+            if (tensor := getattr(call, name)) is not None:
+                require_dtype(name, tensor, dtype)
+                require_shape(name, tensor, *shape)
+
+
+def _workspace_bytes(plan: _runtime.Plan, may_spill: bool) -> int:
+    """Beyond the least, only spilled scores and the partial sums of splits take room."""
+    spare = settings.backward_workspace_bytes if may_spill or plan.splits > 1 else 0
+    return min(plan.workspace_bytes, plan.least_workspace_bytes + spare)
+
+
+def _launch(call: BackwardTensors, invariant: bool, options: Options) -> None:
+    """Here d_bias has a float for every score."""
+    q, k, v = streamable(call.q), call.k, call.v
+    queries, keys = sizes_of(q, k, v, options)
+    keys = keys._replace(hold_values=False)
+    with device_of(q.device) as device:
+        checks = will_check(device)
+        described = partial(describe, q, k, v.shape[-1], queries, keys, invariant, options, backward=True)
+        plan = find_plan(device, described, checks)
+        args = Binder(device, queries, keys, options).launch_args(q, k, v, call.out, call.lse, backward=True)
+        args.workspace_bytes = _workspace_bytes(plan, q.dim() == k.dim() == 4 and call.d_bias is None)
+        args.workspace = device.workspace(args.workspace_bytes)
+        gradients = _runtime.Gradients(
+            d_o=rows(device, "d_out", streamable(call.d_out)),
+            d_lse=row_values(device, call.d_lse),
+            d_q=rows(device, "d_q", call.d_q, written=True),
+            d_k=rows(device, "d_k", call.d_k, written=True),
+            d_v=rows(device, "d_v", call.d_v, written=True),
+            delta=row_values(device, call.delta, written=True),
+        )
+        if call.d_sinks is not None:
+            gradients.d_sinks = device.address(call.d_sinks, written=True)
+        if call.d_bias is not None and call.d_bias.numel() > 0:
+            gradients.d_bias = score_values(device, call.d_bias, written=True)
+        plan.backward(args, gradients)
+        if checks:
+            raise_if_bad(plan, args, keys, options)
+
+
+class _Part(NamedTuple):
+    """Some of a call's sequences and KV heads, whose gradients do not depend on the others."""
+
+    sequences: slice
+    heads_kv: slice
+    heads_q: slice
+
+
+def _parts(queries: Queries, keys: Keys, is_dense: bool, scores_bytes: int) -> Iterator[_Part]:
+    """Only the device knows where packed sequences lie, so those are divided by heads alone."""
+    # The sum over a part's rows, and the running total, together take as much again.
+    room_bytes = settings.backward_workspace_bytes // 2
+    least = 1 if is_dense else queries.batch
+    head_bytes = max(scores_bytes * least // (queries.batch * keys.heads), 1)
+    heads = min(max(room_bytes // head_bytes, 1), keys.heads)
+    sequences = max(room_bytes // (head_bytes * keys.heads), least)
+    group = queries.heads // keys.heads
+    for first, head in product(range(0, queries.batch, sequences), range(0, keys.heads, heads)):
+        yield _Part(
+            slice(first, first + sequences),
+            slice(head, head + heads),
+            slice(head * group, (head + heads) * group),
+        )
+
+
+def _place_in_bias(bias: Tensor, part: _Part) -> Tensor:
+    """`bias` has four axes. One along which it repeats is left whole."""
+    batch, heads = bias.shape[:2]
+    return bias[part.sequences if batch > 1 else slice(1), part.heads_q if heads > 1 else slice(1)]
+
+
+def _with_four_axes(bias: Tensor) -> Tensor:
+    return bias[(None,) * (4 - bias.dim())]
+
+
+def _tensors_of(call: BackwardTensors, part: _Part) -> BackwardTensors:
+    taken = {}
+    for names, heads, is_packed in (
+        ("k v d_k d_v", part.heads_kv, call.k.dim() == 3),
+        ("q out d_q d_out lse d_lse delta", part.heads_q, call.q.dim() == 3),
+    ):
+        for name in names.split():
+            if (tensor := getattr(call, name)) is not None:
+                taken[name] = (tensor if is_packed else tensor[part.sequences])[..., heads, :]
+    return call._replace(**taken)
+
+
+def _options_of(options: Options, queries: Queries, is_packed: bool, part: _Part) -> Options:
+    taken: dict[str, Any] = dict(options)
+    if options.get("dropout"):
+        taken["dropout_first_head"] = (options.get("dropout_first_head") or 0) + part.heads_q.start
+    for name in ("seqlens_k", "starts_k", "key_mask", "tree_mask_offsets", "dropout_sequence_ids"):
+        if taken.get(name) is not None:
+            taken[name] = taken[name][part.sequences]
+    if (slopes := options.get("alibi_slopes")) is not None:
+        slopes = broadcast("alibi_slopes", slopes, queries.batch, queries.heads)
+        taken["alibi_slopes"] = slopes[part.sequences, part.heads_q]
+    if (sinks := options.get("sinks")) is not None:
+        taken["sinks"] = sinks[part.heads_q]
+    if (bias := options.get("bias")) is not None and bias.dim() > 0:
+        bias = _place_in_bias(_with_four_axes(bias), part)
+        taken["bias"] = bias[0] if is_packed else bias
+    return cast(Options, taken)
+
+
+def _launch_in_parts(
+    call: BackwardTensors, d_bias: Tensor, queries: Queries, keys: Keys, invariant: bool, options: Options
+) -> None:
+    """The kernels write a float for every score. Each part's are summed over the axes that the bias lacks."""
+    q, width = call.q, mask_width(keys, options)
+    if options.get("dropout") and options.get("dropout_sequence_ids") is None:
+        ids = torch.arange(queries.batch, dtype=torch.int32, device=q.device)
+        options = options | {"dropout_sequence_ids": ids}
+    d_bias = _with_four_axes(d_bias)
+    d_bias[..., width:] = 0
+    if call.d_sinks is not None:
+        call.d_sinks.zero_()
+
+    def scores_of(part: _Part) -> Tensor:
+        tensors = _tensors_of(call, part)
+        scores = q.new_empty(*tensors.lse.shape, width, dtype=torch.float32)
+        d_sinks = None if call.d_sinks is None else torch.empty_like(call.d_sinks[part.heads_q])
+        tensors = tensors._replace(d_bias=scores, d_sinks=d_sinks)
+        _launch(tensors, invariant, _options_of(options, queries, q.dim() == 3, part))
+        if call.d_sinks is not None and d_sinks is not None:
+            call.d_sinks[part.heads_q] += d_sinks
+        return _with_four_axes(scores)
+
+    parts_by_place: dict[int, list[_Part]] = {}
+    for part in _parts(queries, keys, q.dim() == call.k.dim() == 4, call.lse.numel() * width * 4):
+        parts_by_place.setdefault(int(_place_in_bias(d_bias, part).storage_offset()), []).append(part)
+    for first, *others in parts_by_place.values():
+        place = _place_in_bias(d_bias, first)[..., :width]
+        total = scores_of(first).sum_to_size(place.shape)
+        for part in others:
+            total += scores_of(part).sum_to_size(place.shape)
+        place.copy_(total)
+        del total
+
+
+def launch_backward(call: BackwardTensors, invariant: bool, options: Options) -> None:
+    others = {name: tensor for name, tensor in call._asdict().items() if name not in ("q", "k", "v")}
+    queries, keys = sizes_of(call.q, call.k, call.v, options, **others)
+    _check(call)
+    if queries.batch == 0 or call.q.numel() == 0:
+        for gradient in (call.d_q, call.d_k, call.d_v, call.d_bias, call.d_sinks, call.delta):
+            if gradient is not None:
+                gradient.zero_()
+    elif call.d_bias is None:
+        _launch(call, invariant, options)
+    else:
+        _launch_in_parts(call, call.d_bias, queries, keys, invariant, options)
