@@ -12,8 +12,12 @@ namespace attune {
 inline constexpr Problem kSmallProblem{
     .head_dim = 64, .head_dim_v = 64, .kv = KvStorage::kPaged, .page_size = 16, .causal = true};
 
+inline constexpr Problem kSmallBackward{
+    .head_dim = 32, .head_dim_v = 32, .causal = true, .pass = Pass::kBackward};
+
 inline Kernel small_kernel(const Problem& problem = kSmallProblem) {
-  return default_kernel(installed_toolchain(), Arch::kGfx942, problem, "decode");
+  return default_kernel(installed_toolchain(), Arch::kGfx942, problem,
+                        problem.backward() ? "backward" : "decode");
 }
 
 // Code for another Problem, under the name of kSmallProblem.

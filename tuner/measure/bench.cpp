@@ -61,12 +61,6 @@ Placement placement_for(const Inputs& inputs) {
   return {.q_indexing = Indexing::kUniform, .kv_indexing = Indexing::kUniform};
 }
 
-uint64_t workspace_bytes(const Layout& layout) {
-  if (!layout.problem.backward()) return max_timed_workspace_bytes(layout.problem);
-  // Delta is as large as LSE.
-  return spaced(layout.lse_bytes) + kMaxBackwardScratchBytes;
-}
-
 // No mask hides a key, and the heads share a bias. So do the tokens, if theirs would fill the device.
 Inputs inputs_without_data(const Problem& problem, const Shape& shape) {
   constexpr double kMostBiasEntries = 1 << 28;
@@ -101,7 +95,7 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
       inputs_(gpu, copies_ * copy_bytes_),
       bias_(gpu, layout_.bias_bytes),
       o_(gpu, inputs.problem().backward() ? 0 : layout_.o_bytes),
-      workspace_(gpu, workspace_bytes(layout_)),
+      workspace_(gpu, inputs.problem().backward() ? 0 : max_timed_workspace_bytes(inputs.problem())),
       call_(layout_.call),
       small_arrays_(upload_small_arrays(gpu, inputs, layout_, call_)),
       stream_(gpu.device()) {
@@ -118,8 +112,6 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
   call_.lse = {};
   if (problem.backward()) gradients_.emplace(gpu, inputs, layout_, call_);
   call_.stream = stream_.handle();
-  call_.workspace = workspace_.pointer();
-  call_.workspace_bytes = workspace_.size_bytes();
 }
 
 void Bench::fill_with_random_values() {
@@ -147,6 +139,9 @@ double Bench::sample_us(const LoadedKernel& kernel, int splits) {
   const Description plan(layout_.plan_desc());
   if (gradients_) {
     const BackwardProgram program{kernel, plan, splits};
+    // This is the same for every candidate, so the workspace never moves under a graph.
+    const uint64_t most_bytes = program.least_workspace_bytes() + kMaxBackwardScratchBytes;
+    if (workspace_.size_bytes() == 0) workspace_ = Buffer(gpu_, most_bytes);
     return sample_us({&kernel, splits},
                      [&](const Call& call) { enqueue(program, call, gradients_for(call)); });
   }
@@ -160,6 +155,8 @@ double Bench::sample_us(const LoadedKernel& kernel, int splits) {
 double Bench::sample_us(Identity identity, const std::function<void(const Call&)>& launch) {
   const auto launch_on = [&](int copy) {
     Call call = call_;
+    call.workspace = workspace_.pointer();
+    call.workspace_bytes = workspace_.size_bytes();
     for (attune_tensor* tensor : {&call.q, &call.kv.k, &call.kv.v}) {
       if (tensor->data != nullptr) tensor->data = offset_by(tensor->data, copy * copy_bytes_);
     }

@@ -42,6 +42,16 @@ TEST_CASE("the least cost is that of the keys in each query's reach, under every
   }
 }
 
+TEST_CASE("the backward pass costs five products, and moves the gradients too") {
+  constexpr Problem kBackward{.pass = Pass::kBackward};
+  CHECK(least_cost(kBackward, {2, 8, 2, 100, 300}).flops == 10.0 * 2 * 8 * 100 * 300 * 128);
+  // One query sees 10 of 300 keys, and every key gets its gradients.
+  const Cost cost = least_cost({.head_dim = 192, .causal = true, .window_left = 9, .pass = Pass::kBackward},
+                               {1, 1, 1, 1, 300});
+  CHECK(cost.flops == 10 * (6 * 192 + 4 * 128));
+  CHECK(cost.bytes == (2 + 10 + 300) * (192 + 128) * 2);
+}
+
 TEST_CASE("the least cost does not overflow at the largest sizes") {
   constexpr double kLength = kMaxSeqlen;
   constexpr Shape kLongest{1, 1, 1, kMaxSeqlen, kMaxSeqlen};

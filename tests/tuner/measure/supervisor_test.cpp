@@ -155,6 +155,31 @@ TEST_CASE("a real GPU's way of timing gives the time of one launch, with its com
         Approx(once_us).epsilon(0.02));
 }
 
+TEST_CASE("a real GPU's way of timing gives the time of a backward call, dense or packed") {
+  const Gpu gpu("sim:mi300x");
+  const LoadedKernel loaded(gpu.device(), small_kernel(kSmallBackward));
+  Shape shape{512, 64, 32, 64, 64};
+  if (GENERATE(false, true)) shape = with_lengths(shape, parse_lengths("64x64*500+10x30*12"));
+  const double once_us = Bench(gpu, kSmallBackward, shape, Source::kEstimated).sample_us(loaded, 2);
+  CHECK(once_us > least_cost(kSmallBackward, shape).flops / 1307e6);  // The chip's nominal peak.
+  CHECK(Bench(gpu, kSmallBackward, shape, Source::kMeasured).sample_us(loaded, 2) ==
+        Approx(once_us).epsilon(0.02));
+}
+
+TEST_CASE("a backward kernel whose gradients are wrong is recorded, and the sound one wins") {
+  Problem unmasked = kSmallBackward;
+  unmasked.causal = false;
+  Kernel wrong = small_kernel(unmasked);
+  wrong.problem = kSmallBackward;
+  const Job job{.options = {.budget_seconds = 0},
+                .kernels = {wrong, small_kernel(kSmallBackward)},
+                .tasks = {{kSmallBackward, {1, 4, 1, 200, 200}, 1, {0, 1}}}};
+  REQUIRE(parse_job(serialize(job)) == job);
+  const Outcome outcome = outcome_of(job);
+  CHECK(outcome.with(Status::kWrong).at(0).code_digest == code_digest(wrong));
+  CHECK(outcome.with(Status::kVerified).at(0).code_digest == code_digest(job.kernels[1]));
+}
+
 TEST_CASE("a check notices a byte that is written between the rows") {
   Kernel kernel = small_kernel({.head_dim = 128, .head_dim_v = 128});
   kernel.problem.head_dim_v = 120;

@@ -151,5 +151,23 @@ TEST_CASE_METHOD(Landscape, "the search finds a work list's best pieces, on an e
   CHECK(search(space, sampler(time_us, 1000)).front().candidate == Candidate{17, listed(1024)});
 }
 
+TEST_CASE_METHOD(Landscape,
+                 "the backward pass is split only by divisors of a group, and never if invariant") {
+  space.shape = {1, 24, 2, 1024, 1024};
+  if (GENERATE(false, true)) space.shape = with_lengths(space.shape, {{900, 900}, {100, 100}});
+  for (Kernel& kernel : kernels) {
+    kernel.problem = {.pass = Pass::kBackward};
+    kernel.keys_per_workgroup = 128;
+    kernel.entries.erase(Role::kList);
+  }
+  CHECK(split_ladder(kernels[0], space.shape, 304) == std::vector{1, 2, 3, 4, 6, 12});
+  const auto time_us = [](Candidate one) { return 100.0 + std::abs(one.kernel - 17) + 2 * one.splits; };
+  CHECK(search(space, sampler(time_us, 1000)).front().candidate == Candidate{17, 1});
+  CHECK(std::ranges::all_of(asked, [](Candidate one) { return one.splits > 0 && 12 % one.splits == 0; }));
+  CHECK(split_ladder(kernels[0], {64, 24, 2, 8192, 8192}, 304) == std::vector{1});
+  kernels[0].problem.numerics = Numerics::kInvariant;
+  CHECK(split_ladder(kernels[0], space.shape, 304) == std::vector{1});
+}
+
 }  // namespace
 }  // namespace attune
