@@ -72,6 +72,41 @@ TEST_CASE("a pack of format 1 opens, and its winner is selected") {
         std::tuple("first", 16, Match::kExact));
 }
 
+TEST_CASE("a pack of format 2 opens with both passes, and its backward winner is selected") {
+  constexpr Problem kBackward{.causal = true,
+                              .numerics = Numerics::kInvariant,
+                              .sinks = true,
+                              .dropout = true,
+                              .pass = Pass::kBackward};
+  constexpr Shape kTrained{.batch = 2, .heads_q = 32, .heads_kv = 8, .seqlen_q = 4096, .seqlen_kv = 4096};
+  const auto own_entries = [](std::initializer_list<const char*> roles) {
+    std::map<Role, EntryPoint> all;
+    for (const std::string role : roles)
+      all[parse_value<Role>(role, "a role")] = {"attune_" + role, 256, 0, Code("no code for " + role)};
+    return all;
+  };
+  const Pack expected{
+      .kernels = {{Arch::kGfx942, kPlain, "first", 16, 128, 0, true, "",
+                   own_entries({"attention", "combine", "append", "merge", "check", "list"}), 2},
+                  {Arch::kGfx942, kBackward, "second", 128, 64, 0, false, "g1-gfx942-bf16-128-128",
+                   own_entries(
+                       {"check", "delta", "clear", "dsinks", "dkdv", "dq", "dkdv_spilling", "dq_spilled"}),
+                   1, 256}},
+      .defaults = {0},
+      .tuned = {{.kernel = 0,
+                 .compute_units = 304,
+                 .shape = with_lengths(kShape, {{1, 300}, {64, 512}}),
+                 .splits = -4096,
+                 .carried_over = true},
+                {.kernel = 1, .compute_units = 304, .shape = kTrained, .measured = true}}};
+  const Pack pack = parse_pack(read_file(kFiles / "format-2.pack"));
+  CHECK(pack == expected);
+  const auto selection = select(pack, Arch::kGfx942, 304, kBackward, kTrained);
+  REQUIRE(selection);
+  CHECK(std::pair(selection->kernel->schedule, selection->match) ==
+        std::pair(std::string("second"), Match::kExact));
+}
+
 TEST_CASE("the first release's database and export give their rows, and can be added to") {
   const ScratchFolder folder;
   const std::filesystem::path stored = folder / "stored.db", imported = folder / "imported.db";

@@ -2,7 +2,7 @@
 #include <catch2/catch.hpp>
 
 #include "attune/attune.h"
-#include "core/utility_args.h"
+#include "core/backward_args.h"
 
 namespace attune {
 namespace {
@@ -41,7 +41,8 @@ TEST_CASE("the C API's fields stay where they were released") {
   {
     using S = attune_plan_info;
     keep_places({{&S::struct_size, 0}, {&S::workspace_bytes, 8}, {&S::match, 16}, {&S::measured, 20},
-                 {&S::splits, 24}, {&S::reserved, 28}, {&S::description, 32}, {&S::contract, 40}});
+                 {&S::splits, 24}, {&S::reserved, 28}, {&S::description, 32}, {&S::contract, 40},
+                 {&S::work_list_bytes, 48}, {&S::least_workspace_bytes, 56}});
   }
   {
     using S = attune_tensor;
@@ -74,7 +75,14 @@ TEST_CASE("the C API's fields stay where they were released") {
                  {&S::workspace_bytes, 352}, {&S::key_mask, 360}, {&S::key_mask_stride_bytes, 368},
                  {&S::tree_mask, 376}, {&S::tree_mask_offsets, 384}, {&S::tree_mask_bytes, 392},
                  {&S::softcap, 396}, {&S::alibi_slopes, 400}, {&S::bias, 424}, {&S::sinks, 456},
-                 {&S::q_descale, 464}, {&S::q_descale_group_stride_bytes, 488}});
+                 {&S::q_descale, 464}, {&S::q_descale_group_stride_bytes, 488}, {&S::mask_width, 496},
+                 {&S::work_list, 504}, {&S::dropout, 512}, {&S::dropout_first_head, 516},
+                 {&S::dropout_seed, 520}, {&S::dropout_sequence_ids, 528}});
+  }
+  {
+    using S = attune_gradients;
+    keep_places({{&S::struct_size, 0}, {&S::d_o, 8}, {&S::d_lse, 40}, {&S::d_q, 64}, {&S::d_k, 96},
+                 {&S::d_v, 128}, {&S::d_sinks, 160}, {&S::d_bias, 168}, {&S::delta, 200}});
   }
   {
     using S = attune_append_args;
@@ -115,7 +123,25 @@ TEST_CASE("the kernels' arguments stay where they were released") {
                  {&S::v_channel_stride_bytes, 332}, {&S::key_mask, 336}, {&S::key_mask_stride_bytes, 344},
                  {&S::tree_mask, 352}, {&S::tree_mask_offsets, 360}, {&S::bias, 368}, {&S::alibi_slopes, 400},
                  {&S::sinks, 424}, {&S::q_descale, 432}, {&S::k_descale, 456}, {&S::v_descale, 480},
-                 {&S::q_descale_group_stride_bytes, 504}});
+                 {&S::q_descale_group_stride_bytes, 504}, {&S::kv_room, 512}, {&S::last_page, 516},
+                 {&S::most_keys, 520}, {&S::tree_mask_room_bytes, 524}, {&S::most_queries, 528},
+                 {&S::partial_token_rows, 532}, {&S::combine_workgroups, 536}, {&S::list, 544},
+                 {&S::dropout, 584}, {&S::dropout_first_head, 588}, {&S::dropout_seed, 592},
+                 {&S::dropout_sequence_ids, 600}});
+    CHECK(sizeof(S) >= 608);  // Stored kernels read so many bytes.
+  }
+  {
+    using S = ItemsArg;
+    keep_places({{&S::first_chain, 0}, {&S::chains, 4}, {&S::section_chains, 8}, {&S::tiles, 12}});
+  }
+  {
+    using S = BackwardArgs;
+    keep_places({{&S::d_o, 640}, {&S::d_q, 672}, {&S::d_k, 704}, {&S::d_v, 736}, {&S::d_bias, 768},
+                 {&S::d_lse, 800}, {&S::delta, 824}, {&S::row_stats, 848}, {&S::d_sinks, 872},
+                 {&S::tokens_q, 880}, {&S::outer_q, 884}, {&S::clear_workgroups, 888}, {&S::chain_heads, 892},
+                 {&S::by_chain_heads, 896}, {&S::items, 904}, {&S::first_band, 920}, {&S::end_band, 924},
+                 {&S::is_first_pass, 928}, {&S::folded_splits, 932}, {&S::spill, 936}, {&S::spill_keys, 944},
+                 {&S::spill_tiles, 948}});
   }
   {
     using S = MergeArgs;
