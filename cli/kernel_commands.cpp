@@ -33,9 +33,21 @@ struct GenerateOptions {
   Problem parts;
   CommonFlags flags;
   std::optional<int> head_dim_v, page_size;
-  bool paged = false;
+  bool paged = false, backward = false;
 
+  // The flag and the template each imply the other.
   Problem problem() const {
+    return backward || template_name == "backward" ? with_pass(described(), Pass::kBackward) : described();
+  }
+
+  std::string template_for(const Problem& problem) const {
+    if (!problem.backward() && template_name.empty()) throw InputError("give --template, or --backward");
+    if (problem.backward() && !template_name.empty() && template_name != "backward")
+      throw InputError("the backward pass's one template is backward, not " + template_name);
+    return problem.backward() ? "backward" : template_name;
+  }
+
+  Problem described() const {
     require_at_least("--page-size", page_size, 1);
     Problem whole = parts;
     whole.head_dim_v = head_dim_v.value_or(whole.head_dim);
@@ -53,7 +65,9 @@ void add_generate(const Command& command) {
   auto& options = command.options<GenerateOptions>();
   Problem& parts = options.parts;
   command.option("--arch", "ARCH", options.arch, "gfx942, gfx950 or sm_90a", Need::kRequired);
-  command.option("--template", "prefill|decode", options.template_name, "", Need::kRequired);
+  command.option("--template", "prefill|decode|backward", options.template_name,
+                 "Needed for the forward pass");
+  command.flag("--backward", options.backward, "The kernels of the problem's gradients");
   command.option("--problem", "NAME", options.problem_name,
                  "A problem's name, in place of the flags for its parts");
   command.option("--dtype", "TYPE", parts.dtype, "bf16, fp16, e4m3fn or e4m3fnuz (bf16)");
@@ -73,7 +87,8 @@ void add_generate(const Command& command) {
   command.option("-o,--output", "FILE", options.output, "Or - for standard output", Need::kRequired);
   command.action([&] {
     const Problem problem = options.problem();
-    write_file(options.output, installed_toolchain().emit(options.arch, problem, options.template_name,
+    const std::string template_name = options.template_for(problem);
+    write_file(options.output, installed_toolchain().emit(options.arch, problem, template_name,
                                                           options.schedule, options.stage));
     return 0;
   });
@@ -86,13 +101,27 @@ struct RunOptions {
   bool check = false, json = false;
 };
 
+// Adds the errors to the output, and returns the first bound that is broken, if any.
+std::string check_replay(const SavedBatch& batch, const Replay& result, Output& output) {
+  const Accuracy forward = compare_outputs(batch, result);
+  output.facts.insert(
+      output.facts.end(),
+      {{"whole_error", forward.whole}, {"worst_row_error", forward.worst_row}, {"lse_error", forward.lse}});
+  if (!batch.gradients) return forward.failure;
+  const Accuracy backward = compare_gradients(batch, result);
+  output.facts.insert(output.facts.end(), {{"gradient_whole_error", backward.whole},
+                                           {"gradient_worst_row_error", backward.worst_row}});
+  return forward.passed() ? backward.failure : forward.failure;
+}
+
 void add_run(const Command& command) {
   auto& options = command.options<RunOptions>();
   command.option("--device", "DEV", options.device, "hip:N, cuda:N, sim:mi300x or sim:mi355x",
                  Need::kRequired);
   command.option("--inputs", "FILE", options.inputs, "A safetensors file: q, k, v and their indices",
                  Need::kRequired);
-  command.option("-o,--output", "FILE", options.output, "A safetensors file for o and lse", Need::kRequired);
+  command.option("-o,--output", "FILE", options.output, "A safetensors file for o, lse and any gradients",
+                 Need::kRequired);
   command.option("--pack", "FILE", options.pack, "Without one, the default kernel is generated");
   command.option("--splits", "N", options.splits, "(the plan's choice)");
   declare(command, options.call.flags);
@@ -100,23 +129,25 @@ void add_run(const Command& command) {
                  "The axes of dense tensors: bshd, bhsd or sbhd (bshd)");
   command.option("--v-in-k", "DV", options.call.v_in_k, "There is no v: it is the first DV channels of k");
   command.option("--scale", "X", options.call.scale, "(head_dim^-0.5)");
+  command.option("--dropout-seed", "SEED[,OFFSET]", options.call.dropout_seed,
+                 "Two 64-bit numbers that choose the mask (0,0)");
+  command.option("--dropout-first-head", "N", options.call.dropout_first_head,
+                 "The number of query head 0 in the whole model (0)");
+  command.flag("--backward", options.call.backward, "Also read do and any dlse, and write the gradients");
   command.flag("--check", options.check, "Compare with the float64 reference, and fail past the bounds");
   command.flag("--json", options.json, "Print JSON");
   command.action([&] {
     require_at_least("--splits", options.splits, 1);
+    require_at_least("--dropout-first-head", options.call.dropout_first_head, 0);
     require_harmless(options.output, {options.inputs, options.pack});
     const SavedBatch batch(read_safetensors(options.inputs), options.call);
     const Replay result = replay(batch, options.device, options.pack, options.splits.value_or(0));
     write_safetensors(options.output, result.outputs);
     Output output{.facts = {{"kernel", result.kernel}}};
-    const Accuracy accuracy = options.check ? compare(batch, result.outputs) : Accuracy{};
-    if (options.check) {
-      output.facts.insert(output.facts.end(), {{"whole_error", accuracy.whole},
-                                               {"worst_row_error", accuracy.worst_row},
-                                               {"lse_error", accuracy.lse}});
-    }
+    if (batch.gradients) output.facts.emplace_back("backward_kernel", result.backward_kernel);
+    const std::string failure = options.check ? check_replay(batch, result, output) : "";
     print(output, form_of(options.json), options.output);
-    if (!accuracy.passed()) throw Error(accuracy.failure);
+    if (!failure.empty()) throw Error(failure);
     return 0;
   });
 }

@@ -4,6 +4,7 @@
 #include "core/process/main_support.h"
 #include "tuner/packaging/library.h"
 #include "tuner/packaging/packing.h"
+#include "tuner/workload/training.h"
 
 namespace attune {
 namespace {
@@ -12,17 +13,18 @@ struct Options {
   std::string database, output;
   std::vector<std::string> problems;
   ReviewOptions packing{.jobs = usable_cores()};
-  bool strict = false, json = false;
+  bool strict = false, training = false, json = false;
 };
 
 Pack pack_of_database(const Options& options, Output& report) {
   const Database database = Database::reader(options.database);
-  // Without the compiler, winners that have no stored code are skipped, which --strict must not allow.
-  const bool needs_compiler = !options.packing.trust_code || options.strict;
+  // Without the compiler, winners that have no stored code are skipped, which --strict must not allow, and
+  // there are no defaults for --training to add.
+  const bool needs_compiler = !options.packing.trust_code || options.strict || options.training;
   const Toolchain* toolchain = needs_compiler ? &installed_toolchain() : toolchain_if_installed();
   const Review review(database, toolchain, options.packing);
   if (options.strict) require_current(review);
-  auto [pack, notes] = make_pack(review, toolchain);
+  auto [pack, notes] = make_pack(review, toolchain, options.training);
   add_upgrade_report(review, report);
   report.notes.insert(report.notes.end(), notes.begin(), notes.end());
   if (toolchain == nullptr) {
@@ -40,6 +42,10 @@ Pack pack_of_problems(const Options& options, Output& report) {
   if (options.strict) throw InputError("--strict needs --db");
   std::vector<Problem> problems(options.problems.size());
   std::ranges::transform(options.problems, problems.begin(), parse_problem);
+  for (size_t index = 0; options.training && index < options.problems.size(); ++index) {
+    const Problem forward = trained_problem(problems[index]);
+    problems.insert(problems.end(), {forward, with_pass(forward, Pass::kBackward)});
+  }
   report.facts = {{"carried_over", 0}, {"lost_winners", 0}};
   return default_pack(installed_toolchain(), *packing.arch, problems, packing.jobs);
 }
@@ -54,6 +60,8 @@ void add_packer(const Command& command, const std::string& placeholder,
   command.option("--arch", "ARCH", options.packing.arch, "Only gfx942, gfx950 or sm_90a");
   command.flag("--trust-code", options.packing.trust_code,
                "Use the database's GPU code, and do not regenerate it");
+  command.flag("--training", options.training,
+               "Add default kernels for both passes of each problem, on unpaged K and V");
   command.flag("--strict", options.strict, "Refuse stale winners, and do not carry them over");
   command.flag("--json", options.json, "Print JSON");
   command.action([&options, write] {

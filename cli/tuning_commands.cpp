@@ -9,6 +9,7 @@
 #include "core/process/main_support.h"
 #include "tuner/tune.h"
 #include "tuner/workload/model.h"
+#include "tuner/workload/training.h"
 
 namespace attune {
 namespace {
@@ -18,7 +19,7 @@ struct WorkloadOptions {
   std::vector<std::string> shapes;
   Deployment deployment;
   std::string shard;
-  bool json = false;
+  bool training = false, json = false;
 
   bool operator==(const WorkloadOptions&) const = default;
 
@@ -37,6 +38,7 @@ struct WorkloadOptions {
     command.option("--kv-layout", "LAYOUT", deployment.kv_layout,
                    "nhd, hnd, vectorized or vllm-classic (nhd)");
     command.option("--numerics", "fast|invariant", deployment.numerics, "(fast)");
+    command.flag("--training", training, "Add the backward pass, and the forward pass on unpaged K and V");
     command.option("--shard", "I/N", shard, "Only every Nth shape; count I from 0 or from 1");
     command.flag("--json", json, "Print JSON");
   }
@@ -53,8 +55,7 @@ struct WorkloadOptions {
     Workload all;
     if (!model.empty()) {
       layers = read_model(model, deployment);
-
-      all = workload_of(layers);
+      all = workload_of(layers, training);
     } else if (!workload.empty()) {
       all = read_workload(workload, deployment);
     } else if (deployment != Deployment{}) {
@@ -63,6 +64,7 @@ struct WorkloadOptions {
           "--kv-layout and --numerics");
     }
     for (const std::string& shape : shapes) all.add_bounds({parse_problem(problem), parse_shape(shape)});
+    if (training && model.empty()) all = with_training(all);
     return {layers, shard.empty() ? all : all.shard(shard)};
   }
 };
@@ -108,6 +110,7 @@ Table shape_table(const Workload& workload) {
                {"page_size", Column::kNowhere},
                {"causal", Column::kNowhere},
                {"numerics", Column::kNowhere},
+               {"pass", Column::kNowhere},
                {"weight"},
                {"problem", Column::kHeading},
                {"length_mix", Column::kNowhere},
@@ -116,8 +119,8 @@ Table shape_table(const Workload& workload) {
     table.rows.push_back({shape.batch, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv,
                           problem.head_dim, problem.head_dim_v, to_string(problem.dtype),
                           to_string(problem.kv), problem.page_size, problem.causal,
-                          to_string(problem.numerics), weight, to_string(problem), to_string(shape.mix),
-                          mix_summary(shape)});
+                          to_string(problem.numerics), to_string(problem.pass), weight, to_string(problem),
+                          to_string(shape.mix), mix_summary(shape)});
   }
   return table;
 }
@@ -260,7 +263,7 @@ int refresh(const TuneArguments& arguments) {
   if (arguments.source != WorkloadOptions{.json = arguments.source.json}) {
     throw InputError(
         "--refresh takes its shapes from the database; leave out --model, --workload, --problem, "
-        "--shard and the flags that go with them");
+        "--training, --shard and the flags that go with them");
   }
   if (search.retune || search.exhaustive)
     throw InputError("--refresh does not search; leave out --retune and --exhaustive");
@@ -303,7 +306,10 @@ void add_tune(const Command& command) {
     if (workload.items().empty() && arguments.source.shard.empty()) {
       throw InputError(fmt::format("there is nothing to tune: {}", fmt::join(workload.notes, "; ")));
     }
-
+    if (arguments.source.training && arguments.source.shard.empty() &&
+        std::ranges::none_of(workload.items(), &Problem::backward, &WorkItem::problem)) {
+      throw InputError(fmt::format("no shape has a backward pass: {}", fmt::join(workload.notes, "; ")));
+    }
     for (const std::string& note : workload.notes) warn(note);
     return here ? tune_here(arguments, workload) : emit_job(arguments, workload);
   });

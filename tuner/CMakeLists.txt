@@ -15,12 +15,12 @@ target_link_libraries(attune_toolchain PRIVATE attune_compiler)
 attune_component(attune_tuner
   SOURCES doctor.cpp toolchain.cpp tune.cpp
           packaging/library.cpp packaging/packing.cpp packaging/review.cpp packaging/upkeep.cpp
-          replay/replay.cpp replay/safetensors.cpp replay/saved_batch.cpp replay/saved_features.cpp
-          replay/saved_inputs.cpp replay/tensor_reader.cpp
+          replay/replay.cpp replay/replay_accuracy.cpp replay/safetensors.cpp replay/saved_batch.cpp
+          replay/saved_features.cpp replay/saved_gradients.cpp replay/saved_inputs.cpp replay/tensor_reader.cpp
           report/charts.cpp report/report.cpp
           workload/config_doubts.cpp workload/config_file.cpp workload/config_geometry.cpp
           workload/config_layers.cpp workload/config_section.cpp workload/model.cpp workload/model_config.cpp
           workload/json.cpp workload/spellings.cpp workload/workload.cpp workload/workload_file.cpp
-          workload/workload_row.cpp workload/serving_steps.cpp
+          workload/workload_row.cpp workload/serving_steps.cpp workload/training.cpp
   USES attune_core attune_db attune_measure
   HIDES attune_text_file fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -27,7 +27,7 @@ void compile_all(std::span<const Variant> variants, int jobs,
 // Compiles one variant through the cache. Throws InputError if it is illegal or spills.
 Kernel compile(const Variant& variant);
 
-// One stage of a variant's compilation, as `attune generate` writes it: with all five entry points in one
+// One stage of a variant's compilation, as `attune generate` writes it: with all its entry points in one
 // module. Throws like `compile`.
 std::string emit(const Variant& variant, Stage stage);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <array>
 #include <map>
 #include <set>
 
@@ -19,6 +20,8 @@ namespace {
 
 constexpr Problem kTestProblem{.kv = KvStorage::kPaged, .page_size = 16, .causal = true};
 constexpr Shape kTestShape{.batch = 2, .heads_q = 4, .heads_kv = 1, .seqlen_q = 4, .seqlen_kv = 1024};
+constexpr Problem kTestGradients{.causal = true, .pass = Pass::kBackward};
+constexpr Shape kTrainingShape{.batch = 2, .heads_q = 2, .heads_kv = 1, .seqlen_q = 200, .seqlen_kv = 200};
 
 using Family = std::vector<Kernel>;  // Kernels that must give the same bits.
 
@@ -35,13 +38,21 @@ std::map<Problem, Family> invariant_families(Arch arch, const Toolchain* toolcha
     const Problem padded{.causal = true, .numerics = Numerics::kInvariant, .key_mask = true};
     Problem paged = kTestProblem;
     paged.numerics = Numerics::kInvariant;
-    for (const Problem& problem : {paged, padded}) {
+    Problem packed = kTestGradients;
+    packed.numerics = Numerics::kInvariant;
+    for (const Problem& problem : {paged, padded, packed, with_pass(padded, Pass::kBackward)}) {
       for (const std::string& template_name : toolchain->templates(problem)) {
         families[arithmetic_of(problem)].push_back(default_kernel(*toolchain, arch, problem, template_name));
       }
     }
   }
   return families;
+}
+
+// They cross the segments of the forward contract, and the tiles and bands of the backward one.
+std::array<int, 3> key_counts(const Problem& problem) {
+  if (problem.backward()) return {65, 300, kShortSegmentKeys + 1};
+  return {kShortSegmentKeys + 1, 3 * kShortSegmentKeys, kGroupKeys + kSegmentKeys + 1};
 }
 
 Finding invariance_test(const std::string& device, const Toolchain* toolchain,
@@ -58,7 +69,7 @@ Finding invariance_test(const std::string& device, const Toolchain* toolchain,
       uint64_t seed = 0;
       for (const auto& [arithmetic, kernels] : families) {
         for (int round = 0; round < rounds; ++round) {
-          for (int keys : {kShortSegmentKeys + 1, 3 * kShortSegmentKeys, kGroupKeys + kSegmentKeys + 1}) {
+          for (int keys : key_counts(arithmetic)) {
             if (const auto found = find_difference(gpu, kernels, keys, ++seed)) return *found;
           }
         }
@@ -87,8 +98,9 @@ Finding self_test(const std::string& name, bool was_named, const Toolchain* tool
     std::ranges::copy_if(pack->kernels, std::back_inserter(job.kernels),
                          [&](auto& kernel) { return kernel.arch == job.arch; });
   } else if (toolchain != nullptr) {
-    for (const std::string& template_name : toolchain->templates(kTestProblem)) {
-      job.kernels.push_back(default_kernel(*toolchain, job.arch, kTestProblem, template_name));
+    for (const Problem& problem : {kTestProblem, kTestGradients}) {
+      for (const std::string& template_name : toolchain->templates(problem))
+        job.kernels.push_back(default_kernel(*toolchain, job.arch, problem, template_name));
     }
   }
   if (job.kernels.empty()) {
@@ -96,7 +108,8 @@ Finding self_test(const std::string& name, bool was_named, const Toolchain* tool
             about + (pack ? "; the pack has no kernel for it" : "; give --pack to test it")};
   }
   for (int index = 0; index < std::ssize(job.kernels); ++index) {
-    job.tasks.push_back({job.kernels[index].problem, kTestShape, 1, {index}});
+    const Problem& problem = job.kernels[index].problem;
+    job.tasks.push_back({problem, problem.backward() ? kTrainingShape : kTestShape, 1, {index}});
   }
   std::string failure;
   const JobSummary summary = run_job(job, devices, 0, [&](std::span<const Measurement> rows) {
@@ -104,8 +117,11 @@ Finding self_test(const std::string& name, bool was_named, const Toolchain* tool
       if (is_failure(row.status)) failure = "; " + row.detail;
     }
   });
+  const auto backward = std::ranges::count_if(job.kernels, &Problem::backward, &Kernel::problem);
+  const std::string gradients = backward > 0 ? fmt::format(" (backward: {})", backward) : "";
   return {name, summary.tuned == std::ssize(job.kernels) ? "ok" : "failed",
-          fmt::format("{}; {} of {} kernels passed{}", about, summary.tuned, job.kernels.size(), failure)};
+          fmt::format("{}; {} of {} kernels passed{}{}", about, summary.tuned, job.kernels.size(), gradients,
+                      failure)};
 }
 
 }  // namespace

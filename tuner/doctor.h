@@ -13,8 +13,9 @@ struct Finding {
 };
 
 // Looks for the compiler and the devices, and checks kernels against the reference on each device: those of
-// the pack, or if its path is empty the templates' defaults. It then checks that the invariant ones give a
-// token the same bits however it is served. With no `devices` it takes all that it finds.
+// the pack, or if its path is empty the templates' defaults for both passes. It then checks that the
+// invariant ones give a token the same output and gradients however it is served. With no `devices` it takes
+// all that it finds.
 std::vector<Finding> diagnose(std::vector<std::string> devices, const std::filesystem::path& pack_path);
 
 }  // namespace attune

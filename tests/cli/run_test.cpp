@@ -2,23 +2,13 @@
 #include <cstring>
 
 #include "tests/cli/shell.h"
-#include "tuner/replay/safetensors.h"
+#include "tests/cli/tensors.h"
 #include "tuner/verify/elements.h"
 
 namespace attune {
 namespace {
 
 using Catch::Contains;
-
-const std::string kRun = "attune run --device sim:mi300x --inputs in.safetensors --output out.safetensors ";
-
-template <class Value>
-Tensor tensor_of(const char* dtype, std::vector<int64_t> shape, const std::vector<Value>& values) {
-  return {
-      dtype, std::move(shape), {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Value)}};
-}
-
-Tensor indices(const std::vector<int32_t>& values) { return tensor_of("I32", {std::ssize(values)}, values); }
 
 // Each row of 64 channels holds one value.
 Tensor rows_of(std::vector<int64_t> shape, const std::vector<float>& values) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "tuner/workload/training.h"
+
 namespace attune {
 namespace {
 
@@ -26,6 +28,19 @@ Targets targets_of(const Review& review) {
     }
   }
   return targets;
+}
+
+void add_training_targets(Targets& targets, std::vector<std::string>& notes) {
+  Targets trained;
+  for (const auto& [arch, problem] : targets) trained.emplace(arch, trained_problem(problem));
+  for (const auto& [arch, problem] : trained) {
+    if (const auto reason = why_no_backward(problem)) {
+      notes.push_back(
+          fmt::format("--training leaves out {} {}: {}", to_string(arch), to_string(problem), *reason));
+    } else {
+      targets.insert({{arch, problem}, {arch, with_pass(problem, Pass::kBackward)}});
+    }
+  }
 }
 
 // A default that does not compile, or that may be wrong, gives way to the template's next Schedule.
@@ -61,11 +76,14 @@ void require_current(const Review& review) {
                   count_by_device(review.stale()), first.problem, first.shape, kRefreshCommand));
 }
 
-Packed make_pack(const Review& review, const Toolchain* toolchain) {
+Packed make_pack(const Review& review, const Toolchain* toolchain, bool training) {
   Packed packed{pack_winners(review.standings().winners,
                              [&](const Measurement& row) -> const Kernel& { return *review.kernel(row); })};
-  if (toolchain != nullptr)
-    add_defaults(packed, *toolchain, targets_of(review), review.verdicts(), review.options().jobs);
+  if (toolchain != nullptr) {
+    Targets targets = targets_of(review);
+    if (training) add_training_targets(targets, packed.notes);
+    add_defaults(packed, *toolchain, targets, review.verdicts(), review.options().jobs);
+  }
   if (packed.pack.kernels.empty()) {
     const auto& skipped = review.standings().skipped;
     throw InputError("the database has no winner to pack" +

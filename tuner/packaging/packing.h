@@ -13,16 +13,17 @@ namespace attune {
 
 struct Packed {
   Pack pack;
-  std::vector<std::string> notes;  // Defaults that were passed over, and why.
+  std::vector<std::string> notes;  // Defaults that were passed over or left out, and why.
 };
 
 // Throws InputError, with the remedy, if a winner is stale.
 void require_current(const Review& review);
 
 // Beside the winners it holds, for each chip and Problem that any row names, every template's default kernel,
-// and for a paged Problem those for any page size. With a null `toolchain` it holds only trusted code. Throws
-// InputError if nothing can be packed.
-Packed make_pack(const Review& review, const Toolchain* toolchain);
+// and for a paged Problem those for any page size. `training` adds those of both passes of its
+// trained_problem. With a null `toolchain` it holds only trusted code. Throws InputError if nothing can be
+// packed.
+Packed make_pack(const Review& review, const Toolchain* toolchain, bool training = false);
 
 // Every template's default kernel for just these Problems, with nothing tuned. Throws if one gets no kernel.
 Pack default_pack(const Toolchain& toolchain, Arch arch, std::span<const Problem> problems, int jobs);

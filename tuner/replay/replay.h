@@ -10,14 +10,19 @@
 namespace attune {
 
 struct Replay {
-  Tensors outputs;     // o and lse
+  Tensors outputs;     // o and lse, and after a backward pass dq, dk, dv, and any dsinks and dbias.
   std::string kernel;  // Which one ran, and why.
+  std::string backward_kernel;
+  Tensor dbias_by_row;  // Before it was summed.
 };
 
-// With an empty `pack`, the default variant is generated. `splits` may be 0, for the plan's choice.
+// With an empty `pack`, the default variant is generated. `splits` may be 0, for the plan's choice. Each
+// pass takes it in its own sense.
 Replay replay(const SavedBatch& batch, const std::string& device, const std::filesystem::path& pack,
               int splits);
 
-Accuracy compare(const SavedBatch& batch, const Tensors& outputs);
+// With the float64 references.
+Accuracy compare_outputs(const SavedBatch& batch, const Replay& replay);
+Accuracy compare_gradients(const SavedBatch& batch, const Replay& replay);
 
 }  // namespace attune

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "tuner/replay/saved_features.h"
+#include "tuner/replay/saved_gradients.h"
 
 namespace attune {
 namespace {
@@ -272,9 +273,11 @@ SavedBatch::SavedBatch(Tensors named, const CallOptions& options) : tensors(std:
   read_keys(*this, reader, options);
   read_lengths(*this);
   read_features(*this, reader);
-  reader.refuse_unread();
   problem = options.flags.apply(problem);
+  read_dropout(*this, reader, options);
   place_outputs(*this, options);
+  read_output_gradients(*this, reader, options);
+  reader.refuse_unread();
   // A plan's bounds cover the whole token axis of dense queries.
   if (args.queries.cu_seqlens == nullptr) bounds.seqlen_q = static_cast<int>(args.queries.tokens);
   validate(bounds);
@@ -290,6 +293,11 @@ int64_t SavedBatch::offset_bytes(const attune_tensor& tensor, const Row& row) co
 }
 
 int64_t SavedBatch::lse_offset_bytes(const Row& row) const { return offset_bytes(as_tensor(args.lse), row); }
+
+int SavedBatch::token_of_key(int sequence, int key) const {
+  const int32_t* offsets = args.kv.sequences.cu_seqlens;
+  return (offsets != nullptr ? entry(offsets, sequence) : 0) + kv_starts[sequence] + key;
+}
 
 int32_t SavedBatch::page_of(int sequence, int token) const {
   const attune_kv& kv = args.kv;

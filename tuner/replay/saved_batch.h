@@ -24,6 +24,9 @@ struct CallOptions {
   std::optional<DenseLayout> dense_layout;
   std::optional<int> v_in_k;  // V's head size.
   std::optional<float> scale;
+  bool backward = false;
+  std::optional<std::string> dropout_seed;  // "SEED" or "SEED,OFFSET"
+  std::optional<int> dropout_first_head;
 };
 
 struct SavedBatch {
@@ -34,12 +37,15 @@ struct SavedBatch {
   SavedBatch& operator=(const SavedBatch&) = delete;
   ~SavedBatch() = default;
 
-  // For the reference.
-  Inputs inputs() const;
+  // For the reference. What only the backward pass is given is left as 0.
+  Inputs inputs(Pass pass) const;
 
   // Where a row lies in a tensor that is laid out like Q, and in the LSE.
   int64_t offset_bytes(const attune_tensor& tensor, const Row& row) const;
   int64_t lse_offset_bytes(const Row& row) const;
+
+  // A key's place along the token axis of unpaged K and V, or among its sequence's pages.
+  int token_of_key(int sequence, int key) const;
 
   // The id of the page that holds a token of the sequence, counting its left padding.
   int32_t page_of(int sequence, int token) const;
@@ -48,13 +54,19 @@ struct SavedBatch {
   bool has_ids_outside_pool() const;
 
   Tensors tensors;
-  Problem problem;
+  Problem problem;  // Of the forward pass.
   Shape bounds;
   std::vector<Lengths> lengths;
   std::vector<int32_t> kv_starts;
   // Its pointers lead into `tensors`. Those of the outputs and the workspace are null.
   Call args{.struct_size = sizeof(Call)};
   std::vector<int64_t> o_shape, lse_shape;
+  // The bias's strides in the file, in elements. Packed queries may number its tokens within their sequence,
+  // and then `args` has a packed copy.
+  attune_tensor bias_strides{};
+  bool bias_is_by_sequence = false;
+  // With CallOptions::backward: what is read, as in `args`. Without dlse, that is null.
+  std::optional<attune_gradients> gradients;
 };
 
 template <class Value>

@@ -129,6 +129,8 @@ void read_bias(SavedBatch& batch, TensorReader& reader) {
   }
   const int bytes = wide ? 4 : 2;
   batch.args.bias = {data_of(&bias), (*strides)[0] * bytes, (*strides)[2] * bytes, (*strides)[1] * bytes};
+  batch.bias_strides = {nullptr, (*strides)[0], (*strides)[2], (*strides)[1]};
+  batch.bias_is_by_sequence = by_sequence;
   if (packed && by_sequence) pack_bias(batch, keys * bytes);
 }
 
@@ -149,6 +151,28 @@ void read_features(SavedBatch& batch, TensorReader& reader) {
   if (problem.sinks) batch.args.sinks = data_of<float>(&reader.get("sinks", "F32", {bounds.heads_q}, "[Hq]"));
   batch.args.alibi_slopes = head_values(reader, "alibi_slopes", bounds.batch, bounds.heads_q);
   read_descales(batch, reader);
+}
+
+void read_dropout(SavedBatch& batch, TensorReader& reader, const CallOptions& options) {
+  if (reader.has("dropout_seed"))
+    throw InputError("the tensor dropout_seed is unexpected: give --dropout-seed");
+  if (!batch.problem.dropout) {
+    if (options.dropout_seed || options.dropout_first_head || reader.has("dropout_sequence_ids"))
+      throw InputError("--dropout-seed, --dropout-first-head and dropout_sequence_ids need --dropout");
+    return;
+  }
+  const std::string text = options.dropout_seed.value_or("0");
+  const size_t comma = text.find(',');
+  const std::array<uint64_t, 2> seed = {
+      parse_value<uint64_t>(text.substr(0, comma), "--dropout-seed"),
+      comma == std::string::npos
+          ? 0
+          : parse_value<uint64_t>(text.substr(comma + 1), "the offset in --dropout-seed")};
+  batch.tensors["dropout_seed"] = {"U64", {2}, {reinterpret_cast<const char*>(seed.data()), sizeof(seed)}};
+  batch.args.dropout_seed = data_of<uint64_t>(&reader.get("dropout_seed", ""));
+  batch.args.dropout_first_head = options.dropout_first_head.value_or(0);
+  batch.args.dropout_sequence_ids =
+      data_of<int32_t>(reader.optional_indices("dropout_sequence_ids", batch.bounds.batch, "[B]"));
 }
 
 }  // namespace attune

@@ -9,4 +9,7 @@ namespace attune {
 // The batch has its Q, K, V and lengths already. It may gain tensors, where the kernels want another form.
 void read_features(SavedBatch& batch, TensorReader& reader);
 
+// The batch's Problem has its flags already. It gains a tensor for the seed.
+void read_dropout(SavedBatch& batch, TensorReader& reader, const CallOptions& options);
+
 }  // namespace attune

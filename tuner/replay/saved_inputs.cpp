@@ -37,13 +37,11 @@ void read_row(const SavedBatch& batch, const Row& row, Inputs& inputs) {
 void read_key(const SavedBatch& batch, int sequence, int key, Inputs& inputs) {
   const Problem& problem = batch.problem;
   const attune_kv& kv = batch.args.kv;
-  int outer = sequence, token = batch.kv_starts[sequence] + key;
+  int outer = sequence, token = batch.token_of_key(sequence, key);
   if (problem.paged()) {
     outer = batch.page_of(sequence, token);
     token %= problem.page_size;
     if (!batch.is_in_pool(outer)) return;
-  } else if (kv.sequences.cu_seqlens != nullptr) {
-    token += value_at<int32_t>(kv.sequences.cu_seqlens, sequence * int64_t{4});
   }
   const DataType dtype = problem.kv_dtype();
   const int64_t bytes = element_bytes(dtype), group = 16 / bytes;
@@ -83,8 +81,8 @@ void read_head_values(const attune_head_values& from, int batch, HeadValues& to,
 
 }  // namespace
 
-Inputs SavedBatch::inputs() const {
-  Inputs inputs(problem, bounds.heads_q, bounds.heads_kv, lengths);
+Inputs SavedBatch::inputs(Pass pass) const {
+  Inputs inputs(with_pass(problem, pass), bounds.heads_q, bounds.heads_kv, lengths);
   copy_scalars(problem, args, inputs.scalars);
   for (const Row& row : inputs.rows()) read_row(*this, row, inputs);
   for (int sequence = 0; sequence < bounds.batch; ++sequence) {
@@ -95,6 +93,12 @@ Inputs SavedBatch::inputs() const {
     }
   }
   if (problem.sinks) std::memcpy(inputs.sinks.data(), args.sinks, inputs.sinks.size() * sizeof(float));
+  if (problem.dropout) {
+    inputs.scalars.dropout_first_head = args.dropout_first_head;
+    inputs.dropout_seed = value_at<decltype(inputs.dropout_seed)>(args.dropout_seed, 0);
+    for (int64_t sequence = 0; args.dropout_sequence_ids != nullptr && sequence < bounds.batch; ++sequence)
+      inputs.dropout_sequence_ids.push_back(value_at<int32_t>(args.dropout_sequence_ids, sequence * 4));
+  }
   read_head_values(args.alibi_slopes, bounds.batch, inputs.alibi_slopes);
   read_head_values(args.q_descale, bounds.batch, inputs.q_descale, bounds.group_size(),
                    args.q_descale_group_stride_bytes);

@@ -41,7 +41,7 @@ Html axes() {
         R"(<text x="{7}" y="{4}" dy="4" text-anchor="end">{8:g}</text>)",
         x_of(value), kTop, kHeight, kLeft, y_of(value), kWidth, kTop + kHeight + 16, kLeft - 6, value);
   }
-  svg += html(R"(<text x="{}" y="{}" text-anchor="middle">operations for each byte of Q, K, V and O</text>)",
+  svg += html(R"(<text x="{}" y="{}" text-anchor="middle">operations for each byte of the tensors</text>)",
               kLeft + kWidth / 2, kTop + kHeight + 36);
   svg += html(R"svg(<text transform="translate(12 {}) rotate(-90)" text-anchor="middle">TFLOP/s</text>)svg",
               kTop + kHeight / 2);
@@ -68,13 +68,14 @@ Html roofline(std::span<const Winner> winners) {
   svg += roof(winners.front().row.run);
   for (const Winner& winner : winners) {
     const Measurement& row = winner.row;
-    const Cost cost = least_cost(parse_problem(row.problem), parse_shape(row.shape));
+    const Problem problem = parse_problem(row.problem);
+    const Cost cost = least_cost(problem, parse_shape(row.shape));
     if (cost.flops == 0) continue;
     const double teraflops = cost.flops / row.median_us / 1e6;
     svg += html(
-        R"(<circle class="{0}" cx="{1:.1f}" cy="{2:.1f}" r="4"><title>{3}: {4:.1f} TFLOP/s, {0}</title></circle>)",
+        R"(<circle class="{0}" cx="{1:.1f}" cy="{2:.1f}" r="4"><title>{5} pass, {3}: {4:.1f} TFLOP/s, {0}</title></circle>)",
         to_string(row.run.source), x_of(cost.flops / cost.bytes), y_of(teraflops),
-        summary(parse_shape(row.shape)), teraflops);
+        summary(parse_shape(row.shape)), teraflops, to_string(problem.pass));
   }
   return html(R"(<svg class="roofline" viewBox="0 0 {} {}" role="img" aria-label="Roofline">{}</svg>)",
               kLeft + kWidth + 24, kTop + kHeight + 44, svg);

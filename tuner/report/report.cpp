@@ -114,6 +114,12 @@ Html gain_sentence(std::span<const Winner> winners, Source source) {
       to_string(source), count, std::exp(log_sum / count));
 }
 
+std::string pass_sentence(const Problem& problem) {
+  return problem.backward() ? "The backward pass, with all its launches. The rates count five products, "
+                              "however many the kernels run, and the bytes count the gradients."
+                            : "The forward pass.";
+}
+
 Html chip_section(const Contents& contents, std::span<const Winner> winners) {
   const Run& run = winners.front().row.run;
   Html section = html("<h2>{}: {}, {} compute units</h2><p>{}{}</p>{}", run.model, run.arch,
@@ -121,8 +127,10 @@ Html chip_section(const Contents& contents, std::span<const Winner> winners) {
                       gain_sentence(winners, Source::kEstimated), roofline(winners));
   std::map<std::string, std::vector<Winner>> problems;
   for (const Winner& winner : winners) problems[winner.row.problem].push_back(winner);
-  for (const auto& [problem, own] : problems)
-    section += html("<h3>{}</h3>{}", problem, winner_table(contents, own));
+  for (const auto& [problem, own] : problems) {
+    section += html("<h3>{}</h3><p>{}</p>{}", problem, pass_sentence(parse_problem(problem)),
+                    winner_table(contents, own));
+  }
   return section;
 }
 

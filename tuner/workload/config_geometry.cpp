@@ -138,6 +138,12 @@ void read_scores(const ConfigLayer& source, Layer& layer) {
   if (config.is_family({"inkling2*"})) layer.unsupported.emplace_back("its sinks differ from query to query");
 }
 
+// Only training reads it, so a value that is no number does not stop the config from being read.
+bool has_dropout(const Section& config) {
+  const Json* share = config.value({"attention_dropout", "attn_pdrop", "attention_probs_dropout_prob"});
+  return share != nullptr && share->is_number() && share->get<double>() > 0;
+}
+
 // Latent attention expands K and V for prefill, and decodes straight from the latent cache, which is also V.
 std::vector<Layer> latent_layers(const Section& config, const Layer& expanded) {
   Layer prefill = expanded, decode = expanded;
@@ -161,7 +167,8 @@ std::vector<Layer> decoder_geometry(const ConfigLayer& source) {
                                     "sparse attention"};
   Layer layer{.name = kNames[static_cast<int>(source.kind)],
               .count = source.count,
-              .problem = {.kv = KvStorage::kPaged}};
+              .problem = {.kv = KvStorage::kPaged},
+              .trains_with_dropout = has_dropout(source.config)};
   read_heads(source, layer);
   read_head_sizes(source, layer);
   read_masks(source, layer.problem);
@@ -178,7 +185,8 @@ Layer vision_geometry(const Section& config) {
           .heads_q = heads,
           .heads_kv = kv_heads_of(config, heads),
           .problem = {.head_dim = head_dim, .head_dim_v = head_dim},
-          .decode = false};
+          .decode = false,
+          .trains_with_dropout = has_dropout(config)};
 }
 
 }  // namespace attune::inline model_config

@@ -4,10 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <span>
 
 #include "tuner/measure/least_cost.h"
 #include "tuner/workload/notes.h"
 #include "tuner/workload/serving_steps.h"
+#include "tuner/workload/training.h"
 
 namespace attune {
 namespace {
@@ -44,30 +47,50 @@ std::vector<Sizes> sizes_for(const Layer& layer) {
   return sizes;
 }
 
+// Micro-batches, from many short samples to one long one.
+constexpr std::array kTrainingSizes = std::to_array<Sizes>(
+    {{1, 2048, 2048}, {8, 1024, 1024}, {4, 4096, 4096}, {1, 8192, 8192}, {1, 32768, 32768}});
+
+std::vector<Shape> shapes_of(const Layer& layer, const Problem& problem, std::span<const Sizes> uniform,
+                             const std::vector<std::vector<Lengths>>& steps, int context) {
+  std::vector<Shape> shapes;
+  for (const Sizes& sizes : uniform) {
+    shapes.push_back({sizes.batch, layer.heads_q, layer.heads_kv, std::min(sizes.seqlen_q, context),
+                      std::min(sizes.seqlen_kv, context)});
+  }
+  for (const std::vector<Lengths>& step : steps)
+    shapes.push_back(with_lengths({.heads_q = layer.heads_q, .heads_kv = layer.heads_kv}, step));
+  std::erase_if(shapes,
+                [&](const Shape& shape) { return least_cost(problem, shape).bytes > kMaxLayerBytes; });
+  return shapes;
+}
+
 }  // namespace
 
-Workload workload_of(const Model& model) {
+Workload workload_of(const Model& model, bool training) {
   Workload workload;
   workload.notes = model.notes;
   const int context = model.max_context.value_or(kMaxSeqlen);
+  std::vector<WorkItem> trained;
   NoteList left_out("further layers are not tuned");
   for (const Layer& layer : model.layers) {
     if (!layer.unsupported.empty()) {
       left_out.add(fmt::format("{} is not tuned: {}", layer.name, fmt::join(layer.unsupported, "; ")));
       continue;
     }
-    std::vector<Shape> shapes;
-    for (const Sizes& sizes : sizes_for(layer)) {
-      shapes.push_back({sizes.batch, layer.heads_q, layer.heads_kv, std::min(sizes.seqlen_q, context),
-                        std::min(sizes.seqlen_kv, context)});
-    }
-    for (std::vector<Lengths>& step : serving_steps(layer.decode, layer.prefill, context))
-      shapes.push_back(with_lengths({.heads_q = layer.heads_q, .heads_kv = layer.heads_kv}, std::move(step)));
-    for (const Shape& shape : shapes) {
-      if (least_cost(layer.problem, shape).bytes > kMaxLayerBytes) continue;
-      workload.add({layer.problem, shape, static_cast<double>(layer.count.value_or(1))});
-    }
+    const double weight = layer.count.value_or(1);
+    const auto steps = serving_steps(layer.decode, layer.prefill, context);
+    for (const Shape& shape : shapes_of(layer, layer.problem, sizes_for(layer), steps, context))
+      workload.add({layer.problem, shape, weight});
+    if (!training || !layer.prefill) continue;
+    Problem problem = trained_problem(layer.problem);
+    problem.dropout = layer.trains_with_dropout;
+    // A step of whole prompts stands for packed samples.
+    const auto packed = serving_steps(/*decode=*/false, /*prefill=*/true, context);
+    for (const Shape& shape : shapes_of(layer, problem, kTrainingSizes, packed, context))
+      trained.push_back({problem, shape, weight});
   }
+  for (const WorkItem& item : trained) add_training(workload, item);
   workload.notes.insert(workload.notes.end(), left_out.all().begin(), left_out.all().end());
   return workload;
 }

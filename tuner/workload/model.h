@@ -20,6 +20,7 @@ struct Layer {
   bool prefill = true;
   bool decode = true;
   double softcap = 0;
+  bool trains_with_dropout = false;
   std::vector<std::string> unsupported;  // Why attune cannot serve it.
 };
 
@@ -37,7 +38,7 @@ std::filesystem::path config_file(const std::filesystem::path& model);
 Model read_model(const std::filesystem::path& model, const Deployment& deployment);
 
 // Decode, speculative decode, prefill and chunked prefill for the supported layers. The notes name the
-// others.
-Workload workload_of(const Model& model);
+// others. `training` adds both passes over whole sequences.
+Workload workload_of(const Model& model, bool training = false);
 
 }  // namespace attune

@@ -50,6 +50,8 @@ void set_window(Problem& problem, std::string_view window, const std::string& wh
 }
 
 void set_scalar_feature(Problem& problem, const CallField& field, double value, const std::string& what) {
+  if (field.feature == &Problem::dropout && !(value >= 0 && value < 1))
+    throw InputError(what + " is the share of the weights that is dropped, from 0 for none to below 1");
   if (value < 0 || !std::isfinite(value))
     throw InputError(what + " must be positive and finite, or 0 for none");
   problem.*field.feature = value != 0;

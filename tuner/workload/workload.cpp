@@ -38,6 +38,8 @@ std::optional<Excess> first_excess(const Problem& problem, const Shape& shape) {
   return std::nullopt;
 }
 
+auto key(const WorkItem& item) { return std::tie(item.problem, item.shape); }
+
 bool is_empty(const Shape& shape) { return shape.batch == 0 || shape.seqlen_q == 0 || shape.seqlen_kv == 0; }
 
 }  // namespace
@@ -48,7 +50,6 @@ void Workload::add(const WorkItem& item) {
   constexpr double kMaxWeight = 1e15;
   if (!(item.weight > 0 && item.weight <= kMaxWeight))
     throw InputError("weight must be above 0 and at most 1e15");
-  const auto key = [](const WorkItem& one) { return std::tie(one.problem, one.shape); };
   const auto place = std::ranges::lower_bound(items_, key(item), {}, key);
   if (place != items_.end() && key(*place) == key(item)) {
     place->weight += item.weight;
@@ -80,6 +81,10 @@ void Workload::add_bounds(const WorkItem& item) {
   if (shape == item.shape || notes.size() > kMaxNotes) return;
   note_once(
       fmt::format("{} is too large to time, so {} stands for it", to_string(item.shape), to_string(shape)));
+}
+
+bool Workload::has(const Problem& problem, const Shape& shape) const {
+  return std::ranges::binary_search(items_, std::tie(problem, shape), {}, key);
 }
 
 void Workload::note_once(const std::string& note) {

@@ -57,14 +57,15 @@ class Workload {
   // Sorted, so that the same shapes give the same shards in whatever order they were listed.
   const std::vector<WorkItem>& items() const { return items_; }
 
+  bool has(const Problem& problem, const Shape& shape) const;
+
   // "I/N". Shards may be counted from 0 or from 1: N/N is 0/N.
   Workload shard(const std::string& which) const;
 
   std::vector<std::string> notes;  // What was left out or assumed.
-
- private:
   void note_once(const std::string& note);
 
+ private:
   std::vector<WorkItem> items_;
 };
 

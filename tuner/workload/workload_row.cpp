@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "tuner/workload/text_file.h"
+#include "tuner/workload/training.h"
 
 namespace attune {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::string_view kOptionalColumns[] = {
     "problem", "head_dim_v", "dtype",        "kv_dtype",    "kv",           "page_size",      "kv_layout",
     "v_in_k",  "corner",     "window",       "window_left", "window_right", "sliding_window", "sink_tokens",
     "chunk",   "bias",       "numerics",     "weight",      "causal",       "key_mask",       "tree_mask",
-    "alibi",   "sinks",      "upper_bounds", kMixColumn};
+    "alibi",   "sinks",      "upper_bounds", "pass",        kMixColumn};
 
 // NumPy puts '#' before a header.
 std::string bare(std::string_view heading) {
@@ -33,6 +34,8 @@ std::string_view plain(std::string_view word) {
                                                                          {"bfloat16", "bf16"},
                                                                          {"float16", "fp16"},
                                                                          {"half", "fp16"},
+                                                                         {"fwd", "forward"},
+                                                                         {"bwd", "backward"},
                                                                          {"float32", "fp32"},
                                                                          {"float8_e4m3fn", "e4m3fn"},
                                                                          {"float8_e4m3fnuz", "e4m3fnuz"}};
@@ -120,6 +123,7 @@ void WorkloadRow::add_to(Workload& workload, const Deployment& deployment) const
   read_masks(problem);
   read_scores(problem);
   update("numerics", problem.numerics);
+  update("pass", problem.pass);
   const WorkItem item{canonical(problem), divide_heads(shape(), deployment.ranks()), get("weight", 1.0)};
   if (get("upper_bounds", false)) {
     workload.add_bounds(item);
@@ -141,12 +145,14 @@ Shape WorkloadRow::shape() const {
   return shape;
 }
 
-// What the other columns change.
+bool WorkloadRow::is_backward() const { return get("pass", Pass::kForward) == Pass::kBackward; }
+
+// What the other columns change. The flags that describe a cache do not apply to the backward pass.
 Problem WorkloadRow::starting_problem(const Deployment& deployment) const {
   if (has("problem")) return parse_problem(*find("problem"));
   Problem problem = deployment.problem();
   problem.causal = true;
-  return problem;
+  return is_backward() ? trained_problem(problem) : problem;
 }
 
 void WorkloadRow::read_storage(Problem& problem, const Deployment& deployment) const {
@@ -160,7 +166,7 @@ void WorkloadRow::read_storage(Problem& problem, const Deployment& deployment) c
   problem.page_size = get("page_size", problem.paged() ? problem.page_size : 0);
   if (!problem.paged()) problem.layout = KvLayout::kRows;
   if (has("kv_layout")) problem.layout = layout_of(get("kv_layout", PageLayout::kNhd));
-  if (has("kv_dtype") || (deployment.kv_dtype && !has("problem"))) {
+  if (has("kv_dtype") || (deployment.kv_dtype && !has("problem") && !is_backward())) {
     set_kv_dtype(problem, get("kv_dtype", deployment.kv_dtype.value_or(problem.dtype)));
   }
 }

@@ -48,6 +48,7 @@ class WorkloadRow {
   double number(std::string_view column, std::string_view cell, bool may_be_fraction) const;
 
   Shape shape() const;
+  bool is_backward() const;
   Problem starting_problem(const Deployment& deployment) const;
   void read_storage(Problem& problem, const Deployment& deployment) const;
   void read_masks(Problem& problem) const;
