@@ -109,6 +109,19 @@ def test_values_that_are_a_view_of_the_keys():
     )
 
 
+def test_no_sequences_and_no_keys_with_a_bias_and_sinks():
+    for batch, keys in ((0, 20), (2, 0)):
+        inputs, (d_out, d_lse) = dense(batch, 9, keys)
+        *others, d_sinks = gradients(
+            lambda q, k, v, bias, sinks: attune.attention_with_lse(q, k, v, bias=bias, sinks=sinks),
+            (*inputs, torch.randn(9, keys), torch.randn(4)),
+            d_out,
+            d_lse,
+        )
+        assert all((gradient == 0).all() for gradient in others)
+        torch.testing.assert_close(d_sinks, d_lse.sum((0, 2)))
+
+
 def test_a_given_output_passes_gradients_on():
     inputs, upstream = dense()
 

@@ -71,7 +71,7 @@ def test_attention_dropout_with_checkpointing():
     assert_same_bits(run(0), plain)
 
 
-def test_the_example_cut_down(monkeypatch, capsys):
+def test_the_example_on_two_pretrained_layers(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(EXAMPLE), "--layers", "2", "--new-tokens", "4", "--steps", "3"])
     runpy.run_path(EXAMPLE, run_name="__main__")
     assert "8 of 8 log-probabilities are equal" in capsys.readouterr().out
