@@ -73,7 +73,7 @@ struct Training : Shell {
     return read_safetensors(*this / "out.safetensors");
   }
 
-  std::mt19937 random{1};
+  std::mt19937 random{Catch::rngSeed()};
   // One query weighs two keys equally, so that O is 2 and dS is (-1, 1).
   Tensors inputs = {{"q", rows_of({{1, 0}})},
                     {"k", rows_of({{0, 0}, {0, 1}})},
@@ -151,6 +151,16 @@ TEST_CASE_METHOD(Training,
     CHECK(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }));
     CHECK(values.back() == 0);
   }
+}
+
+TEST_CASE_METHOD(Training, "run --backward gives zeros for a batch with no sequences, queries or keys") {
+  const auto [batch, queries, keys] = GENERATE(table<int, int, int>({{0, 5, 5}, {2, 0, 5}, {2, 5, 0}}));
+  draw({batch, queries, 2}, {batch, keys, 1});
+  inputs["bias"] = normal({keys}, "F32");
+  inputs["sinks"] = normal({2}, "F32");
+  const Tensors got = outputs("");
+  for (const std::string name : {"q", "k", "v", "bias", "sinks"})
+    CHECK(values_of(got.at("d" + name)) == std::vector<float>(values_of(inputs.at(name)).size()));
 }
 
 TEST_CASE_METHOD(Training, "run's dropout follows the seed, the sequence's id and the first head") {

@@ -280,6 +280,8 @@ SavedBatch::SavedBatch(Tensors named, const CallOptions& options) : tensors(std:
   reader.refuse_unread();
   // A plan's bounds cover the whole token axis of dense queries.
   if (args.queries.cu_seqlens == nullptr) bounds.seqlen_q = static_cast<int>(args.queries.tokens);
+  // A call's length is held to the plan's bound even where no sequence has it.
+  if (bounds.batch == 0) bounds.seqlen_kv = static_cast<int>(args.kv.sequences.tokens);
   validate(bounds);
   args.batch = bounds.batch;
   for (const CallField& field : scalar_features()) field.set(args, options.flags.scalar(field));

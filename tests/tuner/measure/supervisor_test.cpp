@@ -90,6 +90,20 @@ TEST_CASE("an invariant candidate whose bits are not the default variant's is re
   CHECK(outcome.with(Status::kVerified).at(0).schedule == job.kernels[1].schedule);
 }
 
+TEST_CASE("an invariant backward candidate must give the default variant's bits too") {
+  Problem problem = kSmallBackward;
+  problem.numerics = Numerics::kInvariant;
+  // The candidate is accurate either way, so only a comparison with the default can reject it.
+  Problem standard = problem;
+  standard.causal = GENERATE(true, false);
+  const Job job{
+      .options = {.budget_seconds = 0},
+      .kernels = {small_kernel(problem), small_kernel(standard)},
+      .tasks = {{.problem = problem, .shape = {1, 4, 1, 200, 200}, .kernels = {0}, .contract_default = 1}}};
+  const Outcome outcome = outcome_of(job);
+  CHECK(outcome.with(standard == problem ? Status::kVerified : Status::kDiffers).size() == 1);
+}
+
 TEST_CASE("a kernel that times out twice is recorded as hung, and its task is given up") {
   // Well before the simulator gives up on it, which would count as a fault.
   const Outcome outcome = outcome_of(job_for({spinning_kernel()}), 1, /*timeout_seconds=*/0.2);
