@@ -41,6 +41,7 @@ struct ArchTraits {
   bool lane_swaps;         // One instruction swaps registers between lanes that are 16 or 32 apart.
   bool rounds_to_bf16;     // One instruction rounds two f32 values to bf16.
   bool widens_fp8;         // One instruction converts two fp8 values to either 16-bit type.
+  int transcendental_slots = 1;  // An exponential holds up its wave as long as this many plain instructions.
 
   bool bounded_loads;        // A global load can be given a bound, past which it reads zeros.
   bool write_through_l1;     // Each store goes on to L2 at once, so it should fill whole cache lines.
@@ -59,6 +60,7 @@ inline constexpr std::array kArchTraits = {
                .bank_bytes = 128,
                .fp8 = DataType::kE4m3fnuz,
                .mma_operand_bytes = 8,
+               .transcendental_slots = 4,
                .bounded_loads = true,
                .write_through_l1 = true,
                .scalar_arguments = true},
@@ -75,6 +77,7 @@ inline constexpr std::array kArchTraits = {
                .lane_swaps = true,
                .rounds_to_bf16 = true,
                .widens_fp8 = true,
+               .transcendental_slots = 2,
                .bounded_loads = true,
                .write_through_l1 = true,
                .scalar_arguments = true},

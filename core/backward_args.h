@@ -48,10 +48,9 @@ struct BackwardArgs : ExtendedArgs {
   HeadValuesArg row_stats;       // The same, in the workspace, with a RowStats for each token.
   uint64_t d_sinks = 0;          // float [heads_q]
   int32_t tokens_q = 0;          // The size of the queries' token axis. That of the keys' is kv_room.
-  int32_t outer_q = 0;           // The batch, or 1 if the queries are packed.
   int32_t clear_workgroups = 0;  // For each sequence.
   int32_t chain_heads = 0;
-  DivisorArg by_chain_heads;
+  DivisorArg by_chain_heads, by_tokens_q;
 
   ItemsArg items;
   // A pass takes only these bands, which are whole spilled tiles. Passes go from the last bands to the first.
@@ -59,15 +58,16 @@ struct BackwardArgs : ExtendedArgs {
   int32_t is_first_pass = 0;
   // If not 0, dkdv sweeps nothing, and adds up this many splits. Its chains are then whole KV heads.
   int32_t folded_splits = 0;
-  // dS, transposed: [the launch's chains, the pass's spilled tiles, spill_keys, spilled_tile_rows]. Its
-  // columns are in the order in which lanes store them.
+  // dS, transposed: [the launch's chains, the pass's spilled tiles, spill_keys, spilled_tile_rows]. The last
+  // two axes are in the order of templates/backward/spill.h.
   uint64_t spill = 0;
   int32_t spill_keys = 0;
   int32_t spill_tiles = 0;
 };
 
-// A power of two, so that no row straddles two waves.
-constexpr int delta_threads_per_row(const Problem& problem) { return merge_threads_per_row(problem); }
+// A workgroup of delta has this many neighbouring tokens of one head. Grid x counts, fastest first: the head,
+// those runs of tokens, and the sequence.
+inline constexpr int kDeltaTokens = 128;
 
 // The rows of neighbouring bands that a workgroup of the spilled dq takes.
 constexpr int spilled_tile_rows(const Problem& problem) { return problem.head_dim <= 128 ? 256 : 128; }

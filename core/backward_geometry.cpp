@@ -6,6 +6,7 @@
 #include "core/contract.h"
 #include "core/error.h"
 #include "core/integer.h"
+#include "core/launch_geometry.h"
 
 namespace attune {
 namespace {
@@ -36,7 +37,7 @@ int evened(int whole, int most, int step) { return round_up(ceil_div(whole, ceil
 }  // namespace
 
 int usable_backward_splits(const Problem& problem, const Shape& shape, int splits) {
-  splits = problem.invariant() ? 1 : std::clamp(splits, 1, shape.group_size());
+  splits = problem.invariant() ? 1 : std::clamp(splits, 1, std::min(shape.group_size(), kMaxSplits));
   while (shape.group_size() % splits != 0) --splits;
   return splits;
 }

@@ -75,6 +75,15 @@ std::vector<std::pair<std::string, std::string>> kernel_attributes(Arch arch, co
   return attributes;
 }
 
+// Roughly how long an operation keeps a wave of AMD's from issuing another, in plain instructions.
+int issue_slots(Arch arch, mlir::Operation& op) {
+  if (auto call = mlir::dyn_cast<LLVM::CallIntrinsicOp>(op))
+    return call.getIntrin() == "llvm.amdgcn.exp2" ? traits(arch).transcendental_slots : 1;
+  if (mlir::isa<LLVM::InlineAsmOp, mlir::arith::ExtUIOp, mlir::arith::TruncIOp>(op)) return 0;
+  if (op.getNumResults() != 1 || !op.getResult(0).getType().isInteger(64)) return 1;
+  return mlir::isa<mlir::arith::MulIOp>(op) ? 3 : 2;
+}
+
 // AMD kernels declare their shared memory. CUDA allows more than 48 KiB only when the launch asks for it.
 LLVM::GlobalOp declare_shared(Builder& builder, const Entry& entry, Site site) {
   Builder::State& state = builder.state();
@@ -209,7 +218,7 @@ void Builder::repeat(const std::function<Value()>& body, Site site) {
 }
 
 // What is computed only from constants, arguments and values from before the loop is free: LLVM hoists it.
-Deferred Builder::take_back(Value mark) {
+Deferred Builder::take_back(Value mark, bool by_issue_slots) {
   mlir::OpBuilder& ops = state_->ops;
   const mlir::Block::iterator end = ops.getInsertionPoint();
   mlir::Operation* marker = unwrap(mark).getDefiningOp();
@@ -233,7 +242,9 @@ Deferred Builder::take_back(Value mark) {
         mlir::isa<LLVM::LoadOp, LLVM::StoreOp>(op) && op.getOperands().back().getDefiningOp<LLVM::AllocaOp>();
     const bool only_renames = op.getName().getDialectNamespace() == "vector" ||
                               mlir::isa<LLVM::BitcastOp, LLVM::GEPOp, LLVM::IntToPtrOp>(op);
-    if (!is_variable && !only_renames && varies(&op)) deferred.ends_.push_back(deferred.operations_.size());
+    if (is_variable || only_renames || !varies(&op)) continue;
+    deferred.ends_.insert(deferred.ends_.end(), by_issue_slots ? issue_slots(arch_, op) : 1,
+                          deferred.operations_.size());
   }
   if (!deferred.ends_.empty()) deferred.ends_.back() = deferred.operations_.size();
   return deferred;

@@ -64,8 +64,8 @@ class Builder {
   void repeat(const std::function<Value()>& body, Site site = Site::current());
 
   // Takes back all that was built in this region since `mark`, which is a constant. It must all be placed
-  // again before anything that depends on it.
-  Deferred take_back(Value mark);
+  // again before anything that depends on it. With `by_issue_slots`, a slow operation counts as several.
+  Deferred take_back(Value mark, bool by_issue_slots = false);
   // The same condition, which is seldom true. What depends on it is laid out off the straight path.
   Value rarely(Value condition, Site site = Site::current());
 

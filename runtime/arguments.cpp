@@ -260,7 +260,7 @@ BackwardArgs backward_args(const Description& plan, const Call& call, const attu
   args.row_stats.batch_stride_bytes =
       queries.is_packed() ? 0 : args.row_stats.head_stride_bytes * queries.heads;
   args.tokens_q = static_cast<int32_t>(call.queries.tokens);
-  args.outer_q = queries.outer();
+  args.by_tokens_q = DivisorArg::of(std::max(args.tokens_q, 1));
   return args;
 }
 

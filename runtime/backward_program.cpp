@@ -28,11 +28,11 @@ BackwardSize size_of(const Description& plan, const Call& call) {
 }
 
 uint32_t delta_workgroups(const Description& plan, const Call& call) {
-  const int64_t threads =
-      query_tokens(call.batch, call.queries) * plan.bounds.heads_q * delta_threads_per_row(plan.problem);
-  require(threads <= INT32_MAX - kUtilityThreads, "the call",
+  const int64_t outer = call.queries.cu_seqlens != nullptr ? 1 : call.batch;
+  const int64_t workgroups = outer * ceil_div(call.queries.tokens, kDeltaTokens) * plan.bounds.heads_q;
+  require(workgroups <= INT32_MAX / kUtilityThreads, "the call",
           "needs over 2^31 threads; give it fewer tokens at a time");
-  return ceil_div(threads, kUtilityThreads);
+  return static_cast<uint32_t>(workgroups);
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ void for_each_launch(const BackwardProgram& program, const Call& call, const att
 
   if (const auto check = route_through_check(plan, call, /*appending=*/false, args))
     launch(Role::kCheck, {batch}, &*check);
-  launch(Role::kDelta, delta_grid, &args);
+  if (batch > 0) launch(Role::kDelta, delta_grid, &args);
   const bool may_leave_rows = size.packed_q || size.packed_kv || size.has_lengths || plan.check_indices ||
                               plan.problem.key_mask || plan.problem.tree_mask ||
                               plan.problem.bias != BiasType::kNone;

@@ -62,8 +62,11 @@ int benchmark(std::span<char*> words) {
                                 default_backward_splits(kernel.kernel(), shape, gpu.info().compute_units)};
 
   std::map<Role, Totals> totals;
+  const Buffer workspace(gpu, program.workspace_bytes());
   Bench bench(gpu, problem, shape, Source::kEstimated);
-  const double time_us = bench.sample_us({}, [&](const Call& call) {
+  const double time_us = bench.sample_us({}, [&](Call call) {
+    call.workspace = workspace.pointer();
+    call.workspace_bytes = workspace.size_bytes();
     for_each_launch(program, call, bench.gradients_for(call),
                     [&](Role role, Grid grid, const void* argument) {
                       kernel.function(role).launch(grid, argument, call.stream);

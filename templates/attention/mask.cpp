@@ -47,8 +47,10 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
   TileVar result(scores);
   b.when(b.rarely(touched), [&] {
     const Value lane_key = where_.first_key(lane_index(b));
+    // The pin keeps the keys' ranges in this branch. They would otherwise hold registers throughout the
+    // sweep.
     const auto in_range =
-        where_.keys_are_rows ? by_key(first_key + lane_key) : by_query(first_key + lane_key);
+        where_.keys_are_rows ? by_key(pin(first_key + lane_key)) : by_query(first_key + lane_key);
     Tile masked = scores;
     for (int query = 0; query < where_.lane_queries(); ++query) {
       for (int key = 0; key < where_.lane_keys(); ++key) {

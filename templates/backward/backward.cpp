@@ -2,11 +2,11 @@
 
 #include "core/backward_args.h"
 #include "templates/backward/spec.h"
-#include "templates/utility.h"
 
 namespace attune {
 
 ir::Entry backward_entry(const Variant& variant, Role role) {
+  constexpr int kSmallWorkgroupsPerUnit = 6;
   const auto entry = [&](const Occupancy& needs) {
     return ir::Entry{.name = "attune_" + to_string(role),
                      .threads = needs.threads,
@@ -23,7 +23,7 @@ ir::Entry backward_entry(const Variant& variant, Role role) {
       // dsinks joins its threads' sums through shared memory.
       return entry({.threads = kUtilityThreads,
                     .shared_bytes = role == Role::kSinkGradients ? kUtilityThreads * int{sizeof(float)} : 0,
-                    .workgroups_per_unit = kUtilityWorkgroupsPerUnit});
+                    .workgroups_per_unit = kSmallWorkgroupsPerUnit});
   }
 }
 

@@ -45,9 +45,14 @@ Sweep sweep_of(const TargetSpec& spec, const KeyItem& item, const QueryBlocks& b
   const auto streamed = [&](int stream) {
     const bool is_q = spec.streams[stream].repeats.value_or(stream) == kForScores;
     TensorArg BackwardArgs::* tensor = is_q ? &BackwardArgs::q : &BackwardArgs::d_o;
-    return RowTensor{
-        Tensor(b, tensor).token_stride_bytes.to(ir::kI32),
-        [&sequence, tensor](Value query, Value head) { return sequence.row(tensor, query, head); }};
+    const Tensor whole(b, tensor);
+    // The stride is known to fit in 32 bits, which shortens each block's arithmetic.
+    const Value stride_bytes = whole.token_stride_bytes.to(ir::kI32),
+                first = sequence.row(tensor, b.i32(0), b.i32(0));
+    return RowTensor{stride_bytes, [=](Value query, Value head) {
+                       return step(step(first, head, whole.head_stride_bytes), query,
+                                   stride_bytes.to(ir::kI64));
+                     }};
   };
   Sweep sweep{{b.i32(0), blocks.count(), [&](Value block) { return blocks.rows(block).first_row; },
                [&](Value block) { return *blocks.rows(block).only_head; }},
@@ -73,11 +78,13 @@ struct Gradient {
                             : target.wave / (target.spec.waves / parts) *
                                   (target.spec.streams[stream].padded_columns / parts),
                  target.spec.streams[stream].padded_columns / parts},
+        right(target.block(stream, {}, channels)),
         sum(Tile::zeros(target.wave.builder(), target.plan.layout, target.spec.rows_per_wave, channels.count),
             target.plan.layout.sum_width) {}
 
   int stream;
   Extent channels;
+  Operand right;
   TileVar sum;
 };
 
@@ -103,20 +110,25 @@ class KeyGradients {
 
  private:
   // Each product runs under the vector work that follows the one before it.
-  void take_step(Value block, ScoreGradients scores) {
+  void take_step(Value block, const Coordinates& where, const std::optional<Dropout>& dropout) {
     const auto product = [&](int index) {
       Operand rows = target_.block(index, {}, Extent{b_.i32(0), target_.spec.held[index].padded_columns});
       rows.is_kept = target_.spec.streams[index].sums_over_rows;
       return target_.start({}, target_.held(index), rows.transposed());
     };
     const auto add_to = [&](const Gradient& gradient, const Tile& left) {
-      return target_.start(gradient.sum.get(), left, target_.block(gradient.stream, {}, gradient.channels));
+      return target_.start(gradient.sum.get(), left, gradient.right);
     };
     const Pending products = product(kForScores), d_weights = product(kForWeightGradients);
-    const Values shifts = target_.row_values(kShift);
-    const Tile weights = scores.weigh(target_.finish(products), item_.first_key + target_.first_row, shifts);
+    // The first product has no other vector work to hide.
+    ScoreGradients scores(blocks_.rows(block), where, b_.i32(0), dropout);
+    const ColumnValues shift = target_.row_values(kShift);
+    Values shifts(where.lane_queries());
+    for (int query = 0; query < std::ssize(shifts); ++query) shifts[query] = shift(query);
+    const Tile weights = scores.weigh(target_.finish(products), item_.first_key + target_.first_row,
+                                      [&](int query) { return shifts[query]; });
     const Pending new_d_v = add_to(d_v_, target_.to_operand(weights));
-    const Values deltas = target_.row_values(kDelta);
+    const ColumnValues deltas = target_.row_values(kDelta);
     const Tile d_products = target_.to_operand(scores.d_products(target_.finish(d_weights), deltas));
     const Pending new_d_k = add_to(d_k_, d_products);
     d_v_.sum.set(target_.finish(new_d_v));
@@ -133,9 +145,10 @@ class KeyGradients {
     target_.begin_sweep(sweep_of(target_.spec, item_, blocks_));
     b_.loop(0, blocks_.count(), 1, [&](Value block) {
       target_.begin_step(block);
-      take_step(block, ScoreGradients(blocks_.rows(block), where, b_.i32(0), dropout));
+      take_step(block, where, dropout);
       target_.end_step();
     });
+    target_.end_sweep();
   }
 
   void spill(Value block, const Tile& d_products) const {

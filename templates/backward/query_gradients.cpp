@@ -62,15 +62,15 @@ void recompute(Target& target, const BackwardSpec& spec, const WorkItem& work, T
   Builder& b = target.wave.builder();
   const Coordinates where{target.plan.layout, spec.target.rows_per_wave, spec.target.block_rows};
   const auto dropout = work.problem.dropout ? std::optional(Dropout(work.sequence, where)) : std::nullopt;
-  Values shifts, deltas;
+  Values stats;
   for (int query = 0; query < where.lane_queries(); ++query) {
     const Row row = work.row(target.first_row + where.query(lane_index(b), query));
-    const Value stats =
+    stats.push_back(
         b.load(ir::kF32[kRowStatsValues],
-               row_stats_address(work.sequence.index, work.sequence.first_token + row.position, row.head));
-    shifts.push_back(stats.element(kShift));
-    deltas.push_back(stats.element(kDelta));
+               row_stats_address(work.sequence.index, work.sequence.first_token + row.position, row.head)));
   }
+  const auto shifts = [&](int query) { return stats[query].element(kShift); };
+  const auto deltas = [&](int query) { return stats[query].element(kDelta); };
   ScoreGradients scores(work, where, target.first_row, dropout);
   const auto product = [&](int index) {
     Operand keys = target.block(index).transposed();
@@ -93,6 +93,7 @@ void recompute(Target& target, const BackwardSpec& spec, const WorkItem& work, T
     d_q.set(target.finish(target.start(d_q.get(), d_products, target.block(spec.for_d_qk))));
     target.end_step();
   });
+  target.end_sweep();
 }
 
 // A spilled tile of one chain.
@@ -117,13 +118,13 @@ class SpilledItem {
   }
 
   // dS is there for whole blocks, with zeros past the last key.
-  Sweep sweep() const {
+  Sweep sweep(const MatrixLayout& layout) const {
     Builder& b = blocks.builder();
-    const auto tensor = [this, &b](int stream) -> RowTensor {
+    const auto tensor = [this, &b, layout](int stream) -> RowTensor {
       if (stream == kStreamSpill) {
-        return {
-            b.i32(spilled_tile_rows(problem_) * element_bytes(problem_.dtype)),
-            [this](Value key, Value /*page*/) { return spill_row(problem_, slot_.chain, first_band_, key); }};
+        return {b.i32(spill_stream(problem_, layout).piece_bytes), [this, layout](Value key, Value /*page*/) {
+                  return spill_row(problem_, layout, slot_.chain, first_band_, key);
+                }};
       }
       return {Tensor(b, &KernelArgs::k).token_stride_bytes.to(ir::kI32),
               [this](Value key, Value /*page*/) {
@@ -174,17 +175,18 @@ void spilled_query_gradients(Builder& b, const Variant& variant) {
     const std::unique_ptr<Target> target = make_target(b, spec.target, spec.needs);
     const auto for_each_sweep = [&](const std::function<void(const Sweep&)>& copy) {
       const SpilledItem item(b, variant, spec.target.block_rows);
-      b.when(item.exists & (item.blocks > 0), [&] { copy(item.sweep()); });
+      b.when(item.exists & (item.blocks > 0), [&] { copy(item.sweep(target->plan.layout)); });
     };
     const auto sweep = [&](const SpilledItem& item, TileVar& d_q) {
       const Extent rows{target->first_row, spec.target.rows_per_wave};
       const Operand d_products = target->block(kStreamSpill, {}, rows).transposed();
-      target->begin_sweep(item.sweep());
+      target->begin_sweep(item.sweep(target->plan.layout));
       b.loop(0, item.blocks, 1, [&](Value block) {
         target->begin_step(block);
         d_q.set(target->finish(target->start(d_q.get(), d_products, target->block(spec.for_d_qk))));
         target->end_step();
       });
+      target->end_sweep();
     };
     const auto compute = [&] {
       const SpilledItem item(b, variant, spec.target.block_rows);

@@ -1,7 +1,6 @@
 // Which backward Schedules can be built, and which are worth tuning. None of their keys changes a bit.
 #include <fmt/format.h>
 
-#include <ranges>
 #include <span>
 
 #include "core/contract.h"
@@ -23,7 +22,7 @@ constexpr auto kCdnaKeys =
 constexpr auto kCdnaQueries =
     std::to_array<Tiling>({{8, 64, 2}, {8, 32, 2}, {4, 64, 2}, {4, 32, 2}, {4, 32, 1}});
 constexpr auto kHopperKeys =
-    std::to_array<Tiling>({{8, 128, 3}, {12, 64, 3}, {8, 64, 3}, {8, 32, 4}, {8, 64, 2, 2}, {8, 32, 2, 2}});
+    std::to_array<Tiling>({{8, 64, 3}, {12, 64, 3}, {8, 128, 3}, {8, 32, 4}, {8, 64, 2, 2}, {8, 32, 2, 2}});
 constexpr auto kHopperQueries =
     std::to_array<Tiling>({{8, 128, 2}, {12, 64, 3}, {8, 64, 3}, {8, 64, 2}, {8, 32, 3}, {4, 32, 2}});
 constexpr size_t kMostTilings = 3;
@@ -123,19 +122,25 @@ Reason why_illegal_backward(const Variant& variant) {
   return why_not_queries(variant);
 }
 
-// The two kernels do not affect each other's speed, and one that spills seldom runs the second. So each dK
-// and dV kernel is tried with spilling, and then the best of them with each dQ kernel.
+// The two kernels do not affect each other's speed, so each tiling is tried with the other kernel's first.
+// Spilling is the rule on Hopper. AMD's chips have too many compute units for a pass of 1 GiB, and it is an
+// exception.
 std::vector<Schedule> backward_candidates(Arch arch, const Problem& problem) {
   using List = std::span<const Tiling>;
   const auto keys =
       fitting(arch, problem, by_family<List>(arch, kCdnaKeys, kHopperKeys), why_not_keys, key_gradients_spec);
   const auto queries = fitting(arch, problem, by_family<List>(arch, kCdnaQueries, kHopperQueries),
                                why_not_queries, query_gradients_spec);
+  const bool spills = can_spill(problem) && by_family(arch, /*cdna=*/false, /*hopper=*/true);
   std::vector<Schedule> schedules;
-  for (const Tiling& tiling : keys)
-    schedules.emplace_back(schedule_of(arch, tiling, queries[0])).spills_scores = can_spill(problem);
-  for (const Tiling& tiling : queries | std::views::drop(can_spill(problem) ? 0 : 1))
-    schedules.push_back(schedule_of(arch, keys[0], tiling));
+  const auto add = [&](const Tiling& for_keys, const Tiling& for_queries, bool spills_scores) {
+    Schedule schedule = schedule_of(arch, for_keys, for_queries);
+    schedule.spills_scores = spills_scores;
+    if (std::ranges::count(schedules, schedule) == 0) schedules.push_back(schedule);
+  };
+  for (const Tiling& tiling : keys) add(tiling, queries[0], spills);
+  for (const Tiling& tiling : queries) add(keys[0], tiling, false);
+  add(keys[0], queries[0], can_spill(problem));
   return schedules;
 }
 

@@ -28,7 +28,7 @@ Tile ScoreGradients::mapped(Tile tile, const std::function<Value(Value, int, int
   return tile;
 }
 
-Tile ScoreGradients::weigh(const Tile& products, Value first_key, const Values& shifts) {
+Tile ScoreGradients::weigh(const Tile& products, Value first_key, const ByQuery& shifts) {
   Builder& b = first_key.builder();
   const bool changes = changes_scores(problem_);
   const Tile scaled = changes ? scores_.scaled_and_capped(products) : products;
@@ -36,8 +36,8 @@ Tile ScoreGradients::weigh(const Tile& products, Value first_key, const Values& 
   // A bias may be near the largest float, so such a score loses LSE before it is multiplied.
   const Tile exponents =
       mapped(changes ? scores_.with_terms(scaled, first_key) : products, [&](Value score, int query, int) {
-        return changes ? (score + shifts[query]) * std::numbers::log2e
-                       : fma(score, scale_log2, shifts[query]);
+        const Value shift = shifts(query);
+        return changes ? (score + shift) * std::numbers::log2e : fma(score, scale_log2, shift);
       });
   weights_ =
       mapped(mask_.apply(exponents, first_key), [](Value exponent, int, int) { return exp2(exponent); });
@@ -57,14 +57,16 @@ Tile ScoreGradients::weigh(const Tile& products, Value first_key, const Values& 
                   : weights_;
 }
 
-Tile ScoreGradients::times(const Tile& weights, const Tile& d_weights, const Values& deltas) const {
-  const Value gain = dropout_ ? dropout_gain(deltas[0].builder()) : Value();
-  return mapped(d_weights, [&](Value d_weight, int query, int key) {
-    const Value weight = where_.at(weights, query, key);
+Tile ScoreGradients::times(const Tile& weights, const Tile& d_weights, const ByQuery& deltas) const {
+  const Value gain = dropout_ ? dropout_gain(d_weights[0][0].builder()) : Value();
+  const Tile factors = mapped(d_weights, [&](Value d_weight, int query, int key) {
+    const Value delta = deltas(query);
+    if (!dropout_) return d_weight - delta;
     // A dropped weight has no gradient of its own, and its sign stands for that of -delta.
-    const Value factor = dropout_
-                             ? select(weight < 0, deltas[query], fma(d_weight, gain, negate(deltas[query])))
-                             : d_weight - deltas[query];
+    return select(where_.at(weights, query, key) < 0, delta, fma(d_weight, gain, negate(delta)));
+  });
+  return mapped(factors, [&](Value factor, int query, int key) {
+    const Value weight = where_.at(weights, query, key);
     // A hidden key's V may hold anything.
     return problem_.key_mask ? select(equal(weight, 0), 0, weight * factor) : weight * factor;
   });

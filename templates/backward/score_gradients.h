@@ -21,23 +21,25 @@ Value row_stats_address(Value outer, Value token, Value head);
 
 class ScoreGradients {
  public:
+  using ByQuery = std::function<Value(int query)>;
+
   // `first_row`, in the tile, is the wave's. `dropout` is there if the Problem has it.
   ScoreGradients(const RowTile& tile, const Coordinates& coordinates, Value first_row,
                  const std::optional<Dropout>& dropout);
 
   // From the products of Q and K to P, without the weights that are dropped. `first_key` is the wave's, and
   // there is a shift, and below a delta, for each of the lane's queries.
-  Tile weigh(const Tile& products, Value first_key, const Values& shifts);
+  Tile weigh(const Tile& products, Value first_key, const ByQuery& shifts);
   // From those of dO and V, after `weigh`, to the gradients of the scaled products, and of the bias.
-  Tile d_products(const Tile& d_weights, const Values& deltas) const {
+  Tile d_products(const Tile& d_weights, const ByQuery& deltas) const {
     return times(slopes_, d_weights, deltas);
   }
-  Tile d_bias(const Tile& d_weights, const Values& deltas) const {
+  Tile d_bias(const Tile& d_weights, const ByQuery& deltas) const {
     return times(weights_, d_weights, deltas);
   }
 
  private:
-  Tile times(const Tile& weights, const Tile& d_weights, const Values& deltas) const;
+  Tile times(const Tile& weights, const Tile& d_weights, const ByQuery& deltas) const;
   // Each element becomes `make` of it, and of its query's and its key's numbers among the lane's.
   Tile mapped(Tile tile, const std::function<Value(Value, int query, int key)>& make) const;
 

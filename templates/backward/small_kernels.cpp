@@ -19,7 +19,8 @@ struct Place {
 
   Value of(TensorArg BackwardArgs::* field) const {
     const Tensor tensor(token.builder(), field);
-    return step(tensor.row(token, head), outer, tensor.outer_stride_bytes);
+    return step(step(step(tensor.address, outer, tensor.outer_stride_bytes), head, tensor.head_stride_bytes),
+                token, tensor.token_stride_bytes);
   }
   Value of(HeadValuesArg BackwardArgs::* field) const {
     return step(HeadArray(token.builder(), field).at(outer, head), token, sizeof(float));
@@ -39,6 +40,47 @@ struct Place {
 Value query_heads(Builder& b) {
   return argument(b, &KernelArgs::heads_kv) * argument(b, &KernelArgs::group_size);
 }
+
+// A thread's chunk of a row's O and dO.
+struct DeltaRow {
+  DeltaRow(const Problem& problem, const Place& place, Value chunk) : place(place) {
+    Builder& b = chunk.builder();
+    const auto load = [&](TensorArg BackwardArgs::* tensor) {
+      const Value inside = min(chunk, problem.head_dim_v / kChunkChannels - 1);
+      return b.load(chunk_type(problem.dtype), step(place.of(tensor), inside, kChunkBytes));
+    };
+    o = load(&BackwardArgs::o);
+    d_o = load(&BackwardArgs::d_o);
+    lse = b.load(ir::kF32, place.of_lse());
+  }
+
+  // A thread sums its chunk in order, and then a row's threads add their sums in pairs. That is part of the
+  // contract.
+  Value sum(const Problem& problem, Value chunk) const {
+    const Values first = chunk_to_f32(o, problem.dtype), second = chunk_to_f32(d_o, problem.dtype);
+    Value total = chunk.builder().f32(0);
+    for (int channel = 0; channel < kChunkChannels; ++channel)
+      total = fma(first[channel], second[channel], total);
+    total = select(chunk < problem.head_dim_v / kChunkChannels, total, 0);
+    for (int distance = 1; distance < merge_threads_per_row(problem); distance *= 2)
+      total = combine_lanes(total, distance, ir::operator+);
+    return total;
+  }
+
+  void store(const Problem& problem, Value sum) const {
+    Builder& b = sum.builder();
+    Var delta(sum);
+    b.when(differ(HeadArray(b, &BackwardArgs::d_lse).address, 0),
+           [&] { delta.set(sum - b.load(ir::kF32, place.of(&BackwardArgs::d_lse))); });
+    // An empty result's O and dLSE may hold anything.
+    const Value is_empty = equal(magnitude(lse), INFINITY);
+    const Value shift = lse * (changes_scores(problem) ? -1 : -std::numbers::log2e);
+    place.store_stats(select(is_empty, -INFINITY, shift), select(is_empty, 0, delta.get()));
+  }
+
+  Place place;
+  Value o, d_o, lse;
+};
 
 // One of a sequence's workgroups, which zero rows between them.
 class Clearer {
@@ -95,41 +137,28 @@ Range<Value> spare(const Range<Value>& room, Value first, Value count, Value sid
 
 }  // namespace
 
-// A thread sums one chunk in order, and then a row's threads add their sums in pairs. That is part of the
-// contract.
 void row_deltas(Builder& b, const Variant& variant) {
   const Problem& problem = variant.problem;
   b.kernel(backward_entry(variant, Role::kDelta), [&] {
-    const int threads_per_row = delta_threads_per_row(problem);
-    const Value thread = workgroup_index(b, ir::Axis::kX) * kUtilityThreads + thread_index(b);
-    const Value row = thread / threads_per_row, chunk = thread % threads_per_row;
-    const Value heads = query_heads(b), tokens = argument(b, &BackwardArgs::tokens_q);
-    const Place place{row / heads / tokens, row / heads % tokens, row % heads};
-    const Value exists =
-        (place.outer < argument(b, &BackwardArgs::outer_q)) & (chunk < problem.head_dim_v / kChunkChannels);
+    constexpr int kRowsForEachThread = 4;  // At a time. Their loads come first, so that they overlap.
+    const int threads_per_row = merge_threads_per_row(problem),
+              rows_apart = kUtilityThreads / threads_per_row;
+    const int rows = std::min(kRowsForEachThread, kDeltaTokens / rows_apart);
+    const Value heads = query_heads(b), tokens = argument(b, &BackwardArgs::tokens_q),
+                runs = ceil_div(tokens, kDeltaTokens);
+    const Value index = workgroup_index(b, ir::Axis::kX), head = index % heads, outer = index / heads / runs;
+    const Value begin = index / heads % runs * kDeltaTokens, chunk = thread_index(b) % threads_per_row;
     await_previous_kernel(b);
-    Var own(b.f32(0)), lse(b.f32(0));
-    b.when(exists, [&] {
-      const auto load = [&](TensorArg BackwardArgs::* tensor) {
-        return chunk_to_f32(b.load(chunk_type(problem.dtype), step(place.of(tensor), chunk, kChunkBytes)),
-                            problem.dtype);
-      };
-      const Values o = load(&BackwardArgs::o), d_o = load(&BackwardArgs::d_o);
-      lse.set(b.load(ir::kF32, place.of_lse()));
-      for (int channel = 0; channel < kChunkChannels; ++channel)
-        own.set(fma(o[channel], d_o[channel], own.get()));
-    });
-    Value sum = own.get();
-    for (int distance = 1; distance < threads_per_row; distance *= 2)
-      sum = combine_lanes(sum, distance, ir::operator+);
-    b.when(exists & equal(chunk, 0), [&] {
-      Var delta(sum);
-      b.when(differ(HeadArray(b, &BackwardArgs::d_lse).address, 0),
-             [&] { delta.set(sum - b.load(ir::kF32, place.of(&BackwardArgs::d_lse))); });
-      // An empty result's O and dLSE may hold anything.
-      const Value is_empty = equal(magnitude(lse.get()), INFINITY);
-      const Value shift = lse.get() * (changes_scores(problem) ? -1 : -std::numbers::log2e);
-      place.store_stats(select(is_empty, -INFINITY, shift), select(is_empty, 0, delta.get()));
+    b.loop(begin, min(tokens - begin, kDeltaTokens) + begin, rows * rows_apart, [&](Value first) {
+      const Value own = first + thread_index(b) / threads_per_row;
+      std::vector<DeltaRow> all;
+      all.reserve(rows);
+      for (int row = 0; row < rows; ++row)
+        all.emplace_back(problem, Place{outer, min(own + row * rows_apart, tokens - 1), head}, chunk);
+      for (int row = 0; row < rows; ++row) {
+        const Value sum = all[row].sum(problem, chunk);
+        b.when((own + row * rows_apart < tokens) & equal(chunk, 0), [&] { all[row].store(problem, sum); });
+      }
     });
   });
 }
@@ -178,7 +207,8 @@ void sink_gradients(Builder& b, const Variant& variant) {
            [&](Value first) {
              for (int index = 0; index < kRowsAtOnce; ++index) {
                const Value row = first + index * kUtilityThreads, inside = min(row, rows - 1);
-               const Place place{inside / tokens, inside % tokens, head};
+               const Value outer = divide(inside, &BackwardArgs::by_tokens_q);
+               const Place place{outer, inside - outer * tokens, head};
                const Value delta = b.load(ir::kF32, place.of_stats() + offsetof(RowStats, delta));
                const Value weight = exp2((sink - b.load(ir::kF32, place.of_lse())) * std::numbers::log2e);
                sum.set(sum.get() - select((row >= rows) | equal(delta, 0), 0, weight * delta));

@@ -1,6 +1,7 @@
 #include "templates/backward/spec.h"
 
 #include "templates/backward/score_gradients.h"
+#include "templates/backward/spill.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -71,7 +72,7 @@ BackwardSpec query_gradients_spec(const Variant& variant) {
   return spec;
 }
 
-// It is bound by memory, so it takes as many stages as fit.
+// It is bound by memory, so it keeps as many bytes on their way as fit.
 BackwardSpec spilled_spec(const Variant& variant) {
   const auto& [arch, problem, schedule] = variant;
   const int rows = spilled_tile_rows(problem);
@@ -83,11 +84,13 @@ BackwardSpec spilled_spec(const Variant& variant) {
                                .matrix_rows = schedule.matrix_rows,
                                .block_rows = 64,
                                .stages = by_family(arch, /*cdna=*/2, /*hopper=*/4),
-                               .streams = {{problem.dtype, rows, rows},
-                                           {problem.dtype, problem.head_dim, variant.padded_head_dim()}}},
+                               .streams = {spill_stream(problem, sum_layout(arch, schedule.matrix_rows)),
+                                           {problem.dtype, problem.head_dim, variant.padded_head_dim()}},
+                               .spreads_copies = true},
                     .for_d_qk = 1};
-  for (StreamSpec& stream : spec.target.streams) stream.sums_over_rows = true;
-  while (make_plan(spec.target).tile_bytes(spec.target.stages) > max_shared_bytes(arch)) --spec.target.stages;
+  spec.target.streams[spec.for_d_qk].sums_over_rows = true;
+  if (make_plan(spec.target).tile_bytes(spec.target.stages) > max_shared_bytes(arch))
+    spec.target.block_rows /= 2;
   spec.needs = needs_of(spec.target, variant.padded_head_dim(), /*score_bytes=*/2);
   return spec;
 }

@@ -39,12 +39,11 @@ Values own_columns(Builder& b, const MatrixLayout& layout, int columns) {
   return own;
 }
 
-Values spread_columns(const MatrixLayout& layout, int columns, const Values& own) {
+ColumnValues spread_columns(const MatrixLayout& layout, const Values& own) {
   const auto from_row = by_family(own[0].builder().arch(), cdna_from_row, hopper_from_row);
-  Values all;
-  for (int element = 0; element < columns / layout.lanes_per_row; ++element)
-    all.push_back(from_row(layout, own[element / sharers(layout)], element % sharers(layout)));
-  return all;
+  return [=](int element) {
+    return from_row(layout, own[element / sharers(layout)], element % sharers(layout));
+  };
 }
 
 }  // namespace attune::inline kernel_parts

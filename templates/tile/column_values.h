@@ -10,6 +10,6 @@ namespace attune::inline kernel_parts {
 Values own_columns(Builder& b, const MatrixLayout& layout, int columns);
 
 // From those 32-bit values, one for each of the lane's elements of a row. All lanes must be active.
-Values spread_columns(const MatrixLayout& layout, int columns, const Values& own);
+ColumnValues spread_columns(const MatrixLayout& layout, const Values& own);
 
 }  // namespace attune::inline kernel_parts

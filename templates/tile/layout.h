@@ -77,6 +77,9 @@ struct SharedLayout {
   // Whether each 8 rows are permuted too. In a transposing write neighbouring lanes are 8 rows apart, and
   // would otherwise meet in one bank.
   bool shuffles_rows = false;
+  // Neighbouring rows' patterns are this many pieces apart. A tile can then be read free of conflicts both a
+  // piece from each of many rows, and that many pieces from each of a few.
+  int pieces_together = 1;
 
   int bytes() const { return rows * row_bytes; }
   int panel_stride_bytes() const { return rows * panel_bytes; }
@@ -84,7 +87,9 @@ struct SharedLayout {
   template <class Int>
   Int offset(const Int& row, const Int& byte) const {
     const Int place = shuffles_rows ? row ^ row / kChunkElements % kChunkElements : row;
-    const Int pattern = place / std::max(bank_bytes / panel_bytes, 1) % (panel_bytes / piece_bytes);
+    const Int line = place / std::max(bank_bytes / panel_bytes, 1);
+    const int groups = panel_bytes / piece_bytes / pieces_together;
+    const Int pattern = line % groups * pieces_together + line / groups % pieces_together;
     return byte / panel_bytes * panel_stride_bytes() + place * panel_bytes +
            ((byte % panel_bytes) ^ (pattern * piece_bytes));
   }

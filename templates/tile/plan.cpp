@@ -29,6 +29,8 @@ int sum_both_ways(TargetSpec& spec, int stream) {
     spec.streams.push_back(spec.streams[stream]);
     spec.streams.back().repeats = stream;
     stream = static_cast<int>(spec.streams.size()) - 1;
+  } else {
+    spec.streams[stream].sums_both_ways = true;
   }
   spec.streams[stream].sums_over_rows = true;
   return stream;

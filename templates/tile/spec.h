@@ -39,9 +39,18 @@ struct StreamSpec {
   // Whether any product sums over its rows. If Plan::transposes it for that, no product can sum over its
   // columns, and a matrix that is summed both ways needs two streams.
   bool sums_over_rows = false;
-  int lag = 0;                 // With 1, a step reads the block of the step before. The first stream has 0.
-  bool interleaved = false;    // In global memory, 16 bytes hold one column of neighbouring rows.
-  std::optional<int> repeats;  // The earlier stream that is the same matrix. One load serves both.
+  int lag = 0;                  // With 1, a step reads the block of the step before. The first stream has 0.
+  bool interleaved = false;     // In global memory, 16 bytes hold one column of neighbouring rows.
+  std::optional<int> repeats;   // The earlier stream that is the same matrix. One load serves both.
+  bool sums_both_ways = false;  // A hint, which sum_both_ways sets.
+  // If not 0, a row lies in global memory in pieces of this size, that far apart. It needs whole panels.
+  int piece_bytes = 0, piece_stride_bytes = 0;
+
+  // From a row's address to its byte number `byte`.
+  template <class Int>
+  Int offset_bytes(const Int& byte) const {
+    return piece_bytes == 0 ? byte : byte / piece_bytes * piece_stride_bytes + byte % piece_bytes;
+  }
 };
 
 struct TargetSpec {
@@ -69,7 +78,9 @@ struct TargetSpec {
   // Hints, which change only speed.
   bool prefetches_held = false;    // Fetch the next sweep's held rows during this one, if there is room.
   bool heavy_vector_work = false;  // The arithmetic between the products takes about as long as they do.
-  bool spreads_copies = false;     // With no lag, a step's copying goes between its first product's MFMAs.
+  // With no lag, a step's copies go between its MFMAs, and each product's reads begin during the one before.
+  // So a block's Operand must be made before the product before it finishes.
+  bool spreads_copies = false;
 
   int lag() const { return std::ranges::max(streams, {}, &StreamSpec::lag).lag; }
   bool waves_share_blocks() const { return !std::ranges::all_of(streams, &StreamSpec::waves_own_rows); }

@@ -51,7 +51,8 @@ Values Staging::fetch(int index, Value block, const Values& pages) const {
   const int element = element_bytes(stream.type);
   const ir::Type type =
       stream.interleaved ? bits_type(stream.type)[copy.rows_together] : chunk_type(stream.type);
-  const std::vector<RowAddress> rows = addresses_.rows(index, stream.columns * element, block, pages);
+  const std::vector<RowAddress> rows =
+      addresses_.rows(index, stream.offset_bytes(stream.columns * element - 1) + 1, block, pages);
   Values loaded;
   for (size_t number = 0; number < rows.size(); number += stream.interleaved ? copy.rows_together : 1) {
     const RowAddress& row = rows[number];
@@ -59,8 +60,8 @@ Values Staging::fetch(int index, Value block, const Values& pages) const {
       for (int piece = 0; piece < (stream.interleaved ? kChunkElements : 1); ++piece) {
         const Value column = copy.column(lane_index(b_), first, stream.columns) + piece;
         const Value offset =
-            row.offset_bytes +
-            (source_.column_offset_bytes ? source_.column_offset_bytes(index, column) : column * element);
+            row.offset_bytes + (source_.column_offset_bytes ? source_.column_offset_bytes(index, column)
+                                                            : stream.offset_bytes(column * element));
         loaded.push_back(addresses_.bounded() ? load_bounded(type, row.base, offset, row.live_bytes)
                                               : b_.load(type, step(row.base, offset, 1)));
       }

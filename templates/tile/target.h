@@ -96,7 +96,7 @@ class Target {
   // One of the values that come with this step's rows, for each of a lane's columns of a product with a
   // block, transposed. It is there from the start of the first stream's first product until its block is
   // freed.
-  virtual Values row_values(int index) const = 0;
+  virtual ColumnValues row_values(int index) const = 0;
   // Rounds an f32 tile to the operands' type.
   virtual Tile to_operand(const Tile& tile) const = 0;
 

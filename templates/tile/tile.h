@@ -26,6 +26,9 @@ inline Value step(Value base, Value index, const ir::Operand& stride_bytes) {
 // A list of values for each of a lane's rows.
 using Registers = std::vector<Values>;
 
+// A value for each of a lane's elements of a row, which may be computed when it is asked for.
+using ColumnValues = std::function<Value(int element)>;
+
 // A matrix that a wave holds. In an f32 tile, tile[lane_row][element] is one element. A narrower type is
 // packed, as the target's matrix instructions take it.
 struct Tile {

@@ -138,10 +138,10 @@ TEST_CASE("the kernels' arguments stay where they were released") {
     using S = BackwardArgs;
     keep_places({{&S::d_o, 640}, {&S::d_q, 672}, {&S::d_k, 704}, {&S::d_v, 736}, {&S::d_bias, 768},
                  {&S::d_lse, 800}, {&S::delta, 824}, {&S::row_stats, 848}, {&S::d_sinks, 872},
-                 {&S::tokens_q, 880}, {&S::outer_q, 884}, {&S::clear_workgroups, 888}, {&S::chain_heads, 892},
-                 {&S::by_chain_heads, 896}, {&S::items, 904}, {&S::first_band, 920}, {&S::end_band, 924},
-                 {&S::is_first_pass, 928}, {&S::folded_splits, 932}, {&S::spill, 936}, {&S::spill_keys, 944},
-                 {&S::spill_tiles, 948}});
+                 {&S::tokens_q, 880}, {&S::clear_workgroups, 884}, {&S::chain_heads, 888},
+                 {&S::by_chain_heads, 892}, {&S::by_tokens_q, 900}, {&S::items, 908}, {&S::first_band, 924},
+                 {&S::end_band, 928}, {&S::is_first_pass, 932}, {&S::folded_splits, 936}, {&S::spill, 944},
+                 {&S::spill_keys, 952}, {&S::spill_tiles, 956}});
   }
   {
     using S = MergeArgs;

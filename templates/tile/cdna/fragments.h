@@ -11,9 +11,10 @@ namespace attune::inline kernel_parts {
 // Reads the fragments that begin at these offsets in a factor's outer dimension and its depth.
 using FragmentReader = std::function<Value(int outer, int depth)>;
 
-// For a stream's block at `tile_offset` in LDS. `order` says how the lanes divide the depth: its run is a
-// whole chunk for a matrix from memory, and half of one for a sum that became an operand.
+// For a stream's block at `stage + tile_offset` in LDS. Streams with one layout share their addresses.
+// `order` says how the lanes divide the depth: its run is a whole chunk for a matrix from memory, and half of
+// one for a sum that became an operand.
 FragmentReader fragment_reader(const TargetSpec& spec, const Plan& plan, const Factor& factor,
-                               const MatrixLayout& order, Value tile_offset, Value lane);
+                               const MatrixLayout& order, Value stage, int tile_offset, Value lane);
 
 }  // namespace attune::inline kernel_parts

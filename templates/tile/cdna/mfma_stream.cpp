@@ -50,12 +50,16 @@ void MfmaStream::read(const Item& item) const {
   place->second = concat(parts);
 }
 
-void MfmaStream::multiply(const Item& item) const {
+void MfmaStream::multiply(const Item& item, const ir::Body& between) const {
   const auto& [product, column, position] = item;
+  const int parts = product->together > 1 ? 1 : instructions_per_fragment();
   for (size_t row = 0; row < product->sums.size(); ++row) {
     Value& sum = product->sums[row][column];
-    sum = mfma(product->right.at({column, position}),
-               concat(std::span(product->fragments[row]).subspan(position, product->together)), sum);
+    const Value left = concat(std::span(product->fragments[row]).subspan(position, product->together));
+    for (int part = 0; part < parts; ++part) {
+      if (between && (row > 0 || part > 0)) between();
+      sum = mfma(product->right.at({column, position}), left, sum, part);
+    }
   }
 }
 
@@ -74,21 +78,40 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   const int fragment_cycles =
       spec_.rows_per_wave * (items[0].product->together > 1 ? 2 : instructions_per_fragment());
   // Even a lone MFMA's read must come before it.
-  const int ahead =
-      std::min({ceil_div(kReadAheadCycles, fragment_cycles) + 1, fragments_ahead_, std::max(count - 1, 1)});
+  const int ahead = std::min({ceil_div(kReadAheadCycles, fragment_cycles) + (spec_.spreads_copies ? 2 : 1),
+                              fragments_ahead_, std::max(count - 1, 1)});
   // With no lag the products run one by one, so the reads go on into the next that has started.
   const auto next = std::ranges::find(products_, false, &Product::emitted);
-  if (spec_.lag() == 0 && next != products_.end())
+  if (spec_.spreads_copies && spec_.stages == 2 && next != products_.end())
     std::ranges::copy(items_of(*next), std::back_inserter(items));
-  if (count == 1) filler.place(filler.size());
+  // A wave that is alone on its SIMD must fill the gap after every MFMA. `after_reads` must follow the
+  // filler.
+  const bool fills_all = spec_.spreads_copies;
+  int gaps = fills_all ? count * fragment_cycles / size_ : count - ahead;
+  if (gaps == 0) filler.place(filler.size());
+  const auto fill_gap = [&] {
+    if (gaps > 0) filler.place(ceil_div(filler.size(), gaps--));
+  };
+  const ir::Body between = [&] {
+    keep_order(b_);
+    fill_gap();
+    keep_order(b_);
+  };
 
   for (int index = -ahead; index < count; ++index) {
     keep_order(b_);
-    if (index >= 0) multiply(items[index]);
-    if (index + ahead >= std::ssize(items)) continue;
+    // Each wait takes an issue slot, so one serves two fragments.
+    if (fills_all && ahead > 3 && fragments_ahead_ > 4 && index >= 0 && index % 2 == 0 && index + 1 < count) {
+      const Item& second = items[index + 1];
+      b_.assembly("", "v", {}, {second.product->right.at({second.column, second.position})});
+      keep_order(b_);
+    }
+    if (index >= 0) multiply(items[index], fills_all ? between : nullptr);
+    const bool reads = index + ahead < std::ssize(items);
+    if (!reads && gaps == 0) continue;
     keep_order(b_);
-    read(items[index + ahead]);
-    if (index >= 0 && index + ahead < count) filler.place(ceil_div(filler.size(), count - ahead - index));
+    if (reads) read(items[index + ahead]);
+    if (index >= 0) fill_gap();
     if (index + ahead == count - 1 && after_reads) after_reads();
   }
   keep_order(b_);
@@ -114,7 +137,7 @@ int MfmaStream::instructions_per_fragment() const {
   return is_fp8(spec_.type) ? 1 : kChunkBytes / traits(spec_.arch).mma_operand_bytes;
 }
 
-Value MfmaStream::mfma(Value left, Value right, Value sum) const {
+Value MfmaStream::mfma(Value left, Value right, Value sum, int part) const {
   const DataType dtype = spec_.type;
   const Value none = b_.i32(0);  // No broadcast between blocks or lanes, no scales, and e4m3.
   if (left.type().count > chunk_type(dtype).count) {
@@ -131,11 +154,8 @@ Value MfmaStream::mfma(Value left, Value right, Value sum) const {
   const ir::Type type =
       is_fp8(dtype) ? ir::kI64 : (bf16 && parts == 2 ? ir::kI16 : element_type(dtype))[2 * words];
 
-  for (int part = 0; part < parts; ++part) {
-    const auto operand = [&](Value fragment) { return slice(fragment, part * words, words).bits_as(type); };
-    sum = b_.op(name, {sum.type()}, {operand(left), operand(right), sum, none, none, none})[0];
-  }
-  return sum;
+  const auto operand = [&](Value fragment) { return slice(fragment, part * words, words).bits_as(type); };
+  return b_.op(name, {sum.type()}, {operand(left), operand(right), sum, none, none, none})[0];
 }
 
 }  // namespace attune::inline kernel_parts

@@ -54,11 +54,11 @@ class MfmaStream {
 
   static std::vector<Item> items_of(Product& product);
   void read(const Item& item) const;
-  void multiply(const Item& item) const;
+  void multiply(const Item& item, const ir::Body& between) const;
 
   bool has_double_rate() const { return is_fp8(spec_.type) && traits(spec_.arch).double_rate_fp8; }
   int instructions_per_fragment() const;
-  Value mfma(Value left, Value right, Value sum) const;
+  Value mfma(Value left, Value right, Value sum, int part) const;
 
   Builder& b_;
   const TargetSpec& spec_;

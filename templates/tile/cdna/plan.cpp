@@ -20,7 +20,10 @@ Plan cdna_plan(const TargetSpec& spec) {
     } else {
       // A plain read takes a chunk from each row, and a transposing one an MFMA's columns from a few rows.
       const int piece = stream.sums_over_rows ? spec.matrix_rows : kChunkElements;
-      plan.blocks.push_back(swizzled(spec, spec.block_rows, stream.padded_columns, piece * element));
+      const int together = stream.sums_both_ways ? piece / kChunkElements : 1;
+      plan.blocks.push_back(
+          swizzled(spec, spec.block_rows, stream.padded_columns, piece / together * element));
+      plan.blocks.back().pieces_together = together;
     }
   }
   return plan;
@@ -45,7 +48,9 @@ Occupancy cdna_occupancy(const TargetSpec& spec, const Plan& plan, const Demand&
           .registers = squeezed ? registers - kOtherRegisters + kLeastOtherRegisters : registers,
           .workgroups_per_unit = workgroups,
           .register_budget = budget,
-          .fragments_ahead = registers - demand.cold_registers > budget ? 2 : 4};
+          .fragments_ahead = registers - demand.cold_registers > budget       ? 2
+                             : budget == kRegisterFile && spec.spreads_copies ? 6
+                                                                              : 4};
 }
 
 }  // namespace attune::inline kernel_parts

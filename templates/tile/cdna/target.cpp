@@ -65,8 +65,8 @@ class Cdna final : public Target {
     if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
     if (!plan.copy.gathered) set_priority(kMultiplying);
     step_block_ = block;
-    owes_copies_ = spec.lag() == 0;
-    if (!spec.spreads_copies) pay_copies();
+    owed_.assign(spec.streams.size(), spec.lag() == 0);
+    if (!spec.spreads_copies) pay_copies(/*all=*/true);
   }
 
   // Without staggering, no other wave hides the vector work that follows a step. So the step's last product
@@ -89,10 +89,15 @@ class Cdna final : public Target {
     vector_work_mark_ = b.i32(0);
   }
 
-  Values row_values(int index) const override {
+  void end_sweep() override {
+    if (spec.spreads_copies) stream_.drain();
+  }
+
+  // A value that is spread just before its use can become that instruction's DPP operand.
+  ColumnValues row_values(int index) const override {
     Values own;
     for (Value values : values_) own.push_back(values.element(index));
-    return spread_columns(plan.layout, spec.block_rows, own);
+    return spread_columns(plan.layout, own);
   }
 
   Tile to_operand(const Tile& tile) const override {
@@ -113,7 +118,7 @@ class Cdna final : public Target {
     if (plan.overlaid && stream_.queued() > 0) emit(stream_.queued());
     const auto meet = [&](bool others) { others ? barrier() : void(b.assembly("", "~{memory}", {}, {})); };
     meet(spec.waves_share_blocks());
-    staging_->write(stream, block_offset(stream, stage_.get()));
+    staging_->write(stream, stage_.get() + block_offset(stream));
     if (next_) staging_->load(stream, *next_, spec.streams[stream].lag);
     meet(!spec.streams[stream].waves_own_rows);
   }
@@ -122,17 +127,20 @@ class Cdna final : public Target {
     const Factor& right = product.right;
     const Tile left = in_registers(product.left);
     stream_.add(product.sum ? *product.sum : Tile::zeros(b, plan.layout, left.rows(), right.outer().count),
-                left, reader(right, left.layout));
+                left, reader_at_use(right, left.layout));
     if (spec.lag() > 0 && !double_buffered() && spec.streams[right.index].lag == 0) emit(1);
     if (spec.lag() == 0 && stream_.queued() == 1) vector_work_mark_ = b.i32(0);
   }
 
   // With no lag, each product is held back until it is awaited. What was built since it started, and since
   // the product before it, goes into the gaps between its MFMAs.
-  Tile await(const Pending& /*product*/, int later) override {
+  Tile await(const Pending& product, int later) override {
     if (stream_.queued() > later) {
-      pay_copies();
-      emit(1, b.take_back(vector_work_mark_));
+      pay_copies(/*all=*/later == 0 && product.sum);
+      stream_.run(1, b.take_back(vector_work_mark_, /*by_issue_slots=*/spec.spreads_copies));
+      // A sum that goes round the loop is read only after end_sweep.
+      if (!spec.spreads_copies || !product.sum) stream_.drain();
+      if (takes_turns() && later == 0 && !product.sum) set_priority(kEarlyVectorWork);
       if (spec.lag() > 0) leave_stage();
     }
     const Tile sum{plan.layout, ir::kF32, stream_.take()};
@@ -141,7 +149,17 @@ class Cdna final : public Target {
   }
 
   FragmentReader reader(const Factor& factor, const MatrixLayout& order) const {
-    return fragment_reader(spec, plan, factor, order, block_offset(factor.index, stage_.get()), lane_);
+    return fragment_reader(spec, plan, factor, order, stage_.get(), block_offset(factor.index), lane_);
+  }
+
+  // With two stages and no lag, reads may begin among the product before, and so ahead of the work in its
+  // gaps.
+  FragmentReader reader_at_use(const Factor& factor, const MatrixLayout& order) const {
+    if (!spec.spreads_copies) return reader(factor, order);
+    return [=, this, made = FragmentReader()](int outer, int depth) mutable {
+      if (!made) made = reader(factor, order);
+      return made(outer, depth);
+    };
   }
 
   Tile in_registers(const Factor& left) const {
@@ -182,14 +200,20 @@ class Cdna final : public Target {
   Value other_stage() const { return (spec.stages - 1) * plan.stage_bytes() - stage_.get(); }
   Value is_late() const { return spec.stagger ? wave >= spec.waves / 2 : b.constant(ir::kBool, 0); }
 
-  Value block_offset(int stream, Value stage) const {
+  int block_offset(int stream) const {
     int before = 0;
     for (int other = 0; other < stream && !plan.overlaid; ++other) before += plan.blocks[other].bytes();
-    return stage + before;
+    return before;
   }
 
+  // Two waves of a SIMD leave a barrier together. If the older stayed ahead, the younger would end the step
+  // alone, with nothing to hide its vector work under. So each gives way once it has the step's first
+  // products.
+  bool takes_turns() const { return spec.spreads_copies && spec.waves == 8; }
+
   void set_priority(Priority priority) const {
-    if (spec.stagger) b.intrinsic("llvm.amdgcn.s.setprio", {}, {b.constant(ir::kI16, int{priority})});
+    if (spec.stagger || takes_turns())
+      b.intrinsic("llvm.amdgcn.s.setprio", {}, {b.constant(ir::kI16, int{priority})});
   }
 
   // A branch that LLVM does not see, so that the staggered loop needs no MfmaStream::drain.
@@ -199,25 +223,33 @@ class Cdna final : public Target {
                "s,~{scc},~{memory}", {}, {wave});
   }
 
-  void emit(int products, ir::Deferred filler = {}) {
-    stream_.run(products, std::move(filler));
+  void emit(int products) {
+    stream_.run(products);
     stream_.drain();
   }
 
+  void fill(int stream, Value stage, Value next) {
+    staging_->write(stream, stage + block_offset(stream));
+    staging_->load(stream, next, spec.streams[stream].lag);
+  }
+
   void fill_stage(Value stage, Value next) {
-    for (int stream = 0; stream < std::ssize(spec.streams); ++stream) {
-      staging_->write(stream, block_offset(stream, stage));
-      staging_->load(stream, next, spec.streams[stream].lag);
+    for (int stream = 0; stream < std::ssize(spec.streams); ++stream) fill(stream, stage, next);
+  }
+
+  // With no lag, a step's first product hides the copies of the later streams, and its last those of the
+  // first.
+  void pay_copies(bool all) {
+    if (std::ranges::count(owed_, false) == 0) next_values_->set(load_values(*step_block_ + 1));
+    for (int stream = 0; stream < std::ssize(owed_); ++stream) {
+      if (!owed_[stream] || (!all && spec.streams[stream].repeats.value_or(stream) == 0)) continue;
+      owed_[stream] = false;
+      if (double_buffered()) fill(stream, other_stage(), *next_);
     }
   }
 
-  void pay_copies() {
-    if (!std::exchange(owes_copies_, false)) return;
-    next_values_->set(load_values(*step_block_ + 1));
-    if (double_buffered()) fill_stage(other_stage(), *next_);
-  }
-
-  // They stay out of LDS, which gfx942's blocks may fill. Each lane loads those of a few rows, a step ahead.
+  // They stay out of LDS, which gfx942's blocks may fill. Each lane loads those of a few rows, with their
+  // block.
   Values load_values(Value block) const {
     if (spec.row_values == 0) return {};
     const BlockList& blocks = sweep_.blocks;
@@ -249,7 +281,7 @@ class Cdna final : public Target {
   std::optional<Value> step_block_;
   std::optional<Value> next_;  // The block that this step loads, of the streams with no lag.
   Value vector_work_mark_;     // What was built after this may go between a held-back product's MFMAs.
-  bool owes_copies_ = false;   // Whether a step with no lag has yet to move its next blocks on.
+  std::vector<bool> owed_;     // Whether a step with no lag has yet to move each stream on.
   std::vector<Tile> held_;
 };
 

@@ -119,7 +119,7 @@ void HopperPipeline::copy_held(const Sweep& sweep) {
       const Value address = sweep.held[index](row);
       if (widens) return widen_row(index, row, address);
       const Value columns = b.i32(spec.held[index].columns);
-      copy_row(plan.held[index], ring.offset(), row, address, spec.held[index].columns,
+      copy_row(plan.held[index], ring.offset(), row, address, {.columns = spec.held[index].columns},
                sweep.used_rows ? select(row < *sweep.used_rows, columns, 0) : columns);
     });
     widens ? publish_stores(ring) : ring.publish();
@@ -212,7 +212,7 @@ void HopperPipeline::copy_values(const Sweep& sweep, Value block) const {
   }
 }
 
-Values HopperPipeline::row_values(int index) const {
+ColumnValues HopperPipeline::row_values(int index) const {
   const Value own = values_offset() + plan.layout.lane_in_row(lane_index(b)) * kChunkBytes;
   Values all;
   for (int place = 0; place < spec.block_rows; place += kValuesAtOnce * plan.layout.lanes_per_row) {
@@ -220,7 +220,7 @@ Values HopperPipeline::row_values(int index) const {
         b.load_shared(ir::kF32[kValuesAtOnce], own + (index * spec.block_rows + place) * sizeof(float));
     for (Value value : some.elements()) all.push_back(value);
   }
-  return all;
+  return [all](int element) { return all[element]; };
 }
 
 void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looked_up) {
@@ -233,29 +233,29 @@ void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looke
         address_from_lane(looked_up[offset / kLanes].base, index % copy.lanes_per_row, copy.lanes_per_row);
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
-    copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source,
-             spec.streams[stream].columns);
+    copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source, spec.streams[stream]);
   }
   ring.publish();
 }
 
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              int columns, std::optional<Value> zeros_from) const {
+                              const StreamSpec& matrix, std::optional<Value> zeros_from) const {
+  const int columns = matrix.columns;
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
   const Value first = tile_offset + tile.offset(row, own * element);
   for (int column = 0; column * element < tile.row_bytes; column += kRowCopy.columns_at_once()) {
     const int byte = column * element, panel = byte / tile.panel_bytes * tile.panel_stride_bytes();
     const bool whole = column + kRowCopy.columns_at_once() <= columns;
-    const Value from = whole ? step(address, own, element)
+    const Value from = whole ? step(address, matrix.offset_bytes(own * element), 1)
                              : step(address, kRowCopy.column(lane, column, columns), element) - byte;
     Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
     const bool clears = zeros_from.has_value();
     if (clears) operands.push_back(select(own + column < *zeros_from, b.i32(chunk_bytes), 0));
-    b.assembly(
-        fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
-                    chunk_bytes == kChunkBytes ? "cg" : "ca", panel, byte, chunk_bytes, clears ? ", $2" : ""),
-        clears ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
+    b.assembly(fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
+                           chunk_bytes == kChunkBytes ? "cg" : "ca", panel, matrix.offset_bytes(byte),
+                           chunk_bytes, clears ? ", $2" : ""),
+               clears ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
   }
 }
 

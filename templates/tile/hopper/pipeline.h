@@ -21,7 +21,7 @@ class HopperPipeline : public Target {
   void begin_sweep(const Sweep& sweep) final;
   void begin_step(std::optional<Value> block) override;
   void end_sweep() override;
-  Values row_values(int index) const final;
+  ColumnValues row_values(int index) const final;
   Tile to_operand(const Tile& tile) const final;
 
  protected:
@@ -68,9 +68,9 @@ class HopperPipeline : public Target {
   Value values_offset() const;
   void widen_row(int index, Value row, Value address) const;
   void copy_block(int stream, const std::vector<RowAddress>& looked_up);
-  // The row has `columns`. What lies from `zeros_from` on is cleared, and without it may be anything finite.
-  void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
-                std::optional<Value> zeros_from = {}) const;
+  // What lies from `zeros_from` on is cleared, and without it may be anything finite.
+  void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
+                const StreamSpec& matrix, std::optional<Value> zeros_from = {}) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 
