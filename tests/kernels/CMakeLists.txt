@@ -22,8 +22,8 @@ endfunction()
 attune_test_packs(test-kernel-packs .pack)
 attune_test(kernels
   SOURCES accuracy_test.cpp append_test.cpp bounds_test.cpp extremes_test.cpp graph_test.cpp
-          index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp steps_test.cpp
-          under_test.cpp
+          index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp same_bits.cpp
+          steps_test.cpp under_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)
 target_compile_definitions(test-kernels PRIVATE ATTUNE_PACK_EXTENSION=".pack")
@@ -31,7 +31,8 @@ target_compile_definitions(test-kernels PRIVATE ATTUNE_PACK_EXTENSION=".pack")
 # The binary does not wait for its packs, so that it can be built for a pack of a few kernels.
 attune_test_packs(test-gradient-packs .gradients.pack --gradients)
 attune_test(gradients
-  SOURCES gradients/accuracy_test.cpp under_test.cpp
+  SOURCES gradients/accuracy_test.cpp gradients/api_test.cpp gradients/invariance_test.cpp
+          gradients/known_faults_test.cpp same_bits.cpp under_test.cpp
   USES attune_verify
   NEEDS attune_sim)
 target_compile_definitions(test-gradients PRIVATE ATTUNE_PACK_EXTENSION=".gradients.pack")

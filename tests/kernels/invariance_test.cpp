@@ -5,56 +5,17 @@
 #include <catch2/catch.hpp>
 
 #include <algorithm>
-#include <cstdlib>
-#include <sstream>
 
 #include "core/contract.h"
-#include "core/digest.h"
-#include "core/file.h"
-#include "tuner/verify/elements.h"
-#include "under_test.h"
+#include "same_bits.h"
 
 namespace attune {
 namespace {
-
-bool is_invariant(const Kernel& kernel) { return kernel.problem.invariant(); }
-
-void expect_none(const std::optional<std::string>& difference) {
-  INFO(difference.value_or(""));
-  CHECK_FALSE(difference);
-}
 
 KernelFilter like_most_models(Numerics numerics) {
   return [=](const Kernel& kernel) {
     return arithmetic_of(kernel.problem) == Problem{.causal = true, .numerics = numerics};
   };
-}
-
-// The queries end within two keys of an edge, and since they are several, most straddle it. Each draw serves
-// them through `most` of the family's kernels, and the kernels take turns.
-std::vector<std::string> differences_at(const Gpu& gpu, std::span<const Kernel> family,
-                                        const std::vector<int>& edges, size_t most) {
-  std::vector<std::string> differences;
-  size_t turn = edges.front();
-  for (uint64_t seed : seeds_for(gpu, family.front(), 1)) {
-    for (int edge : edges) {
-      std::vector<Kernel> kernels;
-      while (kernels.size() < std::min(most, family.size()))
-        kernels.push_back(family[turn++ % family.size()]);
-      Dice dice(seed + edge);
-      if (auto found = find_difference(gpu, kernels, edge + dice.pick({-1, 0, 1, 2, 2}), dice.seed())) {
-        differences.push_back(*found);
-      }
-    }
-  }
-  return differences;
-}
-
-void expect_same_bits(const std::vector<int>& edges, size_t most_when_simulated) {
-  for_each_family(is_invariant, [&](const Gpu& gpu, std::span<const Kernel> family) {
-    const size_t most = gpu.info().simulated ? most_when_simulated : SIZE_MAX;
-    CHECK_THAT(differences_at(gpu, family, edges, most), Catch::Equals(std::vector<std::string>{}));
-  });
 }
 
 const std::vector<int> kBlockEdges = {3, 32, 64, 128, 192, kShortSegmentKeys};
@@ -112,57 +73,13 @@ TEST_CASE("rows of a whole prefill come out the same as decodes, alone and in a 
   });
 }
 
-// It owes nothing to the makers of other cases, which may change while the contract does not.
-Inputs golden_subject(const Problem& problem, Lengths lengths) {
-  Inputs subject(problem, 4, 1, {lengths});
-  subject.scalars.softcap = 30;
-  Dice dice(1);
-  const auto fill = [&](std::span<float> values, DataType dtype) {
-    for (float& value : values) value = round_to(dtype, dice.between(-2048, 2048) / 1024.0F);
-  };
-  for (const auto& [sequence, position, head] : subject.rows()) {
-    fill(subject.q(sequence, position, head), problem.dtype);
-    fill(subject.bias(sequence, position, head), problem.dtype);
-    subject.alibi_slopes(sequence, head) = 0.001F * head;
-    subject.sinks[head] = 1.5F * head;
-  }
-  for (int key = 0; key < subject.shape().seqlen_kv; ++key) {
-    fill(subject.k(0, key, 0), problem.kv_dtype());
-    fill(subject.v(0, key, 0), problem.kv_dtype());
-  }
-  if (is_fp8(problem.kv_dtype())) subject.k_descale(0, 0) = subject.v_descale(0, 0) = 0.9F;
-  cancel_odd_channels(subject);
-  return subject;
-}
-
-std::string digest_of(const Results& results) {
-  std::ostringstream text;
-  text << std::hexfloat;
-  for (const auto& [row, result] : results) {
-    for (double channel : result.o) text << channel << ' ';
-    text << result.lse << '\n';
-  }
-  return digest(text.str()).substr(0, 16);
-}
-
 TEST_CASE("each contract gives its golden bits", "[simulator][golden]") {
-  const std::string path = ATTUNE_SOURCE_DIR "/tests/kernels/golden_digests.txt";
-  std::string lines =
-      "# A contract, its arithmetic, and digests of its results. Changed bits mean a new kContractVersion.\n"
-      "# Then rewrite this file: ATTUNE_UPDATE_DIGESTS=1 build/bin/test-kernels '[golden]'\n";
-  const bool update = std::getenv("ATTUNE_UPDATE_DIGESTS") != nullptr;
-  for_each_family(is_invariant, [&](const Gpu& gpu, std::span<const Kernel> family) {
-    const Kernel& kernel = *std::ranges::find_if(family, is_decode);
-    const Problem arithmetic = arithmetic_of(kernel.problem);
-    std::string line = kernel.contract + " " + to_string(arithmetic);
-    // Many short rows show the order of a step's sum, and a few long ones that of the folds.
-    for (Lengths lengths : {Lengths{64, 130}, {4, kGroupKeys + kSegmentKeys + 300}})
-      line += " " + digest_of(Standard(gpu, kernel, golden_subject(arithmetic, lengths)).results());
-    line += "\n";
-    if (!update) CHECK_THAT(read_file(path), Catch::Contains(line));
-    lines += line;
-  });
-  if (update) write_file(path, lines);
+  // Many short rows show the order of a step's sum, and a few long ones that of the folds.
+  expect_golden_digests({.file = "golden_digests.txt",
+                         .binary = "test-kernels",
+                         .version = "kContractVersion",
+                         .kernel = is_decode,
+                         .lengths = {{64, 130}, {4, kGroupKeys + kSegmentKeys + 300}}});
 }
 
 }  // namespace

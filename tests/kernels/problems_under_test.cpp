@@ -82,6 +82,9 @@ void add_invariant(List& list, Arch arch) {
   add(kBf16, 64, kPacked, masked(quantized));
   add(kBf16, 64, 544, quantized, Schedules::kAny);
 
+  add(kBf16, 64, kPacked, masked({.causal = true, .dropout = true}));
+  add(kBf16, 64, kAnyPageSize, {.causal = true, .dropout = true}, Schedules::kAny);
+
   const Problem chunked{.causal = true, .chunk = 700, .bias = BiasType::kOutputType};
   add(kBf16, 256, kPacked, masked(chunked), Schedules::kAny);
   add(kBf16, 256, 64, chunked, Schedules::kAny);

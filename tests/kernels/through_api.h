@@ -69,6 +69,11 @@ class ApiPlan {
     must(attune_launch(plan_, &whole));
   }
 
+  void backward(const attune_launch_args& args, const attune_gradients& gradients) const {
+    const attune_launch_args whole = with_workspace(args);
+    must(attune_backward(plan_, &whole, &gradients));
+  }
+
   // Makes a list for the call's lengths.
   void build_list(const attune_launch_args& args, const Buffer& list) const {
     const attune_work_list_args lengths{.struct_size = sizeof(lengths),

@@ -1,5 +1,5 @@
 attune_test(runtime
-  SOURCES c_api_test.cpp selection_test.cpp
+  SOURCES backward_test.cpp c_api_test.cpp selection_test.cpp
   USES attune_tuner Threads::Threads
   NEEDS attune_sim attune_toolchain)
 if(TARGET idle_driver)

@@ -201,7 +201,7 @@ TEST_CASE("a description names its problem, and refuses a field that its flags l
   }
   for (const auto& [field, value] : {std::pair(&attune_plan_desc::window_left, 127),
                                      {&attune_plan_desc::mask, 32},
-                                     {&attune_plan_desc::score, 8},
+                                     {&attune_plan_desc::score, 16},
                                      {&attune_plan_desc::options, -1},
                                      {&attune_plan_desc::bias_dtype, ATTUNE_DTYPE_FP16},
                                      {&attune_plan_desc::kv_dtype, ATTUNE_DTYPE_FP16},

@@ -15,9 +15,7 @@ struct Bounds {
   double least_output = 0;  // Half the step between the output's subnormal numbers.
 };
 
-bool is_16_bit(Gradient gradient) {
-  return gradient == Gradient::kQ || gradient == Gradient::kK || gradient == Gradient::kV;
-}
+bool is_16_bit(Gradient gradient) { return std::ranges::count(kTensorGradients, gradient) > 0; }
 
 // A float32 gradient still has the error of its weights, whose scores may be near 100.
 Bounds bounds_for(Gradient gradient, DataType dtype) {
@@ -74,11 +72,9 @@ std::string describe(Gradient gradient, const Row& row, const std::vector<double
   const auto miss = [&](size_t index) { return relative_error(square(got[index] - expected[index]), 1); };
   size_t worst = 0;
   for (size_t index = 0; index < got.size(); ++index) worst = miss(index) > miss(worst) ? index : worst;
-  const bool is_key = gradient == Gradient::kK || gradient == Gradient::kV;
   std::ostringstream text;
-  text << to_string(gradient) << " of sequence " << row.sequence << (is_key ? ", key " : ", query ")
-       << row.position << ", head " << row.head << " is off by " << error << " (bound " << bound << "); got "
-       << got[worst] << " for " << expected[worst] << " at index " << worst;
+  text << to_string(gradient, row) << " is off by " << error << " (bound " << bound << "); got " << got[worst]
+       << " for " << expected[worst] << " at index " << worst;
   return text.str();
 }
 

@@ -165,11 +165,10 @@ Gradients GradientBatch::read_all() const {
         rest[offset] = decoded(output, bytes);
       }
     }
-    const bool is_key = gradient == Gradient::kK || gradient == Gradient::kV;
     const std::vector<Lengths> lengths = gradient == Gradient::kSinks ? std::vector{Lengths{1, 1}} : lengths_;
     for (int sequence = 0; sequence < std::ssize(lengths); ++sequence) {
       const Lengths length = lengths[sequence];
-      for (int index = 0; index < (is_key ? length.kv : length.q) * output.heads; ++index) {
+      for (int index = 0; index < (is_by_key(gradient) ? length.kv : length.q) * output.heads; ++index) {
         const Row row{sequence, index / output.heads, index % output.heads};
         std::vector<double>& values = rest.at(offset_of(gradient, row));
         const auto end = gradient == Gradient::kBias ? values.begin() + length.kv : values.end();
@@ -190,7 +189,7 @@ Gradients GradientBatch::read_all() const {
 
 Gradients GradientBatch::read(std::span<const Row> queries, std::span<const Row> keys) const {
   Gradients gradients;
-  for (Gradient gradient : {Gradient::kQ, Gradient::kK, Gradient::kV}) {
+  for (Gradient gradient : kTensorGradients) {
     const Output& output = outputs_.at(gradient);
     std::vector<std::byte> bytes(size_t{1} * output.values * output.value_bytes);
     for (const Row& row : gradient == Gradient::kQ ? queries : keys) {

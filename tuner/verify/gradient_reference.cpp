@@ -65,12 +65,12 @@ class HeadGradients {
     const RowResult result = forward == Forward::kExact
                                  ? reference(inputs_, row)
                                  : RowResult{{given.o.begin(), given.o.end()}, given.lse};
+    if (std::isinf(result.lse)) return;
     const Operand query(inputs_.q(row.sequence, row.position, row.head)), d_o(given.d_o);
     const double delta =
         std::inner_product(result.o.begin(), result.o.end(), given.d_o.begin(), 0.0) - given.d_lse;
     const double delta_noise = kProductError * (d_o.norm * Operand(given.o).norm + std::abs(given.d_lse));
     add_entry(find(Gradient::kDelta, row), 0, {delta, 0, delta_noise});
-    if (std::isinf(result.lse)) return;
     if (inputs_.problem().sinks) {
       const double weight = std::exp(inputs_.sinks[row.head] - result.lse);
       add_entry(find(Gradient::kSinks, {.head = row.head}), 0,
@@ -121,6 +121,12 @@ class HeadGradients {
 };
 
 }  // namespace
+
+std::string to_string(Gradient gradient, const Row& row) {
+  return to_string(gradient) + " of sequence " + std::to_string(row.sequence) +
+         (is_by_key(gradient) ? ", key " : ", query ") + std::to_string(row.position) + ", head " +
+         std::to_string(row.head);
+}
 
 GradientSums reference_gradients(const Inputs& inputs, const Gradients& wanted, Forward forward) {
   GradientSums sums;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,10 +17,18 @@ constexpr std::array<std::string_view, 6> enum_names(Gradient) {
   return {"delta", "dV", "dK", "dQ", "dBias", "dSinks"};
 }
 
+// Those that the invariant contract covers. They have Q's type, and the others are float32.
+inline constexpr std::array kTensorGradients = {Gradient::kQ, Gradient::kK, Gradient::kV};
+
+inline bool is_by_key(Gradient gradient) { return gradient == Gradient::kK || gradient == Gradient::kV; }
+
 // A Row of dK or dV names a key and a KV head, and one of dSinks only a head. dBias has a value for each of
 // the sequence's keys, and delta and dSinks have one.
 using GradientRows = std::map<Row, std::vector<double>>;
 using Gradients = std::map<Gradient, GradientRows>;
+
+// "dK of sequence 0, key 3, head 1"
+std::string to_string(Gradient gradient, const Row& row);
 
 // A row of a gradient is a sum of terms, each a factor (P or dS) times a row of an input.
 struct GradientSum {

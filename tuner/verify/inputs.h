@@ -102,6 +102,9 @@ class Inputs {
   bool keeps(int sequence, int key) const { return !problem_.key_mask || key_masks_[sequence][key] != 0; }
   int first_kept(int sequence) const;  // The sequence's length if there is none.
   Reach reach(int sequence, int position) const;
+  int32_t dropout_sequence_id(int sequence) const {
+    return dropout_sequence_ids.empty() ? sequence : dropout_sequence_ids.at(sequence);
+  }
 
   // The rows of the sequences that have data.
   std::vector<Row> rows() const;

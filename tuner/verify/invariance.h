@@ -1,4 +1,5 @@
 // Checks of the invariant contract: one sequence, the subject, must give the same bits however it is served.
+// Each takes the kernels of either pass.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +15,9 @@ namespace attune {
 // What the kernels that must agree have in common: the Problem, without its storage and its key mask.
 Problem arithmetic_of(Problem problem);
 
-// Makes half of the output's channels nearly cancel, so that an accumulator's last bit shows in their 16.
-void cancel_odd_channels(Inputs& subject);
+// Makes some of the output's channels nearly cancel, or in the backward pass some of each gradient's, so that
+// an accumulator's last bit shows in their 16.
+void cancel_channels(Inputs& subject);
 
 // One random sequence with such channels and a late, large maximum. Its key mask, if any, has holes.
 Inputs make_subject(const Problem& problem, int heads_q, int heads_kv, Lengths lengths, uint64_t seed);
@@ -30,7 +32,9 @@ class Standard {
   Standard(const Gpu& gpu, const Kernel& kernel, Inputs subject);
 
   const Inputs& subject() const { return subject_; }
+  // Only the subject's pass has any.
   const Results& results() const { return results_; }
+  const Gradients& gradients() const { return gradients_; }
 
   // One line on the first bit that differs, or nothing.
   std::optional<std::string> difference(const Gpu& gpu, const Kernel& kernel,
@@ -39,9 +43,11 @@ class Standard {
  private:
   Inputs subject_;
   Results results_;
+  Gradients gradients_;
 };
 
-// The tuner's check of a candidate: unsplit, and with both kinds of partial results.
+// The tuner's check of a candidate: unsplit, and with both kinds of partial results. In the backward pass:
+// with dQ's scores computed again, and spilled in one pass and in several.
 Standard standard_for_candidates(const Gpu& gpu, const Kernel& contract_default);
 std::optional<std::string> candidate_difference(const Gpu& gpu, const Standard& standard,
                                                 const Kernel& candidate);

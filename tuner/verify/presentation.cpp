@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tuner/verify/gradient_cases.h"
+
 namespace attune {
 namespace {
 
@@ -12,11 +14,17 @@ struct Extent {
   Lengths lengths;
 };
 
+// Dropout's mask and the backward pass's bands count queries from the sequence's first.
+bool numbers_queries(const Problem& problem) { return problem.dropout || problem.backward(); }
+
+bool is_square(const Inputs& subject) { return subject.shape().seqlen_q == subject.shape().seqlen_kv; }
+
 Extent extent_of(const Inputs& subject, const Piece& piece) {
   if (piece.stranger) return {.lengths = *piece.stranger};
   const Lengths all = subject.lengths().front();
   const bool top_left = subject.problem().corner == Corner::kTopLeft;
-  const int leading = top_left ? piece.left_padding : 0;
+  const bool pads_queries = top_left || (numbers_queries(subject.problem()) && is_square(subject));
+  const int leading = pads_queries ? piece.left_padding : 0;
   const int keys = top_left ? all.kv : all.kv - (all.q - piece.end_query);
   return {leading,
           keys,
@@ -40,13 +48,33 @@ class Shard {
     Inputs batch(problem, heads_q_, heads_kv_, lengths);
     batch.randomize(presentation.placement.seed);
     batch.scalars = subject_.scalars;
+    batch.scalars.dropout_first_head += first_q_;
+    batch.dropout_seed = subject_.dropout_seed;
+    batch.dropout_sequence_ids.assign(lengths.size(), subject_.dropout_sequence_id(0));
     std::copy_n(&subject_.sinks[first_q_], heads_q_, batch.sinks.begin());
     for (int sequence = 0; sequence < batch.shape().batch; ++sequence) {
       if (presentation.pieces[sequence].stranger) continue;
       copy_keys(presentation.pieces[sequence], batch, sequence);
       copy_queries(presentation.pieces[sequence], batch, sequence);
     }
+    if (problem.backward()) copy_upstream(presentation, batch);
     return batch;
+  }
+
+  Gradients results_of(const Piece& piece, const Gradients& batch, int sequence) const {
+    const Extent extent = extent_of(subject_, piece);
+    Gradients gradients;
+    for (Gradient gradient : kTensorGradients) {
+      const bool by_key = is_by_key(gradient);
+      const int padding = by_key ? piece.left_padding : extent.leading_queries;
+      for (int position = 0; position < (by_key ? extent.keys : piece.end_query); ++position) {
+        for (int head = 0; head < (by_key ? heads_kv_ : heads_q_); ++head) {
+          gradients[gradient][{0, position, (by_key ? first_kv_ : first_q_) + head}] =
+              batch.at(gradient).at({sequence, padding + position, head});
+        }
+      }
+    }
+    return gradients;
   }
 
   Results results_of(const Piece& piece, const Results& batch, int sequence) const {
@@ -99,6 +127,23 @@ class Shard {
     }
   }
 
+  void copy_upstream(const Presentation& presentation, Inputs& batch) const {
+    give_forward_results(batch);
+    for (const Row& row : batch.rows()) {
+      const Piece& piece = presentation.pieces[row.sequence];
+      if (piece.stranger) continue;
+      const int position = row.position - position_in(piece, 0);
+      const auto to = batch.upstream(row);
+      std::ranges::fill(to.d_o, 0);
+      if (position < 0 || position >= piece.end_query) continue;
+      const auto from = subject_.upstream({0, position, first_q_ + row.head});
+      std::ranges::copy(from.o, to.o.begin());
+      std::ranges::copy(from.d_o, to.d_o.begin());
+      to.lse = from.lse;
+      to.d_lse = from.d_lse;
+    }
+  }
+
   const Inputs& subject_;
   int first_q_, heads_q_, first_kv_, heads_kv_;
 };
@@ -110,6 +155,23 @@ int bound_for_groups(const Kernel& kernel, const Layout& layout) {
     LaunchGeometry(kernel, bounds, layout.max_tokens_q, 2).bind(args, 0);
   }
   return bounds.seqlen_kv;
+}
+
+// `batch` is a DeviceBatch or a GradientBatch.
+auto launch_and_read(const Gpu& gpu, const Kernel& kernel, const Presentation& presentation,
+                     const Shard& shard, auto& batch) {
+  try {
+    batch.launch(LoadedKernel(gpu.device(), kernel), presentation.splits, presentation.dispatch);
+  } catch (const DeviceError& error) {
+    throw DeviceError(kernel.schedule + " on " + to_string(presentation) + ": " + error.what());
+  }
+  auto all = batch.read_all();
+  std::vector<decltype(all)> results;
+  for (int sequence = 0; sequence < std::ssize(presentation.pieces); ++sequence) {
+    if (!presentation.pieces[sequence].stranger)
+      results.push_back(shard.results_of(presentation.pieces[sequence], all, sequence));
+  }
+  return results;
 }
 
 }  // namespace
@@ -128,14 +190,22 @@ std::string to_string(const Presentation& presentation) {
   }
   if (presentation.heads > 0)
     text += pair(presentation.heads, " heads from ", presentation.first_head) + ", ";
+  if (presentation.gradients) text += to_string(*presentation.gradients) + ", ";
   return text + "splits " + std::to_string(presentation.splits) +
          (presentation.by_groups ? " by groups, " : ", ") + to_string(presentation.dispatch) + ", " +
          to_string(presentation.placement);
 }
 
-bool can_drop_first_queries(const Problem& problem) { return problem.corner == Corner::kBottomRight; }
+bool can_drop_first_queries(const Problem& problem) {
+  return problem.corner == Corner::kBottomRight && !numbers_queries(problem);
+}
+
 bool can_drop_last_queries(const Problem& problem) {
-  return problem.corner == Corner::kTopLeft || problem.causal;
+  return (problem.corner == Corner::kTopLeft || problem.causal) && !numbers_queries(problem);
+}
+
+bool can_pad_left(const Problem& problem, const Inputs& subject) {
+  return problem.corner == Corner::kBottomRight || !numbers_queries(problem) || is_square(subject);
 }
 
 Presentation whole(const Inputs& subject) { return {.pieces = {{0, subject.shape().seqlen_q}}}; }
@@ -147,18 +217,15 @@ std::vector<Results> present(const Gpu& gpu, const Kernel& kernel, const Inputs&
   Placement placement = presentation.placement;
   if (presentation.by_groups) placement.least_bound_kv = bound_for_groups(kernel, Layout(inputs, placement));
   DeviceBatch batch(gpu, inputs, placement);
-  try {
-    batch.launch(LoadedKernel(gpu.device(), kernel), presentation.splits, presentation.dispatch);
-  } catch (const DeviceError& error) {
-    throw DeviceError(kernel.schedule + " on " + to_string(presentation) + ": " + error.what());
-  }
-  const Results all = batch.read_all();
-  std::vector<Results> results;
-  for (int sequence = 0; sequence < inputs.shape().batch; ++sequence) {
-    if (!presentation.pieces[sequence].stranger)
-      results.push_back(shard.results_of(presentation.pieces[sequence], all, sequence));
-  }
-  return results;
+  return launch_and_read(gpu, kernel, presentation, shard, batch);
+}
+
+std::vector<Gradients> present_backward(const Gpu& gpu, const Kernel& kernel, const Inputs& subject,
+                                        const Presentation& presentation) {
+  const Shard shard(subject, presentation);
+  GradientBatch batch(gpu, shard.batch_of(kernel.problem, presentation), presentation.placement,
+                      presentation.gradients.value_or(GradientCall{}));
+  return launch_and_read(gpu, kernel, presentation, shard, batch);
 }
 
 }  // namespace attune

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tuner/verify/device_batch.h"
+#include "tuner/verify/gradient_batch.h"
 
 namespace attune {
 
@@ -13,7 +13,8 @@ namespace attune {
 struct Piece {
   int first_query = 0;
   int end_query = 0;
-  // Keys that the key mask hides. They come with queries of their own where the others' places need that.
+  // Keys that the key mask hides. They come with queries of their own where the others' places need that,
+  // and where dropout or the backward pass takes as many queries as keys to be padded alike.
   int left_padding = 0;
   int right_padding = 0;
   std::optional<Lengths> stranger;  // If set, this is another sequence, and the rest has no meaning.
@@ -28,6 +29,7 @@ struct Presentation {
   int splits = 1;
   bool by_groups = false;  // Declares so many keys that the splits' partial results are groups of segments.
   Dispatch dispatch = Dispatch::kEager;
+  std::optional<GradientCall> gradients;  // For a backward kernel, which otherwise gets the default.
 };
 
 std::string to_string(const Presentation& presentation);
@@ -36,11 +38,17 @@ std::string to_string(const Presentation& presentation);
 bool can_drop_first_queries(const Problem& problem);
 bool can_drop_last_queries(const Problem& problem);
 
+// Whether left padding keeps the places of the subject's queries, as the masks and `problem` count them.
+bool can_pad_left(const Problem& problem, const Inputs& subject);
+
 Presentation whole(const Inputs& subject);
 
 // Each piece's results, under the subject's own rows. The kernel's Problem has the subject's arithmetic, and
 // a key mask if the subject or the padding needs one.
 std::vector<Results> present(const Gpu& gpu, const Kernel& kernel, const Inputs& subject,
                              const Presentation& presentation);
+// The same for dQ, dK and dV. Each piece is the whole subject, and the padding's dO is 0.
+std::vector<Gradients> present_backward(const Gpu& gpu, const Kernel& kernel, const Inputs& subject,
+                                        const Presentation& presentation);
 
 }  // namespace attune

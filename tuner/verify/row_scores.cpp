@@ -50,8 +50,7 @@ RowScores::RowScores(const Inputs& inputs, const Row& row)
       query_(inputs.q(row.sequence, row.position, row.head)),
       bias_(inputs.bias(row.sequence, row.position, row.head)),
       tree_mask_(inputs.tree_mask(row.sequence, row.position)) {
-  const uint32_t id =
-      inputs.dropout_sequence_ids.empty() ? row.sequence : inputs.dropout_sequence_ids.at(row.sequence);
+  const uint32_t id = inputs.dropout_sequence_id(row.sequence);
   const uint64_t state =
       mix64(mix64(mix64(inputs.dropout_seed[0] + kDropoutIncrement) + inputs.dropout_seed[1]) + id);
   low_ = static_cast<uint32_t>(state);
