@@ -72,7 +72,9 @@ void for_each_launch(const BackwardProgram& program, const Call& call, const att
                               plan.problem.key_mask || plan.problem.tree_mask ||
                               plan.problem.bias != BiasType::kNone;
   if (may_leave_rows && batch > 0) {
-    args.clear_workgroups = ceil_div(4 * compute_units, call.batch);
+    // A workgroup clears a token at a time, so a short call has no use for a full chip.
+    const int tokens = std::max(size.shape.seqlen_q, size.shape.seqlen_kv);
+    args.clear_workgroups = std::min(ceil_div(4 * compute_units, call.batch), tokens / 16 + 1);
     launch(Role::kClear, {batch * args.clear_workgroups}, &args);
   }
   if (args.d_sinks != 0) launch(Role::kSinkGradients, {static_cast<uint32_t>(plan.bounds.heads_q)}, &args);

@@ -7,7 +7,7 @@ namespace attune::inline kernel_parts {
 
 SequenceBounds SequenceBounds::read(const Problem& problem, Value index) {
   const QueryBounds queries(index);
-  const KeyBounds keys(problem, index);
+  const KeyBounds keys(problem, index, /*is_written=*/problem.backward());
   return {index,           queries.first_token,   queries.count,
           queries.fitting, queries.tokens_before, keys.first_token,
           keys.count,      keys.fitting,          keys.first_page};
