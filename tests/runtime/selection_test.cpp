@@ -93,8 +93,10 @@ TEST_CASE("a winner is no hit for another type, layout, mask, numerics or archit
   SECTION("numerics") { other.numerics = Numerics::kInvariant; }
   CHECK_FALSE(select(pack, Arch::kGfx942, 304, other, kSampleShape));
   CHECK_FALSE(select(pack, Arch::kGfx950, 304, kSampleProblem, kSampleShape));
-  pack.defaults.push_back(pack.add(sample_kernel("other", 16, other)));
-  CHECK(select(pack, Arch::kGfx942, 304, other, kSampleShape)->match == Match::kDefault);
+  Kernel kernel = sample_kernel("other", 16, other);
+  kernel.contract = contract_name(Arch::kGfx942, other);
+  pack.defaults.push_back(pack.add(kernel));
+  CHECK(select(pack, Arch::kGfx942, 304, other, kSampleShape).value().match == Match::kDefault);
 }
 
 TEST_CASE("an untuned page size falls back to the kernel that reads it at run time") {
