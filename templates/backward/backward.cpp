@@ -6,7 +6,7 @@
 namespace attune {
 
 ir::Entry backward_entry(const Variant& variant, Role role) {
-  constexpr int kSmallWorkgroupsPerUnit = 6;
+  const int small_workgroups = by_family(variant.arch, /*cdna=*/6, /*hopper=*/4);
   const auto entry = [&](const Occupancy& needs) {
     return ir::Entry{.name = "attune_" + to_string(role),
                      .threads = needs.threads,
@@ -23,7 +23,7 @@ ir::Entry backward_entry(const Variant& variant, Role role) {
       // dsinks joins its threads' sums through shared memory.
       return entry({.threads = kUtilityThreads,
                     .shared_bytes = role == Role::kSinkGradients ? kUtilityThreads * int{sizeof(float)} : 0,
-                    .workgroups_per_unit = kSmallWorkgroupsPerUnit});
+                    .workgroups_per_unit = small_workgroups});
   }
 }
 

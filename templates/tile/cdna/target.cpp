@@ -248,8 +248,7 @@ class Cdna final : public Target {
     }
   }
 
-  // They stay out of LDS, which gfx942's blocks may fill. Each lane loads those of a few rows, with their
-  // block.
+  // They stay out of LDS, which gfx942's blocks may fill. Each lane loads those of a few rows, a step ahead.
   Values load_values(Value block) const {
     if (spec.row_values == 0) return {};
     const BlockList& blocks = sweep_.blocks;
