@@ -45,11 +45,7 @@ Values Dropout::words(bool are_columns, int count, const std::function<Value(Val
   for (int row = 0; !are_columns && row < count / layout.rows_at_once; ++row)
     own.push_back(layout.row(lane_index(b), row));
   for (Value& word : own) word = mix32(make(word)) | 1;
-  if (!are_columns) return own;
-  Values all(count / layout.lanes_per_row);
-  for (int element = 0; element < std::ssize(all); ++element)
-    all[element] = spread_columns(layout, own)(element);
-  return all;
+  return are_columns ? all_of(spread_columns(layout, own), count / layout.lanes_per_row) : own;
 }
 
 Values Dropout::query_words(const RowTile& tile, Value first_row) const {

@@ -109,7 +109,6 @@ class KeyGradients {
   }
 
  private:
-  // Each product runs under the vector work that follows the one before it.
   void take_step(Value block, const Coordinates& where, const std::optional<Dropout>& dropout) {
     const auto product = [&](int index) {
       Operand rows = target_.block(index, {}, Extent{b_.i32(0), target_.spec.held[index].padded_columns});
@@ -119,20 +118,28 @@ class KeyGradients {
     const auto add_to = [&](const Gradient& gradient, const Tile& left) {
       return target_.start(gradient.sum.get(), left, gradient.right);
     };
-    const Pending products = product(kForScores), d_weights = product(kForWeightGradients);
-    // The first product has no other vector work to hide.
+    // Each of the rows' values is asked for well ahead. On Hopper it must wait its turn behind the products'
+    // reads.
+    const Pending products = product(kForScores);
+    const Values shifts = all_of(target_.row_values(kShift), where.lane_queries());
+    const Pending d_weights = product(kForWeightGradients);
     ScoreGradients scores(blocks_.rows(block), where, b_.i32(0), dropout);
-    const ColumnValues shift = target_.row_values(kShift);
-    Values shifts(where.lane_queries());
-    for (int query = 0; query < std::ssize(shifts); ++query) shifts[query] = shift(query);
-    const Tile weights = scores.weigh(target_.finish(products), item_.first_key + target_.first_row,
-                                      [&](int query) { return shifts[query]; });
-    const Pending new_d_v = add_to(d_v_, target_.to_operand(weights));
+    const Tile weights =
+        target_.to_operand(scores.weigh(target_.finish(products), item_.first_key + target_.first_row,
+                                        [&](int query) { return shifts[query]; }));
     const ColumnValues deltas = target_.row_values(kDelta);
+
+    // A CDNA wave is alone on its SIMD, and needs a product of its own over each piece of vector work.
+    // Hopper's warpgroups have each other's, and keep the tensor cores busier by starting two products at
+    // once.
+    const bool is_alone = by_family(variant_.arch, /*cdna=*/true, /*hopper=*/false);
+    const auto early_d_v = is_alone ? std::optional(add_to(d_v_, weights)) : std::nullopt;
     const Tile d_products = target_.to_operand(scores.d_products(target_.finish(d_weights), deltas));
-    const Pending new_d_k = add_to(d_k_, d_products);
+    if (spills_ && !is_alone) spill(block, d_products);
+    const Pending new_d_v = early_d_v ? *early_d_v : add_to(d_v_, weights),
+                  new_d_k = add_to(d_k_, d_products);
     d_v_.sum.set(target_.finish(new_d_v));
-    if (spills_) spill(block, d_products);
+    if (spills_ && is_alone) spill(block, d_products);
     d_k_.sum.set(target_.finish(new_d_k));
   }
 

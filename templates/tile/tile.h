@@ -29,6 +29,12 @@ using Registers = std::vector<Values>;
 // A value for each of a lane's elements of a row, which may be computed when it is asked for.
 using ColumnValues = std::function<Value(int element)>;
 
+inline Values all_of(const ColumnValues& values, int elements) {
+  Values all(elements);
+  for (int element = 0; element < elements; ++element) all[element] = values(element);
+  return all;
+}
+
 // A matrix that a wave holds. In an f32 tile, tile[lane_row][element] is one element. A narrower type is
 // packed, as the target's matrix instructions take it.
 struct Tile {

@@ -240,7 +240,7 @@ class Cdna final : public Target {
   // With no lag, a step's first product hides the copies of the later streams, and its last those of the
   // first.
   void pay_copies(bool all) {
-    if (std::ranges::count(owed_, false) == 0) next_values_->set(load_values(*step_block_ + 1));
+    if (all && owed_[0]) next_values_->set(load_values(*step_block_ + 1));
     for (int stream = 0; stream < std::ssize(owed_); ++stream) {
       if (!owed_[stream] || (!all && spec.streams[stream].repeats.value_or(stream) == 0)) continue;
       owed_[stream] = false;
