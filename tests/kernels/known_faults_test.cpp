@@ -20,11 +20,12 @@ auto with_pages(int page_size) {
   };
 }
 
-// Of any type and layout, with a V of its own. A sequence's last query sees all of its keys, and no sink.
+// Of any type and layout, with a V of its own. A sequence's last query keeps all of its keys, and has no
+// sink.
 bool takes_the_mean(const Kernel& kernel) {
   const Problem& problem = kernel.problem;
   return problem.window_left == kUnbounded && problem.chunk == 0 && problem.corner == Corner::kBottomRight &&
-         !problem.sinks && !problem.v_in_k;
+         !problem.sinks && !problem.dropout && !problem.v_in_k;
 }
 
 bool has_small_pages(const Kernel& kernel) {
@@ -201,7 +202,7 @@ TEST_CASE("a window of four keys holds the query's own and three before it") {
   const auto wanted = [](const Kernel& kernel) {
     const Problem& problem = kernel.problem;
     return problem.window_left == 3 && problem.corner == Corner::kBottomRight && problem.chunk == 0 &&
-           problem.sink_tokens == 0 && !problem.sinks && !problem.v_in_k;
+           problem.sink_tokens == 0 && !problem.sinks && !problem.dropout && !problem.v_in_k;
   };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     check_row(run(gpu, kernel, with_values(kernel, 1, 1, {{1, 10}}, its_position)).at({0, 0, 0}), 7.5, 4);
