@@ -15,7 +15,8 @@ constexpr int kWordBits = 32;
 Mask::Mask(const RowTile& work, const Coordinates& coordinates, Value first_row, const Values& signs)
     : work_(work), where_(coordinates), first_row_(first_row), signs_(signs) {
   Builder& b = first_row.builder();
-  for (int query = 0; query < where_.lane_queries(); ++query)
+  const bool needs_rows = !where_.keys_are_rows || work.problem.tree_mask;
+  for (int query = 0; needs_rows && query < where_.lane_queries(); ++query)
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
   seen_by_all_ = {work.row(first_row + (where_.queries - 1)).visible.begin, work.row(first_row).visible.end};
   // Where the sums are the keys', a query that only fills up the tile must see none.
@@ -115,7 +116,7 @@ std::vector<Values> Mask::kept_bits(Value first_key) const {
     const Value byte = b.load(ir::kI8, step(key_mask_of(sequence.index), sequence.first_column + key, 1));
     for (Value word : ballot(differ(byte, 0))) by_key.push_back(word);
   }
-  std::vector<Values> kept(rows_.size(), by_key);
+  std::vector<Values> kept(where_.lane_queries(), by_key);
   if (!work_.problem.tree_mask) return kept;
   for (size_t query = 0; query < kept.size(); ++query) {
     kept[query].resize(words, b.i32(-1));

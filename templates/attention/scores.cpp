@@ -36,19 +36,22 @@ bool changes_scores(const Problem& problem) {
 Scores::Scores(const RowTile& work, const Coordinates& coordinates, Value first_row)
     : work_(work), where_(coordinates) {
   Builder& b = first_row.builder();
-  for (int query = 0; query < where_.lane_queries(); ++query) {
+  const Problem& problem = work.problem;
+  // Where the rows change with every block, unused values would crowd out the real ones from between the
+  // MFMAs.
+  const bool needs_rows = !where_.keys_are_rows || problem.alibi || problem.bias != BiasType::kNone;
+  for (int query = 0; query < (needs_rows ? where_.lane_queries() : 1); ++query) {
     rows_.push_back(work.row(first_row + where_.query(lane_index(b), query)));
-    scales_.push_back(query == 0 || is_fp8(work.problem.dtype) ? scale_of(work, rows_[query]) : scales_[0]);
-    const Value left = changes_scores(work_.problem) ? b.f32(1) : scales_[query];
+    scales_.push_back(query == 0 || is_fp8(problem.dtype) ? scale_of(work, rows_[query]) : scales_[0]);
+    const Value left = changes_scores(problem) ? b.f32(1) : scales_[query];
     magnitudes_.push_back(select(magnitude(left) >= kLeastScale, magnitude(left), 1));
     signs_.push_back(select(left >= kLeastScale, 1, select(left <= -kLeastScale, b.f32(-1), 0)));
-    if (work.problem.alibi) {
-      slopes_.push_back(
-          query > 0 && work.only_head
-              ? slopes_[0]
-              : load_head_value(&KernelArgs::alibi_slopes, work.sequence.index, rows_[query].head));
-    }
+    if (!problem.alibi) continue;
+    slopes_.push_back(query > 0 && work.only_head ? slopes_[0]
+                                                  : load_head_value(&KernelArgs::alibi_slopes,
+                                                                    work.sequence.index, rows_[query].head));
   }
+  scales_.resize(where_.lane_queries(), scales_[0]);
 }
 
 Tile Scores::apply(const Tile& products, Value first_key) const {
