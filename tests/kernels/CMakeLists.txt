@@ -1,5 +1,5 @@
-# test-kernels and test-gradients hold no compiler, so they also run on a GPU machine that has no LLVM. They take
-# their kernels from packs that make-test-kernels writes.
+# test-kernels and test-gradients hold no compiler, so they also run on a GPU machine that has no LLVM. They
+# take their kernels from packs that make-test-kernels writes.
 add_executable(make-test-kernels make_test_kernels.cpp problems_under_test.cpp)
 attune_compile_options(make-test-kernels)
 target_link_libraries(make-test-kernels PRIVATE attune_compiler attune_measure fmt::fmt)
