@@ -15,10 +15,13 @@ constexpr int kScoreBytes = 2;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // The costs that choose the passes, in the time that dkdv takes for one band and one tile of keys.
-constexpr double kItemCost = 4;        // To fetch K and V, and to store dK and dV.
-constexpr double kCarryCost = 3;       // To take them from the pass before, in float32.
-constexpr double kPassCost = 10;       // Two launches, and the start and end of the second.
-constexpr double kSpilledShare = 0.4;  // Storing dS and the spilled dq, over dkdv's own work.
+constexpr double kItemCost = 4;   // To fetch K and V, and to store dK and dV.
+constexpr double kCarryCost = 3;  // To take them from the pass before, in float32.
+constexpr double kPassCost = 10;  // Two launches, and the start and end of the second.
+// Over dkdv's own work:
+constexpr double kStoringShare = 0.05;      // Storing dS.
+constexpr double kSpilledShare = 0.35;      // The spilled dq at the speed of memory,
+constexpr double kSpilledAloneShare = 0.3;  // and on a chip that is partly idle.
 constexpr double kRecomputedShare = 0.75;
 
 int64_t tiles_of(int64_t rows, int tile, bool packed, int batch) {
@@ -122,15 +125,30 @@ int BackwardGeometry::first_band_of_pass(int chains, int end_band) const {
   return end_band - static_cast<int>(tiles) * bands_per_tile_;
 }
 
-// Of one launch of dkdv. The tiles that all its bands see take whole rounds, and the others fill the gaps.
+double BackwardGeometry::mean_keys(int first_band, int end_band) const {
+  return (keys_seen_below(first_band + 1) + static_cast<double>(keys_seen_below(end_band))) / 2;
+}
+
+// Of one launch of dkdv, in which each workgroup goes to the first compute unit that is free. The tiles that
+// all its bands see take whole rounds. The others get steadily lighter, and two of them fill each gap in the
+// last round.
 double BackwardGeometry::sweep_cost(int chains, int first_band, int end_band) const {
   const int bands = end_band - first_band;
   const double overhead = kItemCost + (bands < bands_ || splits_ > 1 ? kCarryCost : 0);
   const double share = static_cast<double>(chains) / kernel_.keys_per_workgroup / resident_workgroups_;
   const double full = keys_seen_below(first_band + 1) * share,
                partly = keys_seen_below(end_band) * share - full;
-  return std::max(std::ceil(full) * (bands + overhead),
+  const double gaps = std::ceil(full) - full, overhang = partly > 2 * gaps ? 1 - 2 * gaps / partly : 0;
+  return std::max((std::ceil(full) + overhang) * (bands + overhead),
                   full * (bands + overhead) + partly * (bands / 2.0 + overhead));
+}
+
+double BackwardGeometry::pass_cost(int chains, int first_band, int end_band) const {
+  const double rounds =
+      static_cast<double>(end_band - first_band) / bands_per_tile_ * chains / resident_workgroups_;
+  const double spilled = mean_keys(first_band, end_band) / kernel_.keys_per_workgroup * bands_per_tile_ *
+                         std::max(rounds * kSpilledShare, std::ceil(rounds) * kSpilledAloneShare);
+  return sweep_cost(chains, first_band, end_band) * (1 + kStoringShare) + spilled + kPassCost;
 }
 
 double BackwardGeometry::spilling_cost(int chains) const {
@@ -138,7 +156,7 @@ double BackwardGeometry::spilling_cost(int chains) const {
   for (int end = bands_; end > 0;) {
     const int first = first_band_of_pass(chains, end);
     if (first == end) return kNever;
-    cost += sweep_cost(chains, first, end) + kPassCost;
+    cost += pass_cost(chains, first, end);
     end = first;
   }
   return cost * ceil_div(chains_, chains);
@@ -158,10 +176,10 @@ void BackwardGeometry::choose_passes(Spilling spilling) {
     if (cost < least) best = chains;
     least = std::min(least, cost);
   }
-  const double mean_keys = (keys_seen_below(1) + static_cast<double>(keys_seen_below(bands_))) / 2;
-  const double work = mean_keys / kernel_.keys_per_workgroup * bands_ * chains_ / resident_workgroups_;
+  const double work =
+      mean_keys(0, bands_) / kernel_.keys_per_workgroup * bands_ * chains_ / resident_workgroups_;
   const double recomputing = sweep_cost(chains_, 0, bands_) + kPassCost + work * kRecomputedShare;
-  spills_ = least + work * kSpilledShare < (spilling == Spilling::kIfFaster ? recomputing : kNever);
+  spills_ = least < (spilling == Spilling::kIfFaster ? recomputing : kNever);
   if (spills_) group_chains_ = best;
 }
 

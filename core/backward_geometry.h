@@ -71,6 +71,8 @@ class BackwardGeometry {
   int keys_seen_below(int band) const;
   int first_band_of_pass(int chains, int end_band) const;
   double sweep_cost(int chains, int first_band, int end_band) const;
+  double mean_keys(int first_band, int end_band) const;
+  double pass_cost(int chains, int first_band, int end_band) const;
   double spilling_cost(int chains) const;
   void choose_passes(Spilling spilling);
 

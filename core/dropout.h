@@ -1,14 +1,15 @@
 // Dropout's mask. It is part of the invariant contract, and the same on every chip.
 //
 // A weight's fate depends only on the call's seed, the sequence's id, the head's number in the whole model,
-// and the query's and the key's places. In unsigned arithmetic that wraps:
+// and the query's and the key's numbers in their sequence. In unsigned arithmetic that wraps:
 //
-//   mix64(x):  x ^= x >> 30; x *= kMix64[0]; x ^= x >> 27; x *= kMix64[1]; x ^= x >> 31
-//   mix32(x):  x ^= x >> 16; x *= kMix32[0]; x ^= x >> 15; x *= kMix32[1]; x ^= x >> 16
+//   mix64(x):   x ^= x >> 30; x *= kMix64[0]; x ^= x >> 27; x *= kMix64[1]; x ^= x >> 31
+//   mix32(x):   x ^= x >> 16; x *= kMix32[0]; x ^= x >> 15; x *= kMix32[1]; x ^= x >> 16
 //
-//   state      = mix64(mix64(mix64(seed[0] + kDropoutIncrement) + seed[1]) + uint32(id)), as words low and
-//   high query word = mix32(mix32(low + query) + high + head) | 1 key word   = mix32(mix32(high + key) ^ low)
-//   | 1 dropped    = query word * key word < floor(float(p) * 2^32)
+//   high:low   = mix64(mix64(mix64(seed[0] + kDropoutIncrement) + seed[1]) + uint32(id))
+//   query word = mix32(mix32(low + query) + high + head) | 1
+//   key word   = mix32(mix32(high + key) ^ low) | 1
+//   dropped    = query word * key word < floor(float(p) * 2^32)
 //
 // So a weight costs one multiplication, whether a lane holds a row's keys or a key's rows. Keys count from
 // the first that the key mask keeps. So do queries, if there is a key mask and the sequence has as many

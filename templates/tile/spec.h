@@ -43,7 +43,9 @@ struct StreamSpec {
   bool interleaved = false;     // In global memory, 16 bytes hold one column of neighbouring rows.
   std::optional<int> repeats;   // The earlier stream that is the same matrix. One load serves both.
   bool sums_both_ways = false;  // A hint, which sum_both_ways sets.
-  // If not 0, a row lies in global memory in pieces of this size, that far apart. It needs whole panels.
+  // If not 0, a row lies in global memory in pieces of this size, that far apart. Between them are the pieces
+  // of the other rows that a wave's lanes cover at once, and these groups of rows follow one another. Blocks
+  // are whole.
   int piece_bytes = 0, piece_stride_bytes = 0;
 
   // From a row's address to its byte number `byte`.

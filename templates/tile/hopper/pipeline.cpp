@@ -119,7 +119,7 @@ void HopperPipeline::copy_held(const Sweep& sweep) {
       const Value address = sweep.held[index](row);
       if (widens) return widen_row(index, row, address);
       const Value columns = b.i32(spec.held[index].columns);
-      copy_row(plan.held[index], ring.offset(), row, address, {.columns = spec.held[index].columns},
+      copy_row(plan.held[index], ring.offset(), row, address, spec.held[index].columns,
                sweep.used_rows ? select(row < *sweep.used_rows, columns, 0) : columns);
     });
     widens ? publish_stores(ring) : ring.publish();
@@ -170,7 +170,7 @@ void HopperPipeline::copy_sweep(const Sweep& sweep) {
             addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag]);
         streams[stream].wait_until_empty();
         if (stream == 0) copy_values(sweep, block);
-        copy_block(stream, rows);
+        spec.streams[stream].piece_bytes > 0 ? copy_pieces(stream, rows[0].base) : copy_block(stream, rows);
       });
     }
   });
@@ -233,29 +233,48 @@ void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looke
         address_from_lane(looked_up[offset / kLanes].base, index % copy.lanes_per_row, copy.lanes_per_row);
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
-    copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source, spec.streams[stream]);
+    copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source,
+             spec.streams[stream].columns);
   }
   ring.publish();
 }
 
+// Each copy takes one piece of a group of rows, which is contiguous both in global memory and in its panel.
+void HopperPipeline::copy_pieces(int stream, Value looked_up) {
+  const StreamSpec& matrix = spec.streams[stream];
+  const SharedLayout& tile = plan.blocks[stream];
+  const int lanes_per_row = matrix.piece_bytes / kChunkBytes, group_rows = kLanes / lanes_per_row;
+  const Value lane = lane_index(b), source = step(address_from_lane(looked_up, 0, kLanes), lane, kChunkBytes);
+  const Value first =
+      streams[stream].offset() +
+      tile.offset(copying_wave() * plan.copy.rows + lane / lanes_per_row, lane % lanes_per_row * kChunkBytes);
+  for (int row = 0; row < plan.copy.rows; row += group_rows) {
+    for (int byte = 0; byte < tile.row_bytes; byte += matrix.piece_bytes) {
+      b.assembly(fmt::format("cp.async.cg.shared.global [$0+{}], [$1+{}], {};", tile.offset(row, byte),
+                             row * tile.row_bytes + matrix.offset_bytes(byte), kChunkBytes),
+                 "r,l,~{memory}", {}, {shared_address(first), source});
+    }
+  }
+  streams[stream].publish();
+}
+
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              const StreamSpec& matrix, std::optional<Value> zeros_from) const {
-  const int columns = matrix.columns;
+                              int columns, std::optional<Value> zeros_from) const {
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
   const Value first = tile_offset + tile.offset(row, own * element);
   for (int column = 0; column * element < tile.row_bytes; column += kRowCopy.columns_at_once()) {
     const int byte = column * element, panel = byte / tile.panel_bytes * tile.panel_stride_bytes();
     const bool whole = column + kRowCopy.columns_at_once() <= columns;
-    const Value from = whole ? step(address, matrix.offset_bytes(own * element), 1)
+    const Value from = whole ? step(address, own, element)
                              : step(address, kRowCopy.column(lane, column, columns), element) - byte;
     Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
     const bool clears = zeros_from.has_value();
     if (clears) operands.push_back(select(own + column < *zeros_from, b.i32(chunk_bytes), 0));
-    b.assembly(fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
-                           chunk_bytes == kChunkBytes ? "cg" : "ca", panel, matrix.offset_bytes(byte),
-                           chunk_bytes, clears ? ", $2" : ""),
-               clears ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
+    b.assembly(
+        fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
+                    chunk_bytes == kChunkBytes ? "cg" : "ca", panel, byte, chunk_bytes, clears ? ", $2" : ""),
+        clears ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
   }
 }
 

@@ -68,9 +68,10 @@ class HopperPipeline : public Target {
   Value values_offset() const;
   void widen_row(int index, Value row, Value address) const;
   void copy_block(int stream, const std::vector<RowAddress>& looked_up);
-  // What lies from `zeros_from` on is cleared, and without it may be anything finite.
-  void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                const StreamSpec& matrix, std::optional<Value> zeros_from = {}) const;
+  void copy_pieces(int stream, Value looked_up);
+  // The row has `columns`. What lies from `zeros_from` on is cleared, and without it may be anything finite.
+  void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
+                std::optional<Value> zeros_from = {}) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 

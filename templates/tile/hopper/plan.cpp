@@ -32,6 +32,7 @@ Plan hopper_plan(const TargetSpec& spec) {
     plan.blocks.push_back(plan.transposes(stream)
                               ? swizzled(spec, stream.padded_columns, spec.block_rows, kChunkBytes)
                               : whole_panels(spec.block_rows, stream.padded_columns));
+    if (stream.piece_bytes > 0) plan.blocks.back().panel_bytes = stream.piece_bytes;
   }
   const SharedLayout first = plan.blocks[0];
   plan.overlaid = spec.streams_within_first && !plan.through_registers &&
