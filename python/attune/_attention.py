@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from attune import _operators
-from attune._autograd import requiring_gradients, why_no_backward, without_backward
+from attune._autograd import differentiable, requiring_gradients, why_no_backward, without_backward
 from attune._dropout import with_seed
 from attune._geometry import lse_shape, out_dtype, out_shape, require, require_dtype, require_shape, unstack
 from attune._launch import build_list
@@ -66,9 +66,10 @@ def evaluate(
     learned = requiring_gradients((*inputs, out, *options.values()))
     if not learned:
         return _infer(q, k, v, out, with_lse, options)
+    lse: Tensor | None
     reason = why_no_backward(q, k, v, options)
     if reason is None:
-        result, lse = _operators.forward(*inputs, settings.invariant, **options)
+        result, lse = differentiable(inputs, settings.invariant, options)
     else:
         # Inference often runs with gradients left on, so only a backward pass is an error.
         with torch.no_grad():

@@ -106,3 +106,23 @@ def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tupl
 
 
 torch.library.register_autograd(_operators.forward, _differentiate, setup_context=_save, lib=library)
+
+
+class _Eager(torch.autograd.Function):
+    """The same derivative. PyTorch's wrapper for it takes time that is quadratic in the number of options."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        output: tuple[Tensor, Tensor] = _operators.forward(*inputs)
+        _save(ctx, inputs, output)
+        return output
+
+    backward = staticmethod(_differentiate)
+
+
+def differentiable(
+    inputs: Sequence[Tensor | None], invariant: bool, options: Options
+) -> tuple[Tensor, Tensor]:
+    call = _operators.forward if torch.compiler.is_compiling() else _Eager.apply
+    out, lse = call(*inputs, invariant, *[options.get(name) for name in OPTIONS])
+    return out, lse

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 from reference import assert_same_bits
-from test_transformers import assert_as_close_as_pytorch, left_padded, small_model
-from transformers import T5Config, T5EncoderModel
+from test_transformers import CONFIGS, assert_as_close_as_pytorch, left_padded, small_model
+from transformers import AutoConfig, AutoModelForCausalLM, T5Config, T5EncoderModel
 
 EXAMPLE = Path(__file__).parents[2] / "examples/rollout_and_train.py"
 
@@ -22,7 +22,7 @@ def parameter_gradients(model, counted, **inputs):
     return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt_oss", "bert"])
+@pytest.mark.parametrize("kind", ["llama", "bert"])
 def test_a_padded_batch(kind):
     tokens, mask = left_padded(5)
     assert_as_close_as_pytorch(
@@ -41,6 +41,19 @@ def test_packed_sequences(use_cache):
         return parameter_gradients(model, ..., input_ids=tokens, position_ids=positions, use_cache=cache)
 
     assert_as_close_as_pytorch(small_model("llama"), run)
+
+
+def test_learned_sinks():
+    tokens, mask = left_padded(5)
+    # At the other tests' larger weights, this model's bf16 gradients are mostly noise.
+    config = AutoConfig.for_model("gpt_oss", **CONFIGS["gpt_oss"] | {"initializer_range": 0.04})
+
+    def run(model):
+        parameter_gradients(model, mask.bool(), input_ids=tokens, attention_mask=mask)
+        layers = [layer.self_attn for layer in model.model.layers]
+        return torch.cat([x.flatten() for one in layers for x in (one.sinks.grad, one.k_proj.bias.grad)])
+
+    assert_as_close_as_pytorch(AutoModelForCausalLM.from_config(config).eval().bfloat16(), run)
 
 
 def test_a_learned_position_bias():
