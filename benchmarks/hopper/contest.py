@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from steps import Shape
@@ -27,6 +27,27 @@ Run = Callable[[int], torch.Tensor]  # Computes on one copy of the cache, and re
 
 def _indices(values: object) -> torch.Tensor:
     return torch.tensor(values, dtype=torch.int32, device="cuda")
+
+
+def median_times_us(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each round makes every run once, in a new order."""
+    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    names = list(runs)
+    events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in names}
+    for index in range(-3, rounds):
+        for position in torch.randperm(len(names)).tolist():
+            pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+            flush.zero_()
+            pair[0].record()
+            runs[names[position]]()
+            pair[1].record()
+            if index >= 0:
+                events[names[position]].append(pair)
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(start.elapsed_time(end) for start, end in pairs) * 1e3
+        for name, pairs in events.items()
+    }
 
 
 class Contest:
@@ -148,21 +169,6 @@ class Contest:
                 raise RuntimeError(f"{name} is off by {error:.1e} at token {token} of {shape}")
 
     def times_us(self, rounds: int = ROUNDS) -> dict[str, float]:
-        """The median time of one launch. Each round replays every contestant's graph once, in a new order."""
-        flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-        names = list(self.graphs)
-        events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in names}
-        for index in range(-3, rounds):
-            for position in torch.randperm(len(names)).tolist():
-                pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
-                flush.zero_()
-                pair[0].record()
-                self.graphs[names[position]].replay()
-                pair[1].record()
-                if index >= 0:
-                    events[names[position]].append(pair)
-        torch.cuda.synchronize()
-        return {
-            name: statistics.median(start.elapsed_time(end) for start, end in pairs) * 1e3 / self.copies
-            for name, pairs in events.items()
-        }
+        """The median time of one launch."""
+        replays = {name: graph.replay for name, graph in self.graphs.items()}
+        return {name: time / self.copies for name, time in median_times_us(replays, rounds).items()}
