@@ -66,7 +66,12 @@ BackwardGeometry::BackwardGeometry(const Kernel& kernel, int compute_units, cons
   const Shape& shape = size.shape;
   key_tiles_ = checked(tiles_of(shape.seqlen_kv, kernel.keys_per_workgroup, size.packed_kv, shape.batch));
   const int heads = checked(int64_t{size.packed_kv ? 1 : shape.batch} * shape.heads_kv, INT32_MAX / splits_);
-  checked(int64_t{heads} * splits_ * key_tiles_);
+  // No launch is larger than these two, so nothing is enqueued before an error.
+  checked(int64_t{heads} * splits_ * key_tiles_, INT32_MAX / kernel.entries.at(Role::kKeyGradients).threads);
+  row_chains_ = checked(int64_t{size.packed_q ? 1 : shape.batch} * shape.heads_kv);
+  row_tiles_ = checked(tiles_of(int64_t{shape.seqlen_q} * shape.group_size(), kernel.rows_per_workgroup,
+                                size.packed_q, shape.batch));
+  checked(int64_t{row_chains_} * row_tiles_, INT32_MAX / kernel.entries.at(Role::kQueryGradients).threads);
   if (partial_bytes(heads * splits_) > scratch_bytes_) splits_ = 1;
   group_chains_ = chains_ = heads * splits_;
   chain_heads_ = shape.group_size() / splits_;
@@ -203,25 +208,13 @@ int BackwardGeometry::bind_pass(BackwardArgs& args, int end_band) const {
   return args.first_band;
 }
 
-uint32_t BackwardGeometry::bind_items(BackwardArgs& args, Role role, int first_chain, int chains,
-                                      int64_t tiles) const {
+uint32_t BackwardGeometry::bind_items(BackwardArgs& args, int first_chain, int chains, int tiles) const {
   // AMD's eight dies take the workgroups in turn, so each L2 then sees an eighth of the chains.
   constexpr int kDies = 8;
-  const int workgroups = checked(chains * tiles, INT32_MAX / kernel_.entries.at(role).threads);
   // With two rounds in a section, its light tiles even out its heavy ones.
-  const auto section = static_cast<int>(
-      round_up(ceil_div(2 * int64_t{resident_workgroups_}, std::max<int64_t>(tiles, 1)), kDies));
-  args.items = {first_chain, chains, chains > section ? evened(chains, section, kDies) : chains,
-                static_cast<int>(tiles)};
-  return workgroups;
-}
-
-uint32_t BackwardGeometry::bind_row_tiles(BackwardArgs& args) const {
-  const Shape& shape = size_.shape;
-  const int64_t rows = int64_t{shape.seqlen_q} * shape.group_size();
-  return bind_items(args, Role::kQueryGradients, 0,
-                    checked(int64_t{size_.packed_q ? 1 : shape.batch} * shape.heads_kv),
-                    checked(tiles_of(rows, kernel_.rows_per_workgroup, size_.packed_q, shape.batch)));
+  const int section = round_up(ceil_div(2 * resident_workgroups_, std::max(tiles, 1)), kDies);
+  args.items = {first_chain, chains, chains > section ? evened(chains, section, kDies) : chains, tiles};
+  return chains * tiles;
 }
 
 }  // namespace attune

@@ -49,17 +49,15 @@ class BackwardGeometry {
       int end_band = bands_;
       do {
         end_band = bind_pass(args, end_band);
-        launch(keys, bind_items(args, keys, first, chains, key_tiles_));
+        launch(keys, bind_items(args, first, chains, key_tiles_));
         if (!spills_) break;
-        launch(Role::kSpilledQueryGradients,
-               bind_items(args, Role::kSpilledQueryGradients, first, chains, args.spill_tiles));
+        launch(Role::kSpilledQueryGradients, bind_items(args, first, chains, args.spill_tiles));
       } while (end_band > 0);
       if (splits_ == 1) continue;
       args.folded_splits = splits_;
-      launch(Role::kKeyGradients,
-             bind_items(args, Role::kKeyGradients, first / splits_, chains / splits_, key_tiles_));
+      launch(Role::kKeyGradients, bind_items(args, first / splits_, chains / splits_, key_tiles_));
     }
-    if (!spills_) launch(Role::kQueryGradients, bind_row_tiles(args));
+    if (!spills_) launch(Role::kQueryGradients, bind_items(args, 0, row_chains_, row_tiles_));
   }
 
   bool spills() const { return spills_; }
@@ -79,8 +77,7 @@ class BackwardGeometry {
   void bind(BackwardArgs& args, uint64_t scratch) const;
   // Returns its first band.
   int bind_pass(BackwardArgs& args, int end_band) const;
-  uint32_t bind_items(BackwardArgs& args, Role role, int first_chain, int chains, int64_t tiles) const;
-  uint32_t bind_row_tiles(BackwardArgs& args) const;
+  uint32_t bind_items(BackwardArgs& args, int first_chain, int chains, int tiles) const;
 
   const Kernel& kernel_;
   BackwardSize size_;
@@ -88,6 +85,7 @@ class BackwardGeometry {
   int64_t scratch_bytes_;
   int splits_;
   int key_tiles_ = 0, chains_ = 0, chain_heads_ = 0;
+  int row_tiles_ = 0, row_chains_ = 0;  // Of the dq that computes the scores.
   int bands_per_tile_ = 0, bands_ = 0;  // The second is for spilling only.
   bool spills_ = false;
   int group_chains_ = 0;  // That go through their passes together.

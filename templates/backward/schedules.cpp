@@ -18,7 +18,7 @@ struct Tiling {
 
 // In order of preference. The later ones serve the head sizes that rule out the earlier.
 constexpr auto kCdnaKeys =
-    std::to_array<Tiling>({{8, 32, 2}, {4, 64, 2}, {4, 32, 2}, {4, 32, 1}, {4, 32, 2, 2}, {4, 32, 1, 2}});
+    std::to_array<Tiling>({{4, 64, 2}, {4, 32, 2}, {8, 32, 2}, {4, 32, 1}, {4, 32, 2, 2}, {4, 32, 1, 2}});
 constexpr auto kCdnaQueries =
     std::to_array<Tiling>({{8, 64, 2}, {8, 32, 2}, {4, 64, 2}, {4, 32, 2}, {4, 32, 1}});
 constexpr auto kHopperKeys =

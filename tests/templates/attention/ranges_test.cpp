@@ -26,6 +26,25 @@ TEST_CASE("a row's range of keys is those that every mask lets it see") {
   }
 }
 
+TEST_CASE("a key's range of places is those whose rows see it, and a tile's is their hull") {
+  for (const char* masks :
+       {"causal=0", "causal=1", "causal=1,window_left=3,sink_tokens=2", "window_left=0,window_right=2",
+        "chunk=4,sink_tokens=5", "causal=1,chunk=5,window_left=2"}) {
+    const Problem problem = parse_problem(masks);
+    for (int place = -7; place < 15; ++place) {
+      const Range<int> keys = visible_keys(problem, place, 11);
+      for (int key = 0; key < 11; ++key) {
+        INFO(masks << ", place " << place << ", key " << key);
+        const bool seen = key < keys.end && (key >= keys.begin || key < problem.sink_tokens);
+        const Range<int> own = places_that_see<int>(problem, {key, key + 1}, {-7, 15});
+        const Range<int> tile = places_that_see<int>(problem, {key / 3 * 3, key / 3 * 3 + 3}, {-7, 15});
+        CHECK(seen == (place >= own.begin && place < own.end));
+        CHECK((!seen || (place >= tile.begin && place < tile.end)));
+      }
+    }
+  }
+}
+
 TEST_CASE("segments are short in the first group, and never cross a group's edge") {
   CHECK(segment_of(511) == 0);
   CHECK(segment_of(8191) == 15);

@@ -52,6 +52,42 @@ TEST_CASE("an illegal variant is refused with its reason") {
   CHECK_THROWS_AS(candidate_schedules(Arch::kGfx942, {.head_dim = 584}, Template::kDecode), InputError);
 }
 
+TEST_CASE("the backward pass has a legal default at every pair of head sizes") {
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    for (const char* features : {"causal=1", "key_mask=1,bias=fp32"}) {
+      for (int head_dim = 16; head_dim <= 256; head_dim += 24) {
+        for (int head_dim_v = 16; head_dim_v <= 256; head_dim_v += 24) {
+          Problem problem = with_pass(parse_problem(features), Pass::kBackward);
+          problem.head_dim = head_dim;
+          problem.head_dim_v = head_dim_v;
+          INFO(to_string(arch) << " " << to_string(problem));
+          for (const Schedule& schedule : candidate_schedules(arch, problem, Template::kBackward))
+            CHECK(why_illegal({arch, problem, schedule}).value_or("legal") == "legal");
+          CHECK_FALSE(candidate_schedules(arch, problem, Template::kBackward).empty());
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("an illegal backward schedule is refused with its reason") {
+  const Problem problem{.window_left = 9, .pass = Pass::kBackward};
+  const Arch arch = GENERATE(Arch::kGfx942, Arch::kSm90a);
+  const Schedule base = candidate_schedules(arch, problem, Template::kBackward).front();
+  const auto why = [&](const std::string& keys) {
+    return why_illegal({arch, problem, parse_schedule(keys, base)}).value_or("legal");
+  };
+  CHECK_THAT(why("spills_scores=1"), Contains("no left window"));
+  CHECK_THAT(why("queries_per_block=128"), Contains("at most 64"));
+  CHECK_THAT(why("template=prefill"), Contains("pass=backward"));
+  CHECK_THAT(reason(arch, "dkdv_waves=4"), Contains("for the backward pass"));
+  for (const std::string key :
+       {"waves", "rows_per_wave", "keys_per_block", "stages", "matrix_rows", "channel_parts", "dkdv_waves",
+        "queries_per_block", "dkdv_stages", "dkdv_parts"}) {
+    for (const char* value : {"=0", "=-16", "=2147483632"}) CHECK_THAT(why(key + value), Contains(key));
+  }
+}
+
 // Its last step is a single MFMA.
 TEST_CASE("the narrowest fp8 product can be built") {
   const Problem problem{.dtype = DataType::kE4m3fn, .head_dim = 64, .head_dim_v = 32};
