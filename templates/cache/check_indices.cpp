@@ -66,7 +66,8 @@ class Checker {
   Value unpaged_length(const Array& offsets, const Array& lengths, Value tokens, Value is_written) {
     Var begin(b_.i32(0)), end(tokens);
     read(offsets, sequence_, begin, 0, tokens);
-    b_.when(equal(argument(b_, lengths.field), 0),
+    // The backward pass gives each sequence all the rows up to the next offset, and finds it by their order.
+    b_.when(problem_.backward() ? b_.constant(ir::kBool, 1) : equal(argument(b_, lengths.field), 0),
             [&] { read(offsets, sequence_ + 1, end, begin.get(), tokens); });
     Var length(end.get() - begin.get());
     read(lengths, sequence_, length, 0, length.get());

@@ -326,7 +326,9 @@ typedef struct attune_gradients {
 
 /* The gradients of a forward call, for a plan with ATTUNE_OPTION_BACKWARD. `args` are that call's, but for
  * the stream and the workspace, and with no work list. Its o and lse are read, and may be those of the same
- * queries over more keys. cu_seqlens must not descend, and no two sequences may share a key.
+ * queries over more keys. cu_seqlens must not descend, and no sequence may reach past the next
+ * one's beginning, so none shares a key; ATTUNE_OPTION_CHECK_INDICES reports both. A batch of 0 writes only
+ * d_sinks.
  *
  * It uses no atomics, so the same call on the same plan and workspace size gives the same bits. */
 ATTUNE_API attune_status attune_backward(const attune_plan* plan, const attune_launch_args* args,

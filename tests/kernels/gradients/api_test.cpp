@@ -103,6 +103,23 @@ TEST_CASE("the check names a bad length, and the backward pass gives zeros to on
   });
 }
 
+TEST_CASE("the check reports packed sequences that share rows, which the forward pass allows") {
+  for_each_kernel(one_for_each_addressing(), [](const Gpu& gpu, const Kernel& kernel) {
+    Spoiler spoiler(kernel, Indexing::kOffsetsAndLengths);
+    give_forward_results(spoiler.inputs);
+    const ApiPlan plan(gpu, kernel, desc_for(spoiler.layout, 1, ATTUNE_OPTION_CHECK_INDICES));
+    const auto arrays = spoiler.arrays();
+    const auto keys = std::ranges::find(arrays, "cu_seqlens[0] of the keys", &IndexArray::name);
+    REQUIRE(keys != arrays.end());
+    const GradientBatch batch(gpu, spoiler.inputs, spoiler.placement);
+    attune_launch_args args = batch.call();
+    const Buffer spoiled = Spoiler::spoil(gpu, *keys, 1, 0, args.queries, args.kv);
+    plan.backward(args, batch.gradients());
+    CHECK(plan.check_result(2) == ATTUNE_BAD_INDEX);
+    CHECK_THAT(attune_last_error(), Contains("sequence 0: seq_lens[0] of the keys"));
+  });
+}
+
 TEST_CASE("a captured backward call reads dropout's seed at each replay, on a workspace that it has used") {
   const auto wanted = [](const Kernel& kernel) { return kernel.problem.dropout; };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
