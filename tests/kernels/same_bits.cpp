@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include <cstdlib>
+#include <set>
 #include <sstream>
 
 #include "core/digest.h"
@@ -98,6 +99,7 @@ void expect_golden_digests(const Golden& golden) {
   std::string lines = "# A contract, its arithmetic, and digests of its results. Changed bits mean a new " +
                       golden.version + ".\n# Then rewrite this file: ATTUNE_UPDATE_DIGESTS=1 build/bin/" +
                       golden.binary + " '[golden]'\n";
+  std::set<Arch> arches;
   const bool update = std::getenv("ATTUNE_UPDATE_DIGESTS") != nullptr;
   for_each_family(is_invariant, [&](const Gpu& gpu, std::span<const Kernel> family) {
     const Kernel& kernel = *std::ranges::find_if(family, golden.kernel);
@@ -108,8 +110,17 @@ void expect_golden_digests(const Golden& golden) {
     line += "\n";
     if (!update) CHECK_THAT(read_file(path), Catch::Contains(line));
     lines += line;
+    arches.insert(kernel.arch);
   });
-  if (update) write_file(path, lines);
+  if (!update) return;
+  // Those of an architecture that did not run stay.
+  std::istringstream old_lines(read_file(path));
+  for (std::string line; std::getline(old_lines, line);) {
+    const bool ran = std::ranges::any_of(
+        arches, [&](Arch arch) { return line.find(to_string(arch)) != std::string::npos; });
+    if (!ran && !line.starts_with('#')) lines += line + "\n";
+  }
+  write_file(path, lines);
 }
 
 }  // namespace attune
