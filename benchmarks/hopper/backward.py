@@ -48,7 +48,7 @@ class Step:
     def _backward(self, o: torch.Tensor, mode: Callable[[], AbstractContextManager[object]]) -> Gradients:
         def run() -> tuple[torch.Tensor, ...]:
             with mode():
-                return torch.autograd.grad(o, self.inputs, self.d_o, retain_graph=True)
+                return tuple(torch.autograd.grad(o, self.inputs, self.d_o, retain_graph=True))
 
         return run
 
