@@ -72,6 +72,7 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
 
 Mask::InRange Mask::by_query(Value first_key) const {
   std::vector<Range<Value>> keys;
+  keys.reserve(rows_.size());
   for (const Row& row : rows_) keys.push_back({row.visible.begin - first_key, row.visible.end - first_key});
   return [=, this](int query, int key) {
     const Problem& problem = work_.problem;
