@@ -158,7 +158,8 @@ TEST_CASE_METHOD(Landscape,
   for (Kernel& kernel : kernels) {
     kernel.problem = {.pass = Pass::kBackward};
     kernel.keys_per_workgroup = 128;
-    kernel.entries.erase(Role::kList);
+    kernel.entries.clear();
+    for (Role role : roles_of(kernel.problem, /*spills_scores=*/false)) kernel.entries[role].threads = 256;
   }
   CHECK(split_ladder(kernels[0], space.shape, 304) == std::vector{1, 2, 3, 4, 6, 12});
   const auto time_us = [](Candidate one) { return 100.0 + std::abs(one.kernel - 17) + 2 * one.splits; };
