@@ -10,13 +10,6 @@
 namespace attune {
 namespace {
 
-// The scratch follows it, and its stores should fill whole cache lines.
-uint64_t row_stats_end(const Description& plan, int64_t tokens) {
-  constexpr uint64_t kAlignmentBytes = 256;
-  return round_up(check_workspace_bytes(plan) + tokens * plan.bounds.heads_q * sizeof(RowStats),
-                  kAlignmentBytes);
-}
-
 BackwardSize size_of(const Description& plan, const Call& call) {
   const attune_sequences &queries = call.queries, &keys = call.kv.sequences;
   return {
@@ -37,7 +30,12 @@ uint32_t delta_workgroups(const Description& plan, const Call& call) {
 
 }  // namespace
 
-uint64_t BackwardProgram::least_workspace_bytes() const { return row_stats_end(plan, plan.max_tokens_q); }
+uint64_t BackwardProgram::least_workspace_bytes() const {
+  // The scratch follows, and its stores should fill whole cache lines.
+  constexpr uint64_t kAlignmentBytes = 256;
+  const int64_t rows = int64_t{plan.max_tokens_q} * plan.bounds.heads_q;
+  return round_up(check_workspace_bytes(plan) + rows * sizeof(RowStats), kAlignmentBytes);
+}
 
 uint64_t BackwardProgram::workspace_bytes() const {
   return least_workspace_bytes() + BackwardGeometry::most_scratch_bytes(kernel.kernel(), plan.bounds, splits);
@@ -47,17 +45,16 @@ void for_each_launch(const BackwardProgram& program, const Call& call, const att
                      const BackwardLaunch& launch) {
   const Description& plan = program.plan;
   BackwardArgs args = backward_args(plan, call, gradients);
-  require(call.workspace_bytes >= program.least_workspace_bytes(), "workspace_bytes",
+  const uint64_t least_bytes = program.least_workspace_bytes();
+  require(call.workspace_bytes >= least_bytes, "workspace_bytes",
           "is less than the plan's least_workspace_bytes");
-  const uint64_t workspace =
-      workspace_arg(call.workspace, call.workspace_bytes, program.least_workspace_bytes());
+  const uint64_t workspace = workspace_arg(call.workspace, call.workspace_bytes, least_bytes);
   args.row_stats.address = workspace + check_workspace_bytes(plan);
 
   const int compute_units = program.kernel.device().info().compute_units;
   const BackwardSize size = size_of(plan, call);
   // A larger workspace than the plan asks for changes no bit.
-  const uint64_t scratch_bytes =
-      std::min(call.workspace_bytes, program.workspace_bytes()) - program.least_workspace_bytes();
+  const uint64_t scratch_bytes = std::min(call.workspace_bytes, program.workspace_bytes()) - least_bytes;
   // Only the dq that computes the scores can write dBias.
   const BackwardGeometry geometry(program.kernel.kernel(), compute_units, size, program.splits,
                                   static_cast<int64_t>(scratch_bytes),
@@ -79,7 +76,7 @@ void for_each_launch(const BackwardProgram& program, const Call& call, const att
   }
   if (args.d_sinks != 0) launch(Role::kSinkGradients, {static_cast<uint32_t>(plan.bounds.heads_q)}, &args);
   if (batch == 0) return;
-  geometry.for_each_launch(args, workspace + program.least_workspace_bytes(),
+  geometry.for_each_launch(args, workspace + least_bytes,
                            [&](Role role, uint32_t workgroups) { launch(role, {workgroups}, &args); });
 }
 
