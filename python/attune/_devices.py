@@ -9,7 +9,7 @@ from ctypes import byref, c_size_t, c_void_p
 import torch
 
 from attune import _runtime
-from attune._generation import find_command, why_no_command
+from attune._command import find_command, why_no_command
 from attune._settings import settings
 
 

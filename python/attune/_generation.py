@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import os
-import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -12,18 +11,6 @@ from typing import IO
 from attune import _runtime
 
 _EXIT_BAD_INPUT = 2
-
-
-def find_command() -> Path | None:
-    found = shutil.which(os.environ.get("ATTUNE_COMMAND") or "attune")
-    return None if found is None else Path(found).resolve()
-
-
-def why_no_command() -> str:
-    """For an error message, where `find_command` has found none."""
-    if chosen := os.environ.get("ATTUNE_COMMAND"):
-        return f"ATTUNE_COMMAND is {chosen!r}, which names no executable file"
-    return "the attune command is not on PATH or in ATTUNE_COMMAND"
 
 
 def _cache_folder() -> Path:

@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 
 from attune import _runtime
+from attune._command import find_command, why_no_command
 from attune._devices import Device, device_of
-from attune._generation import find_command, load_generated, why_no_command
+from attune._generation import load_generated
 from attune._settings import settings
 
 _making = threading.Lock()

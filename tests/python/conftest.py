@@ -7,7 +7,7 @@ import torch
 from reference import HAS_GPU
 
 import attune
-from attune import _generation, _plans
+from attune import _command, _plans
 
 # The tensors are small, and more threads only spin on a busy machine.
 torch.set_num_threads(1)
@@ -26,7 +26,7 @@ def pytest_sessionfinish(session):
         arch, path = emit.split(":", 1)
         problems = sorted({key for _, key in _plans._contexts if isinstance(key, str)})
         words = [word for problem in problems for word in ("--problem", problem)]
-        subprocess.run([_generation.find_command(), "pack", "--arch", arch, *words, "-o", path], check=True)
+        subprocess.run([_command.find_command(), "pack", "--arch", arch, *words, "-o", path], check=True)
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import torch
 from reference import HAS_GPU, assert_right, attend_dense, randn
 
 import attune
-from attune import _devices, _generation, _plans
+from attune import _command, _devices, _plans
 
-COMMAND = _generation.find_command()
+COMMAND = _command.find_command()
 needs_command = pytest.mark.skipif(COMMAND is None, reason="the attune command is not installed")
 
 
