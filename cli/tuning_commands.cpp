@@ -7,6 +7,7 @@
 #include "cli/winner_table.h"
 #include "core/file.h"
 #include "core/process/main_support.h"
+#include "tuner/packaging/packing.h"
 #include "tuner/tune.h"
 #include "tuner/workload/model.h"
 #include "tuner/workload/training.h"
@@ -142,7 +143,7 @@ void add_workload(const Command& command) {
 struct TuneArguments {
   WorkloadOptions source;
   std::vector<std::string> devices;
-  std::string database, job;
+  std::string database, job, pack;
   std::optional<Arch> arch;
   TuneOptions tuning{.jobs = usable_cores()};
   std::optional<double> budget_seconds;
@@ -179,13 +180,27 @@ int emit_job(const TuneArguments& arguments, const Workload& workload) {
   return write_job(arguments, job);
 }
 
+// What `attune pack --db` would write, for the device's architecture.
+void pack_if_asked(const TuneArguments& arguments, const Devices& devices, Output& output) {
+  if (arguments.pack.empty()) return;
+  const Toolchain& toolchain = installed_toolchain();
+  const Review review(Database::reader(arguments.database), &toolchain,
+                      {.arch = parse_value<Arch>(devices.kind.arch, "arch"), .jobs = arguments.tuning.jobs});
+  const auto [pack, notes] = make_pack(review, &toolchain, /*training=*/false);
+  write_file(arguments.pack, serialize(pack));
+  output.facts.emplace_back("pack", arguments.pack);
+  add_upgrade_report(review, output);
+  output.notes.insert(output.notes.end(), notes.begin(), notes.end());
+}
+
 int tune_here(const TuneArguments& arguments, const Workload& workload) {
   const Devices devices = find_devices(arguments.devices, arguments.tuning.jobs);
   require_supported(parse_value<Arch>(devices.kind.arch, "arch"), workload);
   Database database = Database::writer(arguments.database);
   const JobSummary summary = tune(installed_toolchain(), workload, devices, database, arguments.tuning);
-  print(summary_output(standings_for(database, workload, devices.kind), summary),
-        form_of(arguments.source.json));
+  Output output = summary_output(standings_for(database, workload, devices.kind), summary);
+  pack_if_asked(arguments, devices, output);
+  print(output, form_of(arguments.source.json), arguments.pack);
   return summary.abandoned > 0 ? 1 : 0;
 }
 
@@ -253,7 +268,8 @@ int refresh_here(const TuneArguments& arguments) {
     output.notes.push_back("still stale: " + count_by_device(review.stale()) +
                            ". Each needs a refresh on such a device, and a measured one needs a real GPU");
   }
-  print(output, form_of(arguments.source.json));
+  pack_if_asked(arguments, devices, output);
+  print(output, form_of(arguments.source.json), arguments.pack);
   return summary.abandoned > 0 ? 1 : 0;
 }
 
@@ -279,6 +295,7 @@ void add_tune(const Command& command) {
   command.option("--device", "DEV", arguments.devices,
                  "hip:N, cuda:N, hip:all, cuda:all, sim:mi300x or sim:mi355x");
   command.option("--db", "FILE", arguments.database, "The database, which is created if it is missing");
+  command.option("--pack", "FILE", arguments.pack, "Afterwards, pack the database's winners for this device");
   command.option("--budget", "SECONDS", arguments.budget_seconds,
                  "The time to aim for, compiling included (300)");
   command.flag("--refresh", arguments.refresh, "In place of a workload: retime the database's stale winners");
@@ -296,6 +313,11 @@ void add_tune(const Command& command) {
     }
     if (here == arguments.arch.has_value() || (!here && !arguments.devices.empty())) {
       throw InputError("--emit-job takes --arch in place of --device");
+    }
+    if (!arguments.pack.empty()) {
+      if (!here) throw InputError("--pack needs --device, since --emit-job times nothing");
+      require_harmless(arguments.pack,
+                       {arguments.database, arguments.source.workload, config_file(arguments.source.model)});
     }
     require_at_least("--budget", arguments.budget_seconds, 0);
     require_at_least("--timeout", tuning.timeout_seconds, 0);

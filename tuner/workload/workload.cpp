@@ -42,6 +42,18 @@ auto key(const WorkItem& item) { return std::tie(item.problem, item.shape); }
 
 bool is_empty(const Shape& shape) { return shape.batch == 0 || shape.seqlen_q == 0 || shape.seqlen_kv == 0; }
 
+// With half the sequences, or if there is one, half its queries or keys. A mix keeps every other sequence.
+Shape halved(Shape shape) {
+  if (shape.is_mixed()) {
+    std::vector<Lengths> kept;
+    for (size_t index = 1; index < shape.mix.size(); index += 2) kept.push_back(shape.mix[index]);
+    return with_lengths(shape, kept);
+  }
+  int& longer = shape.seqlen_q >= shape.seqlen_kv ? shape.seqlen_q : shape.seqlen_kv;
+  (shape.batch > 1 ? shape.batch : longer) /= 2;
+  return shape;
+}
+
 }  // namespace
 
 void Workload::add(const WorkItem& item) {
@@ -70,17 +82,12 @@ void Workload::add(const WorkItem& item) {
 void Workload::add_bounds(const WorkItem& item) {
   validate(item.problem);
   validate(item.shape);
-  if (is_empty(item.shape) || item.shape.is_mixed() || why_unsupported_everywhere(item.problem))
-    return add(item);
+  if (is_empty(item.shape) || why_unsupported_everywhere(item.problem)) return add(item);
   Shape shape = item.shape;
-  while (first_excess(item.problem, shape)) {
-    int& longer = shape.seqlen_q >= shape.seqlen_kv ? shape.seqlen_q : shape.seqlen_kv;
-    (shape.batch > 1 ? shape.batch : longer) /= 2;
-  }
+  while (first_excess(item.problem, shape)) shape = halved(shape);
   add({item.problem, shape, item.weight});
   if (shape == item.shape || notes.size() > kMaxNotes) return;
-  note_once(
-      fmt::format("{} is too large to time, so {} stands for it", to_string(item.shape), to_string(shape)));
+  note_once(fmt::format("{} is too large to time, so {} stands for it", summary(item.shape), summary(shape)));
 }
 
 bool Workload::has(const Problem& problem, const Shape& shape) const {
