@@ -86,6 +86,8 @@ struct Kernel {
 
   // Those of format 1 files have no such entry point, and lose the tokens that lie past a plan's bounds.
   bool takes_lists() const { return entries.contains(Role::kList); }
+  // Their append knows no slots, either.
+  bool takes_slots() const { return takes_lists(); }
   bool spills_scores() const { return entries.contains(Role::kSpillingKeyGradients); }
   const EntryPoint& attention() const { return entries.at(Role::kAttention); }
   bool operator==(const Kernel&) const = default;

@@ -40,6 +40,8 @@ struct ExtendedArgs : KernelArgs {
 struct AppendArgs : ExtendedArgs {
   TensorArg new_k, new_v;  // Without `new_v`, only K is written.
   int32_t tokens = 0;
+  // int64 [tokens]. If given, it alone says where each token goes. Kernels of format 1 files ignore it.
+  uint64_t slots = 0;
 };
 
 constexpr int append_threads_per_row(const Problem& problem) {

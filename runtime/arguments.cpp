@@ -134,6 +134,26 @@ void complete_sequences(const Description& plan, const Call& call, KernelArgs& a
   if (args.cu_seqlens_q == 0) args.max_seqlen_q = args.seqlen_q = static_cast<int32_t>(call.queries.tokens);
 }
 
+// What an append by slot has in the place of `complete_sequences`.
+void complete_slots(const Description& plan, const attune_append_args& call, AppendArgs& args) {
+  const Problem& problem = plan.problem;
+  const attune_kv& kv = call.kv;
+  require(problem.paged(), "slots", "have no meaning for packed KV");
+  require(!plan.check_indices, "slots", "need a plan without ATTUNE_OPTION_CHECK_INDICES");
+  require(call.batch == 1, "batch", "must be 1 with slots");
+  require((args.cu_seqlens_q | args.seq_lens_q | args.seq_lens | args.kv_starts | args.kv_indptr |
+           args.block_table) == 0 &&
+              (kv.sequences.tokens | kv.page_ids_size | kv.page_ids_stride_bytes) == 0,
+          "lengths and page ids", "have no meaning with slots");
+  check_kv_tensors(problem, kv);
+  require_size("kv.pages", kv.pages, kv.k.data);
+  require(kv.pages * problem.page_size <= INT32_MAX, "the pool", "has 2^31 slots or more");
+  if (problem.v_in_k) args.v = args.k;
+  args.page_size = problem.page_size;
+  args.last_page = static_cast<int32_t>(kv.pages - 1);
+  args.slots = array_arg("slots", call.slots, Presence::kRequired, sizeof(int64_t));
+}
+
 // An input may repeat a row, but in an output a stride of 0 is one that was forgotten.
 void require_own_rows(const char* name, const attune_tensor& output, int64_t batch, int64_t tokens,
                       int heads) {
@@ -304,7 +324,11 @@ AppendArgs append_args(const Description& plan, const attune_append_args& call) 
   AppendArgs args;
   const Call shared = as_call(call);
   bind_sequence_fields(plan, shared, args);
-  complete_sequences(plan, shared, args);
+  if (call.slots != nullptr) {
+    complete_slots(plan, call, args);
+  } else {
+    complete_sequences(plan, shared, args);
+  }
   require_own_slots(plan, call.kv, call.batch);
   const bool packed = call.new_tokens.cu_seqlens != nullptr;
   const int64_t tokens = call.new_tokens.tokens * (packed ? std::min(call.batch, 1) : call.batch);

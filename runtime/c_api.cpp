@@ -9,6 +9,7 @@
 #include "runtime/backward_plan.h"
 #include "runtime/errors.h"
 #include "runtime/plan.h"
+#include "runtime/private_api.h"
 
 struct attune_context {
   std::shared_ptr<attune::Context> context;
@@ -129,15 +130,11 @@ const char* attune_last_error(void) { return last_error.c_str(); }
 
 const char* attune_version(void) { return ATTUNE_VERSION; }
 
-// Not in attune.h: only the Python package, which is built with this library, reads it. It gives a row of the
-// table of a call's fields, or null past the last.
-extern "C" ATTUNE_API const char* attune_private_call_field(size_t index, char* type, int32_t* score_bit) {
-  if (index >= call_fields().size()) return nullptr;
-  const CallField& field = call_fields()[index];
-  *type = field.type;
-  *score_bit = field.score_bit;
-  return field.name;
+bool attune::makes_work_list(const attune_plan* plan, int32_t batch, const attune_sequences& queries) {
+  return forward(plan).makes_list(batch, queries);
 }
+
+bool attune::appends_by_slot(const attune_plan* plan) { return forward(plan).takes_slots(); }
 
 attune_status attune_device_arch(const char* device, const char** arch) {
   const attune_status status = guarded(ATTUNE_INVALID_ARGUMENT, [&] {

@@ -49,14 +49,18 @@ void Plan::add_programs(const Selection& even, const Selection& mixed, void* str
   }
 }
 
+bool Plan::makes_list(int32_t batch, const attune_sequences& queries) const {
+  if (!listed_ || !grid_) return listed_.has_value();
+  const int64_t tokens = query_tokens(batch, queries);
+  return (prefers_list_ || is_ragged(rows_per_tile_, described_.bounds, batch, tokens)) &&
+         listed_->list->holds(batch, tokens);
+}
+
 const Program& Plan::program_for(const Call& call) const {
   if (!listed_ || !grid_) return listed_ ? *listed_ : *grid_;
-  const int64_t tokens = query_tokens(call.batch, call.queries);
   if (call.work_list != nullptr) return *listed_;
-  const bool wants_list = prefers_list_ || is_ragged(rows_per_tile_, described_.bounds, call.batch, tokens);
-  const bool has_room =
-      call.workspace_bytes >= listed_->workspace.bytes() && listed_->list->holds(call.batch, tokens);
-  return wants_list && has_room ? *listed_ : *grid_;
+  const bool has_room = call.workspace_bytes >= listed_->workspace.bytes();
+  return has_room && makes_list(call.batch, call.queries) ? *listed_ : *grid_;
 }
 
 std::string Plan::explain() const {

@@ -23,6 +23,9 @@ class Plan {
   void build_list(const attune_work_list_args& call) const { enqueue(listed_ ? *listed_ : *grid_, call); }
   void append(const attune_append_args& call) const { enqueue(append_, call); }
   void merge(const attune_merge_args& call) const { enqueue(merge_, call); }
+  bool takes_slots() const { return append_.takes_slots; }
+  // Whether a launch that has the whole workspace, and brings no work list, makes one.
+  bool makes_list(int32_t batch, const attune_sequences& queries) const;
   void check_result(void* stream, const void* workspace, int batch) const;
 
  private:

@@ -103,6 +103,7 @@ Program attention_program(const LoadedKernel& kernel, const Description& plan, i
 
 Program append_program(const LoadedKernel& kernel, const Description& plan) {
   Program program = checking_program(kernel, plan);
+  program.takes_slots = kernel.kernel().takes_slots();
   const int threads = plan.bounds.heads_kv * append_threads_per_row(plan.problem);
   add(program, kernel, Role::kAppend,
       [threads](CallSize size) { return Grid{utility_workgroups(size.tokens, threads)}; });
@@ -144,6 +145,8 @@ void enqueue(const Program& program, const attune_work_list_args& call) {
 
 void enqueue(const Program& program, const attune_append_args& call) {
   AppendArgs args = append_args(program.plan, call);
+  if (call.slots != nullptr && !program.takes_slots)
+    throw StatusError(ATTUNE_NO_KERNEL, "the kernel is from before appends by slot; pack it again");
   workspace_arg(call.workspace, call.workspace_bytes, program.workspace.bytes());
   const auto check = route_through_check(program.plan, as_call(call), /*appending=*/true, args);
   launch_all(program, {static_cast<uint32_t>(call.batch), args.tokens}, &args, check, call.stream);

@@ -43,6 +43,7 @@ struct Program {
   // Attention's arguments that are the same in every call. Their addresses are offsets in the workspace.
   KernelArgs constants;
   std::optional<ListGeometry> list;
+  bool takes_slots = false;  // Of an append.
 };
 
 // The work list if `splits` is listed, attention, and combine if anything can be split. This and append begin

@@ -50,7 +50,7 @@ configure() {
 
 # Makes build/python, with what the Python package's tests need. PyPI's PyTorch brings CUDA, and is about 3 GB.
 install_pytorch() {
-  local packages=(torch==2.11.0 transformers==5.27.1 pytest==9.2.0) stamp=build/python/packages
+  local packages=(torch==2.11.0 nanobind==3.1.0 nanobind-backend==1.0.0 transformers==5.27.1 pytest==9.2.0) stamp=build/python/packages
   [[ -f $stamp && $(< $stamp) == "${packages[*]}" ]] && return
   install_packages python3-venv
   echo "Installing with pip, under $PWD/build/python: ${packages[*]}"

@@ -4,14 +4,15 @@ import bisect
 import itertools
 import statistics
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from steps import Shape
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from attune._runtime import Context
-from runtime import Cache, Plan
+import attune
 
 # The caches of one graph replay together exceed L2 many times over.
 ROTATION_BYTES = 1 << 30
@@ -50,6 +51,17 @@ def median_times_us(runs: Mapping[str, Callable[[], object]], rounds: int) -> di
     }
 
 
+@dataclass
+class Cache:
+    """K and V with their lengths: [tokens, heads, dim] when packed, or [pages, page size, heads, dim]."""
+
+    k: torch.Tensor
+    v: torch.Tensor
+    cu_seqlens_k: torch.Tensor | None = None
+    seq_lens: torch.Tensor | None = None
+    block_table: torch.Tensor | None = None
+
+
 class Contest:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -85,6 +97,8 @@ class Contest:
             pool = tensor.new_full((sum(counts) * page_size, *tensor.shape[1:]), DEAD_SLOT)
             pool[slots] = tensor
             pools.append(pool.unflatten(0, (-1, page_size)))
+        spare_columns = max(-(-self.shape.bound // page_size) - table.shape[1], 0)
+        table = torch.nn.functional.pad(table, (0, spare_columns), value=-1)
         return Cache(pools[0], pools[1], seq_lens=lengths, block_table=table.int())
 
     def caches_of(self, page_size: int) -> list[Cache]:
@@ -96,30 +110,29 @@ class Contest:
         return self.caches[page_size]
 
     def add_attune(
-        self, name: str, context: Context, page_size: int, *, bound: int = 0, shares_list: bool = False
-    ) -> Plan:
+        self, name: str, pack: Path, page_size: int, *, bound: int = 0, shares_list: bool = False
+    ) -> attune.Plan:
         """A page size of 0 is packed KV. `bound` replaces the shape's own, and a shared list is untimed."""
-        shape = self.shape
-        plan = Plan(
-            context,
-            head_dim=shape.head_dim,
-            heads_q=shape.heads_q,
-            heads_kv=shape.heads_kv,
-            kv=page_size > 0,
-            page_size=page_size,
-            mask=shape.causal,
-            max_batch=self.batch,
-            max_seqlen_q=max(shape.seqlens_q),
-            max_seqlen_kv=bound or shape.bound or max(shape.seqlens_kv),
-            max_tokens_q=len(self.q),
-        )
-        caches = self.caches_of(page_size)
-        if shares_list:
-            plan.build_list(self.q, self.cu_seqlens_q, caches[0])
+        shape, caches = self.shape, self.caches_of(page_size)
+        with attune.configure(pack=pack, generate=False):
+            plan = attune.Plan(
+                self.q,
+                caches[0].k,
+                caches[0].v,
+                cu_seqlens_q=self.cu_seqlens_q,
+                max_seqlen_q=max(shape.seqlens_q),
+                cu_seqlens_k=caches[0].cu_seqlens_k,
+                seqlens_k=caches[0].seq_lens,
+                block_table=caches[0].block_table,
+                max_seqlen_k=bound or shape.bound or max(shape.seqlens_kv),
+                causal=bool(shape.causal),
+            )
         o = torch.full_like(self.q, float("nan"))
 
         def run(copy: int) -> torch.Tensor:
-            plan.launch(self.q, self.cu_seqlens_q, caches[copy], o)
+            if not shares_list:
+                plan.update()
+            plan(self.q, caches[copy].k, caches[copy].v, o, block_table=caches[copy].block_table)
             return o
 
         self.add(name, run, shape.causal)

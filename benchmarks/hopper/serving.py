@@ -15,7 +15,6 @@ import flashinfer
 import torch
 from steps import Shape, serving_steps
 
-from attune._runtime import Context
 from contest import Contest
 
 PAGE_SIZE = 16
@@ -73,7 +72,7 @@ def add_flashinfer(contest: Contest, backend: str) -> None:
     contest.add(f"FlashInfer {backend}", run, causal=True)
 
 
-def time_step(shape: Shape, tuned: Context, untuned: Context) -> dict[str, float]:
+def time_step(shape: Shape, tuned: Path, untuned: Path) -> dict[str, float]:
     contest = Contest(shape)
     contest.add_attune("tuned", tuned, PAGE_SIZE)
     contest.add_attune("untuned", untuned, PAGE_SIZE)
@@ -96,13 +95,12 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    tuned, untuned = (Context("cuda:0", pack, stream=0) for pack in (options.tuned, options.untuned))
     print(torch.cuda.get_device_name(), "torch", torch.__version__, "FlashInfer", flashinfer.__version__)
     print(f"\n| step | {' | '.join(f'{name}, us' for name in PEERS + OURS)} | speed |")
     print("|---" * (len(PEERS + OURS) + 2) + "|")
     results = {}
     for name, shape in serving_steps(options.seed).items():
-        times = results[name] = time_step(shape, tuned, untuned)
+        times = results[name] = time_step(shape, options.tuned, options.untuned)
         times["best peer"] = min(times[peer] for peer in PEERS)
         cells = " | ".join(f"{times[column]:.1f}" for column in PEERS + OURS)
         print(f"| {name} | {cells} | {times['best peer'] / times['tuned']:.2f} |", flush=True)

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from steps import Shape
 
-from attune._runtime import Context
 from contest import Contest
 
 Result = dict[str, Any]
@@ -39,10 +38,10 @@ def column(page_size: int) -> str:
     return f"pages of {page_size}" if page_size else "dense"
 
 
-def compare(context: Context, shape: Shape, page_sizes: list[int]) -> Result:
+def compare(pack: Path, shape: Shape, page_sizes: list[int]) -> Result:
     contest = Contest(shape)
     same_mask = contest.add_cudnn("cuDNN")
-    plans = {column(size): contest.add_attune(column(size), context, size).description for size in page_sizes}
+    plans = {column(size): contest.add_attune(column(size), pack, size).description for size in page_sizes}
     sizes = f"{contest.batch} x {shape.seqlens_q[0]} x {shape.seqlens_kv[0]}"
     name = f"{sizes}, {shape.heads_q}/{shape.heads_kv} heads"
     return {
@@ -95,10 +94,9 @@ def main() -> None:
     options, rest = parser.parse_known_args()
 
     torch.manual_seed(0)
-    context = Context("cuda:0", options.pack, stream=0)
     print(torch.cuda.get_device_name(), "torch", torch.__version__, "cuDNN", torch.backends.cudnn.version())
     workload = read_workload(options.build / "bin/attune", rest)
-    results = [compare(context, shape, sorted(sizes)) for shape, sizes in workload.items()]
+    results = [compare(options.pack, shape, sorted(sizes)) for shape, sizes in workload.items()]
     for kind in ("prefill", "decode"):
         if chosen := [result for result in results if result["kind"] == kind]:
             print_table(chosen)

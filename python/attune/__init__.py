@@ -1,7 +1,8 @@
 """attune's attention kernels for PyTorch. docs/pytorch.md is the manual."""
 
-from attune import _runtime
+from attune import _native
 from attune._aiter import mha_batch_prefill_func
+from attune._append import append
 from attune._attention import attention, attention_with_lse, build_work_list
 from attune._flash import (
     flash_attn_func,
@@ -14,17 +15,19 @@ from attune._flash import (
 )
 from attune._flash_package import install_as_flash_attn
 from attune._merge import merge
+from attune._native import InvalidPackError, NoKernelError, Plan
 from attune._options import Options
 from attune._plans import warm_up
-from attune._runtime import InvalidPackError, NoKernelError
 from attune._settings import configure
 from attune._trees import pack_tree_mask
 
-__version__ = _runtime.version()
+__version__ = _native.version()
 __all__ = [
     "InvalidPackError",
     "NoKernelError",
     "Options",
+    "Plan",
+    "append",
     "attention",
     "attention_with_lse",
     "build_work_list",

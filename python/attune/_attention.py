@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, cast
 import torch
 from torch import Tensor
 
-from attune import _operators
+from attune import _native, _operators
 from attune._autograd import differentiable, requiring_gradients, why_no_backward, without_backward
 from attune._dropout import with_seed
 from attune._geometry import lse_shape, out_dtype, out_shape, require, require_dtype, require_shape, unstack
-from attune._launch import build_list
 from attune._options import Options
 from attune._settings import settings
 from attune._written_views import may_be_misplaced, outside_graph
@@ -58,6 +57,10 @@ def evaluate(
     inputs: Inputs, options: Options, with_lse: bool, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v = unstack(*inputs)
+    if not torch.compiler.is_compiling() and (
+        done := _native.attend_directly(q, k, v, out, with_lse, options)
+    ):
+        return done
     _check_call(q, v, options)
     if out is not None:
         require_dtype("out", out, out_dtype(q))
@@ -99,6 +102,10 @@ def attention_with_lse(
     return out, cast(Tensor, lse)
 
 
+def _build_list(out: Tensor | None, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Tensor:
+    return _native.build_work_list(out, q, k, v, settings.invariant, options)
+
+
 def build_work_list(
     q: Tensor, k: Tensor, v: Tensor, *, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -108,5 +115,5 @@ def build_work_list(
     result as `work_list`. Build it again when the lengths change; `out` is an earlier one to overwrite.
     """
     _check_call(q, v, options)
-    build = torch.compiler.disable(build_list) if torch.compiler.is_dynamo_compiling() else build_list
-    return cast(Tensor, build(out, q, k, v, settings.invariant, options))
+    build = torch.compiler.disable(_build_list) if torch.compiler.is_dynamo_compiling() else _build_list
+    return cast(Tensor, build(out, q, k, v, options))

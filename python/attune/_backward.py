@@ -1,28 +1,14 @@
 """The backward operator's body."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from attune import _runtime
-from attune._binding import (
-    Binder,
-    broadcast,
-    mask_width,
-    row_values,
-    rows,
-    score_values,
-    sizes_of,
-    streamable,
-)
-from attune._description import describe, find_plan
-from attune._devices import device_of
-from attune._geometry import Keys, Queries, lse_shape, out_dtype, out_shape, require_dtype, require_shape
-from attune._index_check import raise_if_bad, will_check
+from attune import _native
+from attune._geometry import lse_shape, out_dtype, out_shape, require_dtype, require_shape
 from attune._options import Options
 from attune._settings import settings
 
@@ -62,39 +48,15 @@ def _check(call: BackwardTensors) -> None:
                 require_shape(name, tensor, *shape)
 
 
-def _workspace_bytes(plan: _runtime.Plan, may_spill: bool) -> int:
-    """Beyond the least, only spilled scores and the partial sums of splits take room."""
-    spare = settings.backward_workspace_bytes if may_spill or plan.splits > 1 else 0
-    return min(plan.workspace_bytes, plan.least_workspace_bytes + spare)
-
-
 def _launch(call: BackwardTensors, invariant: bool, options: Options) -> None:
-    """Here d_bias has a float for every score."""
-    q, k, v = streamable(call.q), call.k, call.v
-    queries, keys = sizes_of(q, k, v, options)
-    keys = keys._replace(hold_values=False)
-    with device_of(q.device) as device:
-        checks = will_check(device)
-        described = partial(describe, q, k, v.shape[-1], queries, keys, invariant, options, backward=True)
-        plan = find_plan(device, described, checks)
-        args = Binder(device, queries, keys, options).launch_args(q, k, v, call.out, call.lse, backward=True)
-        args.workspace_bytes = _workspace_bytes(plan, q.dim() == k.dim() == 4 and call.d_bias is None)
-        args.workspace = device.workspace(args.workspace_bytes)
-        gradients = _runtime.Gradients(
-            d_o=rows(device, "d_out", streamable(call.d_out)),
-            d_lse=row_values(device, call.d_lse),
-            d_q=rows(device, "d_q", call.d_q, written=True),
-            d_k=rows(device, "d_k", call.d_k, written=True),
-            d_v=rows(device, "d_v", call.d_v, written=True),
-            delta=row_values(device, call.delta, written=True),
-        )
-        if call.d_sinks is not None:
-            gradients.d_sinks = device.address(call.d_sinks, written=True)
-        if call.d_bias is not None and call.d_bias.numel() > 0:
-            gradients.d_bias = score_values(device, call.d_bias, written=True)
-        plan.backward(args, gradients)
-        if checks:
-            raise_if_bad(plan, args, keys, options)
+    _native.backward(call, invariant, options, settings.backward_workspace_bytes)
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    heads_q: int
+    heads_kv: int
+    mask_width: int
 
 
 class _Part(NamedTuple):
@@ -105,16 +67,16 @@ class _Part(NamedTuple):
     heads_q: slice
 
 
-def _parts(queries: Queries, keys: Keys, is_dense: bool, scores_bytes: int) -> Iterator[_Part]:
+def _parts(sizes: _Sizes, is_dense: bool, scores_bytes: int) -> Iterator[_Part]:
     """Only the device knows where packed sequences lie, so those are divided by heads alone."""
     # The sum over a part's rows, and the running total, together take as much again.
     room_bytes = settings.backward_workspace_bytes // 2
-    least = 1 if is_dense else queries.batch
-    head_bytes = max(scores_bytes * least // (queries.batch * keys.heads), 1)
-    heads = min(max(room_bytes // head_bytes, 1), keys.heads)
-    sequences = max(room_bytes // (head_bytes * keys.heads), least)
-    group = queries.heads // keys.heads
-    for first, head in product(range(0, queries.batch, sequences), range(0, keys.heads, heads)):
+    least = 1 if is_dense else sizes.batch
+    head_bytes = max(scores_bytes * least // (sizes.batch * sizes.heads_kv), 1)
+    heads = min(max(room_bytes // head_bytes, 1), sizes.heads_kv)
+    sequences = max(room_bytes // (head_bytes * sizes.heads_kv), least)
+    group = sizes.heads_q // sizes.heads_kv
+    for first, head in product(range(0, sizes.batch, sequences), range(0, sizes.heads_kv, heads)):
         yield _Part(
             slice(first, first + sequences),
             slice(head, head + heads),
@@ -144,7 +106,7 @@ def _tensors_of(call: BackwardTensors, part: _Part) -> BackwardTensors:
     return call._replace(**taken)
 
 
-def _options_of(options: Options, queries: Queries, is_packed: bool, part: _Part) -> Options:
+def _options_of(options: Options, sizes: _Sizes, is_packed: bool, part: _Part) -> Options:
     taken: dict[str, Any] = dict(options)
     if options.get("dropout"):
         taken["dropout_first_head"] = (options.get("dropout_first_head") or 0) + part.heads_q.start
@@ -152,7 +114,7 @@ def _options_of(options: Options, queries: Queries, is_packed: bool, part: _Part
         if taken.get(name) is not None:
             taken[name] = taken[name][part.sequences]
     if (slopes := options.get("alibi_slopes")) is not None:
-        slopes = broadcast("alibi_slopes", slopes, queries.batch, queries.heads)
+        slopes = _native.broadcast("alibi_slopes", slopes, (sizes.batch, sizes.heads_q))
         taken["alibi_slopes"] = slopes[part.sequences, part.heads_q]
     if (sinks := options.get("sinks")) is not None:
         taken["sinks"] = sinks[part.heads_q]
@@ -163,12 +125,12 @@ def _options_of(options: Options, queries: Queries, is_packed: bool, part: _Part
 
 
 def _launch_in_parts(
-    call: BackwardTensors, d_bias: Tensor, queries: Queries, keys: Keys, invariant: bool, options: Options
+    call: BackwardTensors, d_bias: Tensor, sizes: _Sizes, invariant: bool, options: Options
 ) -> None:
     """The kernels write a float for every score. Each part's are summed over the axes that the bias lacks."""
-    q, width = call.q, mask_width(keys, options)
+    q, width = call.q, sizes.mask_width
     if options.get("dropout") and options.get("dropout_sequence_ids") is None:
-        ids = torch.arange(queries.batch, dtype=torch.int32, device=q.device)
+        ids = torch.arange(sizes.batch, dtype=torch.int32, device=q.device)
         options = options | {"dropout_sequence_ids": ids}
     d_bias = _with_four_axes(d_bias)
     d_bias[..., width:] = 0
@@ -180,13 +142,13 @@ def _launch_in_parts(
         scores = q.new_empty(*tensors.lse.shape, width, dtype=torch.float32)
         d_sinks = None if call.d_sinks is None else torch.empty_like(call.d_sinks[part.heads_q])
         tensors = tensors._replace(d_bias=scores, d_sinks=d_sinks)
-        _launch(tensors, invariant, _options_of(options, queries, q.dim() == 3, part))
+        _launch(tensors, invariant, _options_of(options, sizes, q.dim() == 3, part))
         if call.d_sinks is not None and d_sinks is not None:
             call.d_sinks[part.heads_q] += d_sinks
         return _with_four_axes(scores)
 
     parts_by_place: dict[int, list[_Part]] = {}
-    for part in _parts(queries, keys, q.dim() == call.k.dim() == 4, call.lse.numel() * width * 4):
+    for part in _parts(sizes, q.dim() == call.k.dim() == 4, call.lse.numel() * width * 4):
         parts_by_place.setdefault(int(_place_in_bias(d_bias, part).storage_offset()), []).append(part)
     for first, *others in parts_by_place.values():
         place = _place_in_bias(d_bias, first)[..., :width]
@@ -198,14 +160,16 @@ def _launch_in_parts(
 
 
 def launch_backward(call: BackwardTensors, invariant: bool, options: Options) -> None:
-    others = {name: tensor for name, tensor in call._asdict().items() if name not in ("q", "k", "v")}
-    queries, keys = sizes_of(call.q, call.k, call.v, options, **others)
+    for name, tensor in call._asdict().items():
+        if tensor is not None and tensor.device != call.q.device:
+            raise ValueError(f"attune: {name} is on {tensor.device}, and q is on {call.q.device}")
+    sizes = _Sizes._make(_native.sizes(call.q, call.k, call.v, options))
     _check(call)
-    if queries.batch == 0 or call.q.numel() == 0:
+    if sizes.batch == 0 or call.q.numel() == 0:
         for gradient in (call.d_q, call.d_k, call.d_v, call.d_bias, call.d_sinks, call.delta):
             if gradient is not None:
                 gradient.zero_()
     elif call.d_bias is None:
         _launch(call, invariant, options)
     else:
-        _launch_in_parts(call, call.d_bias, queries, keys, invariant, options)
+        _launch_in_parts(call, call.d_bias, sizes, invariant, options)

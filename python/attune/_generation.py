@@ -6,11 +6,12 @@ import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
-from attune import _runtime
+from attune import _native
 
 _EXIT_BAD_INPUT = 2
+_Found = TypeVar("_Found")
 
 
 def _cache_folder() -> Path:
@@ -23,7 +24,7 @@ def _cache_key(command: Path, arch: str, problem: str) -> str:
     """It changes when the command or its compiler is replaced."""
     files = [command, command.parent.parent / "lib" / "libattune_toolchain.so"]
     stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
-    return hashlib.sha256(repr((_runtime.version(), stamps, arch, problem)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((_native.version(), stamps, arch, problem)).encode()).hexdigest()[:32]
 
 
 def _open_lock(pack: Path) -> IO[str]:
@@ -38,28 +39,47 @@ def _open_lock(pack: Path) -> IO[str]:
         ) from None
 
 
-def load_generated(
-    command: Path, arch: str, problem: str, load: Callable[[Path], _runtime.Context]
-) -> _runtime.Context:
-    """If the cache's pack is missing or damaged, one process makes it while the others wait."""
-    path = _cache_folder() / f"{arch}-{_cache_key(command, arch, problem)}.pack"
+def _cached_pack(command: Path, arch: str, problem: str) -> Path:
+    return _cache_folder() / f"{arch}-{_cache_key(command, arch, problem)}.pack"
 
-    def cached() -> _runtime.Context | None:
-        try:
-            return load(path)
-        except _runtime.InvalidPackError:
-            return None
 
-    if context := cached():
-        return context
+def _generate(command: Path, arch: str, problem: str, path: Path) -> None:
+    words = [str(command), "pack", "--arch", arch, "--problem", problem, "-o", str(path)]
+    run = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if run.returncode == _EXIT_BAD_INPUT:
+        raise NotImplementedError(run.stderr.strip())
+    if run.returncode != 0:
+        raise RuntimeError(f"attune: `{' '.join(words)}` failed: {run.stderr.strip()}")
+
+
+def _once(path: Path, find: Callable[[], _Found | None], make: Callable[[], _Found]) -> _Found:
+    """If `find` finds nothing, one process makes it while the others wait."""
+    if found := find():
+        return found
     with _open_lock(path) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if context := cached():
-            return context
-        words = [str(command), "pack", "--arch", arch, "--problem", problem, "-o", str(path)]
-        run = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-        if run.returncode == _EXIT_BAD_INPUT:
-            raise NotImplementedError(run.stderr.strip())
-        if run.returncode != 0:
-            raise RuntimeError(f"attune: `{' '.join(words)}` failed: {run.stderr.strip()}")
+        return find() or make()
+
+
+def generate_if_missing(command: Path, arch: str, problem: str) -> None:
+    path = _cached_pack(command, arch, problem)
+    _once(path, path.exists, lambda: _generate(command, arch, problem, path))
+
+
+def load_generated(
+    command: Path, arch: str, problem: str, load: Callable[[Path], _native.LoadedPack]
+) -> _native.LoadedPack:
+    """A damaged pack counts as missing."""
+    path = _cached_pack(command, arch, problem)
+
+    def cached() -> _native.LoadedPack | None:
+        try:
+            return load(path)
+        except _native.InvalidPackError:
+            return None
+
+    def generated() -> _native.LoadedPack:
+        _generate(command, arch, problem, path)
         return load(path)
+
+    return _once(path, cached, generated)

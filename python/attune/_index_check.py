@@ -2,12 +2,12 @@
 
 import re
 import warnings
+from typing import NoReturn
 
-from attune import _runtime
+from torch import Tensor
+
 from attune._devices import Device
-from attune._geometry import Keys
 from attune._options import Options
-from attune._settings import settings
 
 # From the words of runtime/index_check.cpp to ours, where an option's name stands for its tensor.
 _PHRASES = {
@@ -23,11 +23,10 @@ _PHRASES = {
 }
 
 
-def will_check(device: Device) -> bool:
-    if settings.check_indices and device.capturing():
+def can_check(device: Device) -> bool:
+    if capturing := device.capturing():
         warnings.warn("attune: check_indices has no effect in a captured graph", stacklevel=1)
-        return False
-    return settings.check_indices
+    return not capturing
 
 
 def _names(options: Options) -> dict[str, str]:
@@ -42,13 +41,17 @@ def _names(options: Options) -> dict[str, str]:
     return names
 
 
-def raise_if_bad(plan: _runtime.Plan, args: _runtime.LaunchArgs, keys: Keys, options: Options) -> None:
-    """Waits for the last append or launch that used the workspace of `args`."""
-    finding = plan.check_result(args)
-    if finding is None:
-        return
+def raise_finding(finding: str, options: Options, table_row_keys: int) -> NoReturn:
     if options.get("block_table") is not None and "seq_lens" in finding:
-        finding += f"; a row of {{block_table}} has room for {args.kv.page_ids_size * keys.tokens} keys"
+        finding += f"; a row of {{block_table}} has room for {table_row_keys} keys"
     for theirs, ours in _PHRASES.items():
         finding = re.sub(theirs, ours, finding)
     raise RuntimeError(f"attune: {finding.format_map(_names(options))}")
+
+
+def check_slots(slots: Tensor, pool_slots: int) -> None:
+    """A negative slot is padding, and no fault."""
+    for index in (slots >= pool_slots).nonzero().flatten()[:1].tolist():
+        raise RuntimeError(
+            f"attune: slots[{index}] is {int(slots[index])}, and the pool has {pool_slots} slots"
+        )

@@ -5,12 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attune import _operators, _runtime
-from attune._binding import row_values, rows
-from attune._description import DTYPES
-from attune._devices import device_of
-from attune._geometry import kernel_channels, lse_shape, require, require_dtype, require_shape
-from attune._plans import merging_plan
+from attune import _native, _operators
+from attune._geometry import lse_shape, require, require_dtype, require_shape
 
 
 def _new_results(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,33 +27,8 @@ def _new_results(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> 
 
 def _launch(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
     out, lse = _new_results(out_a, lse_a, out_b, lse_b)
-    if out.numel() == 0:
-        return out, lse
-    batch, tokens, heads, channels = (1, *out.shape)[-4:]
-    desc = _runtime.PlanDesc(
-        dtype=DTYPES[out.dtype],
-        head_dim=kernel_channels(channels),
-        head_dim_v=kernel_channels(channels),
-        heads_q=heads,
-        heads_kv=heads,
-        max_batch=1,
-        max_seqlen_q=1,
-        max_seqlen_kv=1,
-    )
-    with device_of(out.device) as device:
-        merging_plan(device, desc).merge(
-            _runtime.MergeArgs(
-                stream=device.stream,
-                batch=batch,
-                tokens=tokens,
-                o_a=rows(device, "out_a", out_a),
-                lse_a=row_values(device, lse_a),
-                o_b=rows(device, "out_b", out_b),
-                lse_b=row_values(device, lse_b),
-                o=rows(device, "out", out, written=True),
-                lse=row_values(device, lse, written=True),
-            )
-        )
+    if out.numel() > 0:
+        _native.merge(out, lse, out_a, lse_a, out_b, lse_b)
     return out, lse
 
 

@@ -9,9 +9,9 @@ from typing import Any, cast, get_args, get_type_hints
 import torch
 from torch import Tensor
 
+from attune import _native
 from attune._backward import BackwardTensors, launch_backward
 from attune._geometry import lse_shape, out_dtype, out_shape, unstack
-from attune._launch import launch
 from attune._options import Options
 
 _SCHEMA_TYPES = {Tensor: "Tensor", int: "SymInt", float: "float", bool: "bool", str: "str"}
@@ -40,7 +40,7 @@ def define(
 def _attend(
     out: Tensor, lse: Tensor | None, q: Tensor, k: Tensor, v: Tensor, invariant: bool, *values: Any
 ) -> None:
-    launch(out, lse, q, k, v, invariant, options_of(values))
+    _native.attend(out, lse, q, k, v, invariant, options_of(values))
 
 
 attend = define(

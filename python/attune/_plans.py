@@ -1,31 +1,26 @@
-"""Finds the plan for a call: in the named packs, or else in a generated one."""
+"""Finds the plan for a description: in the named packs, or else in a generated one."""
 
+import os
 import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from attune import _runtime
+from attune import _native
 from attune._command import find_command, why_no_command
 from attune._devices import Device, device_of
-from attune._generation import load_generated
+from attune._generation import generate_if_missing, load_generated
+from attune._native import KernelPlan, LoadedPack, NoKernelError
 from attune._settings import settings
 
-_making = threading.Lock()
-# By the device, and the pack's path or the generated problem's name.
-_contexts: dict[tuple[str, Path | str], _runtime.Context] = {}
-_plans: dict[tuple[object, ...], _runtime.Plan] = {}
-
-
-def exact_bound(size: int) -> int:
-    return max(size, 1)
-
-
-def bound_for(size: int) -> int:
-    """Rounds up to three significant bits, so that lengths which grow each step share few plans."""
-    size = exact_bound(size)
-    step = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // step) * step
+_making = threading.RLock()
+# By the device's name, and the pack's path or the generated problem's name.
+_packs: dict[tuple[str, Path | str], LoadedPack] = {}
+# By the device's name, and what else the choice depends on.
+_plans: dict[tuple[object, ...], KernelPlan] = {}
 
 
 def _refuse_during_capture(device: Device, what: object) -> None:
@@ -36,64 +31,99 @@ def _refuse_during_capture(device: Device, what: object) -> None:
         )
 
 
-def _named_context(device: Device, pack: Path) -> _runtime.Context:
-    if (device.name, pack) not in _contexts:
+def _load(device: Device, pack: Path) -> LoadedPack:
+    return LoadedPack(device.name, bytes(pack), device.current_stream())
+
+
+def _named_pack(device: Device, pack: Path) -> LoadedPack:
+    if (device.name, pack) not in _packs:
         _refuse_during_capture(device, pack)
-        _contexts[device.name, pack] = _runtime.Context(device.name, pack, device.stream)
-    return _contexts[device.name, pack]
+        _packs[device.name, pack] = _load(device, pack)
+    return _packs[device.name, pack]
 
 
-def _generated_context(device: Device, problem: str) -> _runtime.Context:
-    if not settings.generate or (device.name, problem) not in _contexts:
-        arch = _runtime.device_arch(device.name)
-        command = find_command() if settings.generate else None
-        if command is None:
-            cause = why_no_command() if settings.generate else "generating is turned off"
-            raise _runtime.NoKernelError(
-                f"attune: no pack has this kernel, and {cause}. Where the command is installed, run "
-                f"`attune pack --arch {arch} --problem {problem} -o FILE`, and name FILE in ATTUNE_PACK."
-            )
+def _command_for(arch: str, problem: str) -> Path:
+    if command := settings.generate and find_command():
+        return command
+    cause = why_no_command() if settings.generate else "generating is turned off"
+    raise NoKernelError(
+        f"attune: no pack has this kernel, and {cause}. Where the command is installed, run "
+        f"`attune pack --arch {arch} --problem {problem} -o FILE`, and name FILE in ATTUNE_PACK."
+    )
+
+
+def _generated_pack(device: Device, problem: str) -> LoadedPack:
+    if not settings.generate or (device.name, problem) not in _packs:
+        arch = _native.device_arch(device.name)
+        command = _command_for(arch, problem)
         _refuse_during_capture(device, f"the kernel for {problem}")
-        _contexts[device.name, problem] = load_generated(
-            command, arch, problem, lambda pack: _runtime.Context(device.name, pack, device.stream)
-        )
-    return _contexts[device.name, problem]
+        _packs[device.name, problem] = load_generated(command, arch, problem, partial(_load, device))
+    return _packs[device.name, problem]
 
 
-def _make_plan(device: Device, desc: _runtime.PlanDesc) -> _runtime.Plan:
+def _named_plan(device: Device, description: bytes) -> KernelPlan | None:
     for pack in settings.packs:
         try:
-            return _runtime.Plan(_named_context(device, pack), desc)
-        except _runtime.NoKernelError:
+            return KernelPlan(_named_pack(device, pack), description)
+        except NoKernelError:
             continue
-    return _runtime.Plan(_generated_context(device, _runtime.problem_name(desc)), desc)
+    return None
 
 
-def plan_for(device: Device, desc: _runtime.PlanDesc) -> _runtime.Plan:
-    key = (device.name, settings.packs, settings.generate, bytes(desc))
-    if key not in _plans:
-        with _making:
-            if key not in _plans:
-                _plans[key] = _make_plan(device, desc)
+def _generated_plan(device: Device, description: bytes) -> KernelPlan:
+    return KernelPlan(_generated_pack(device, _native.problem_name(description)), description)
+
+
+def plan_for(device: Device, description: bytes) -> KernelPlan:
+    key = (device.name, settings.packs, settings.generate, description)
+    if plan := _plans.get(key):
+        return plan
+    with _making:
+        if key not in _plans:
+            _plans[key] = _named_plan(device, description) or _generated_plan(device, description)
     return _plans[key]
 
 
-def merging_plan(device: Device, desc: _runtime.PlanDesc) -> _runtime.Plan:
-    """Any forward plan with O's type and sizes can merge, and the one that made the results is at hand."""
-    key = (device.name, desc.dtype, desc.heads_q, desc.head_dim_v)
-    if key not in _plans:
-        fitting = (
-            plan
-            for (name, *_), plan in list(_plans.items())
-            if (name, plan.desc.dtype, plan.desc.heads_q, plan.desc.head_dim_v) == key
-            and not plan.desc.options & _runtime.OPTION_BACKWARD
+def _borrowed_plan(
+    serves: Callable[[KernelPlan, bytes], bool], device: Device, description: bytes
+) -> KernelPlan:
+    """Every forward plan can merge and append, and the one for the attention itself is usually at hand."""
+    key = (device.name, serves, description)
+    if plan := _plans.get(key):
+        return plan
+    with _making:
+        at_hand = [plan for (name, *_), plan in _plans.items() if name == device.name]
+        plan = next((plan for plan in at_hand if serves(plan, description)), None) or plan_for(
+            device, description
         )
-        _plans[key] = next(fitting, None) or plan_for(device, desc)
+        # A pack from the first release cannot append by slot.
+        _plans[key] = plan if serves(plan, description) else _generated_plan(device, description)
     return _plans[key]
+
+
+merging_plan = partial(_borrowed_plan, KernelPlan.merges_like)
+appending_plan = partial(_borrowed_plan, KernelPlan.appends_like)
+
+
+def load_together(device: Device, descriptions: Iterable[bytes]) -> None:
+    """Makes their plans. The kernels that no named pack has are first generated side by side."""
+    descriptions = list(descriptions)
+    arch = _native.device_arch(device.name)
+    with _making:
+        missing = {_native.problem_name(one) for one in descriptions if _named_plan(device, one) is None}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        list(
+            threads.map(
+                lambda problem: generate_if_missing(_command_for(arch, problem), arch, problem), missing
+            )
+        )
+    for description in descriptions:
+        plan_for(device, description)
 
 
 def warm_up(device: torch.device | str | int = "cuda") -> None:
     """Loads the named packs, so that the first call for any of their kernels may be inside a capture."""
-    with device_of(torch.device(device)) as opened, _making:
+    opened = device_of(torch.device(device))
+    with _making:
         for pack in settings.packs:
-            _named_context(opened, pack)
+            _named_pack(opened, pack)

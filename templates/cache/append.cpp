@@ -1,4 +1,4 @@
-// Append: stores the last tokens of each sequence in the KV cache.
+// Append: stores new tokens in the KV cache, as the last of their sequences or at given slots.
 #include "generator/wave.h"
 #include "templates/attention/arguments.h"
 #include "templates/attention/bounds.h"
@@ -117,6 +117,18 @@ void append_chunk(const Problem& problem, Value token, Value head, Value chunk) 
   });
 }
 
+// A slot outside the pool is skipped. The pool has fewer than 2^31.
+void store_at_slot(const Problem& problem, Value token, Value head, Value chunk) {
+  Builder& b = token.builder();
+  const Value given = b.load(ir::kI64, step(argument(b, &AppendArgs::slots), token, sizeof(int64_t)));
+  const Value tokens = page_size(b, problem);
+  const Value slots = (argument(b, &KernelArgs::last_page) + 1) * tokens;
+  b.when((given >= 0) & (given < slots.to(ir::kI64)), [&] {
+    const Value slot = given.to(ir::kI32);
+    store({problem, b.i32(0), token, head, chunk, slot / tokens, slot % tokens});
+  });
+}
+
 }  // namespace
 
 void append(Builder& b, const Problem& problem) {
@@ -129,8 +141,14 @@ void append(Builder& b, const Problem& problem) {
     const Value thread = workgroup_index(b, ir::Axis::kX) * kUtilityThreads + thread_index(b);
     const Value row = thread / threads_per_row, heads = argument(b, &KernelArgs::heads_kv);
     await_previous_kernel(b);
-    b.when(row / heads < argument(b, &AppendArgs::tokens),
-           [&] { append_chunk(problem, row / heads, row % heads, thread % threads_per_row); });
+    const Value token = row / heads, head = row % heads, chunk = thread % threads_per_row;
+    b.when(token < argument(b, &AppendArgs::tokens), [&] {
+      const auto by_length = [&] { append_chunk(problem, token, head, chunk); };
+      if (!problem.paged()) return by_length();
+      b.when(
+          differ(argument(b, &AppendArgs::slots), 0), [&] { store_at_slot(problem, token, head, chunk); },
+          by_length);
+    });
   });
 }
 

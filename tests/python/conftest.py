@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 def pytest_sessionfinish(session):
     if emit := session.config.getoption("--emit-pack"):
         arch, path = emit.split(":", 1)
-        problems = sorted({key for _, key in _plans._contexts if isinstance(key, str)})
+        problems = sorted({key for _, key in _plans._packs if isinstance(key, str)})
         words = [word for problem in problems for word in ("--problem", problem)]
         subprocess.run([_command.find_command(), "pack", "--arch", arch, *words, "-o", path], check=True)
 

@@ -1,6 +1,8 @@
 """Attention in float64, and the inputs that the tests share."""
 
+import contextlib
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +23,16 @@ on_both_chips = pytest.mark.parametrize(
 def require_gpu():
     if not HAS_GPU:
         pytest.skip("PyTorch has streams and graphs only on a GPU")
+
+
+@contextlib.contextmanager
+def copies_made():
+    """The number of elements in each copy of an input that the binding makes."""
+    sizes, copy = [], torch.Tensor.copy_
+    with mock.patch.object(
+        torch.Tensor, "copy_", lambda to, source: sizes.append(to.numel()) or copy(to, source)
+    ):
+        yield sizes
 
 
 def randn(*shape, dtype=torch.bfloat16):

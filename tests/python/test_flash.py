@@ -7,6 +7,7 @@ from reference import (
     assert_same_bits,
     attend_dense,
     attend_packed,
+    copies_made,
     ints,
     offsets,
     paginate,
@@ -81,23 +82,21 @@ def test_window_softcap_and_alibi_by_position():
 
 
 @pytest.mark.parametrize("order", ["BSNHD", "BNHSD", "SBHND"])
-def test_strided_inputs_are_read_where_they_lie(order, monkeypatch):
+def test_strided_inputs_are_read_where_they_lie(order):
     sizes = {"B": 2, "S": 37, "N": 3, "H": 2, "D": 64}
     q, k, v = torch.einsum(f"{order}->NBSHD", randn(*(sizes[axis] for axis in order)))
-    given = []
-    address = attune._devices.Device.address
-    monkeypatch.setattr(
-        attune._devices.Device,
-        "address",
-        lambda self, tensor, *rest: given.append(tensor) or address(self, tensor, *rest),
-    )
-    assert_right(attune.flash_attn_func(q, k, v, causal=True), None, attend_dense(q, k, v, causal=True))
-    assert {q.data_ptr(), k.data_ptr(), v.data_ptr()} <= {tensor.data_ptr() for tensor in given}
+    with copies_made() as sizes:
+        out = attune.flash_attn_func(q, k, v, causal=True)
+    assert_right(out, None, attend_dense(q, k, v, causal=True))
+    assert sizes == []
 
 
 def test_inputs_that_no_kernel_can_read_are_copied():
     q, k, v = randn(1, 20, 2, 128)[..., ::2], randn(1, 20, 2, 65)[..., 1:], randn(1, 20, 2, 68)[..., :64]
-    assert_right(attune.flash_attn_func(q, k, v, causal=True), None, attend_dense(q, k, v, causal=True))
+    with copies_made() as sizes:
+        out = attune.flash_attn_func(q, k, v, causal=True)
+    assert_right(out, None, attend_dense(q, k, v, causal=True))
+    assert sizes == [20 * 2 * 64] * 3
 
 
 @pytest.mark.parametrize("paged", [False, True])

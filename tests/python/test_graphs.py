@@ -20,7 +20,7 @@ from reference import (
 )
 
 import attune
-from attune import _plans, _settings
+from attune import _native, _plans, _settings
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -170,11 +170,8 @@ def test_a_whole_graph_refuses_to_append_to_a_view():
 
 
 def test_a_compiled_function_follows_the_invariant_switch(monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        "attune._description.plan_for",
-        lambda *given: seen.append(given[1].numerics) or _plans.plan_for(*given),
-    )
+    seen, attend = [], _native.attend
+    monkeypatch.setattr(_native, "attend", lambda *given: seen.append(given[5]) or attend(*given))
     compiled = torch.compile(layer, backend=BACKEND, fullgraph=True)
     for switch in (False, True, False):
         with attune.configure(invariant=switch):
@@ -206,7 +203,7 @@ def test_a_captured_step_is_right_at_other_lengths():
 def test_a_cold_call_in_a_capture_fails_and_the_capture_goes_on(monkeypatch):
     require_gpu()
     qkv, other = randn(1, 8, 3, 2, 64), randn(3, 200, 3, 2, 64)
-    monkeypatch.setattr(_plans, "_contexts", {})
+    monkeypatch.setattr(_plans, "_packs", {})
     monkeypatch.setattr(_plans, "_plans", {})
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -9,7 +9,7 @@ import torch
 from reference import HAS_GPU, assert_right, attend_dense, randn
 
 import attune
-from attune import _command, _devices, _plans
+from attune import _command, _plans, _simulator
 
 COMMAND = _command.find_command()
 needs_command = pytest.mark.skipif(COMMAND is None, reason="the attune command is not installed")
@@ -17,7 +17,7 @@ needs_command = pytest.mark.skipif(COMMAND is None, reason="the attune command i
 
 @pytest.fixture(autouse=True)
 def nothing_loaded(monkeypatch):
-    monkeypatch.setattr(_plans, "_contexts", {})
+    monkeypatch.setattr(_plans, "_packs", {})
     monkeypatch.setattr(_plans, "_plans", {})
     with attune.configure(pack=[]):
         yield
@@ -58,7 +58,7 @@ def test_a_latent_cache_is_served_by_the_kernel_that_is_tuned_for_it(tmp_path):
 def test_without_the_command_the_error_says_so(monkeypatch):
     monkeypatch.setattr(_plans, "find_command", lambda: None)
     if not HAS_GPU:
-        _devices._simulator()  # It is found through the command, and then stays loaded.
+        _simulator.library()  # It is found through the command, and then stays loaded.
     monkeypatch.delenv("ATTUNE_COMMAND", raising=False)
     with pytest.raises(attune.NoKernelError, match=r"not on PATH.*attune pack --arch"):
         check_one_call()
@@ -69,15 +69,14 @@ def test_without_the_command_the_error_says_so(monkeypatch):
 
 def test_a_missing_simulator_names_what_was_tried(tmp_path, monkeypatch):
     command = tmp_path / "bin/attune"
-    monkeypatch.setattr(_devices._runtime, "LIBRARY_PATH", tmp_path / "libattune.so")
     monkeypatch.delenv("ATTUNE_SIM_LIBRARY", raising=False)
     monkeypatch.setenv("ATTUNE_COMMAND", str(command))
     with pytest.raises(RuntimeError, match=f"ATTUNE_COMMAND is '{command}'"):
-        _devices._simulator.__wrapped__()
+        _simulator.library.__wrapped__()
     command.parent.mkdir()
     command.touch(0o755)
     with pytest.raises(RuntimeError, match=f"there is no {tmp_path}/lib/libattune_sim.so"):
-        _devices._simulator.__wrapped__()
+        _simulator.library.__wrapped__()
 
 
 def test_a_bad_named_pack_is_an_error(tmp_path):

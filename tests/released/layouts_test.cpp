@@ -88,7 +88,7 @@ TEST_CASE("the C API's fields stay where they were released") {
     using S = attune_append_args;
     keep_places({{&S::struct_size, 0}, {&S::stream, 8}, {&S::batch, 16}, {&S::reserved, 20}, {&S::new_k, 24},
                  {&S::new_v, 56}, {&S::new_tokens, 88}, {&S::kv, 112}, {&S::workspace, 320},
-                 {&S::workspace_bytes, 328}});
+                 {&S::workspace_bytes, 328}, {&S::slots, 336}});
   }
   {
     using S = attune_merge_args;
@@ -150,7 +150,7 @@ TEST_CASE("the kernels' arguments stay where they were released") {
   }
   {
     using S = AppendArgs;
-    keep_places({{&S::new_k, 640}, {&S::new_v, 672}, {&S::tokens, 704}});
+    keep_places({{&S::new_k, 640}, {&S::new_v, 672}, {&S::tokens, 704}, {&S::slots, 712}});
   }
   {
     using S = BadIndex;

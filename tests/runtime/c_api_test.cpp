@@ -142,6 +142,46 @@ TEST_CASE_METHOD(Session, "an append refuses a cache whose slots would overwrite
   }
 }
 
+TEST_CASE_METHOD(Session, "an append by slot refuses what has no meaning beside slots") {
+  const Buffer slots(gpu, sizeof(int64_t));
+  const attune_append_args good{.struct_size = sizeof(good),
+                                .batch = 1,
+                                .new_k = args.q,
+                                .new_v = args.q,
+                                .new_tokens = {.tokens = 1},
+                                .kv = {.k = args.kv.k, .v = args.kv.v, .pages = args.kv.pages},
+                                .slots = static_cast<const int64_t*>(slots.pointer())};
+  const auto expect = [&](const char* cause, const auto& spoil,
+                          attune_status status = ATTUNE_INVALID_ARGUMENT) {
+    attune_append_args append = good;
+    spoil(append);
+    CHECK(attune_append(plan, &append) == status);
+    CHECK_THAT(attune_last_error(), Contains(cause));
+  };
+  expect("must be 1 with slots", [](auto& append) { append.batch = 2; });
+  expect("no meaning with slots", [&](auto& append) { append.kv = args.kv; });
+  expect("no meaning with slots", [&](auto& append) { append.new_tokens = args.queries; });
+  expect("2^31 slots", [](auto& append) { append.kv.pages = INT32_MAX; });
+  expect("has a stride of 0", [](auto& append) { append.kv.k.outer_stride_bytes = 0; });
+
+  const auto plan_again = [&](auto& /*append*/) {
+    attune_plan_destroy(plan);
+    REQUIRE(attune_plan_create(context, &desc, &plan) == ATTUNE_OK);
+  };
+  desc.options = ATTUNE_OPTION_CHECK_INDICES;
+  expect("without ATTUNE_OPTION_CHECK_INDICES", plan_again);
+
+  Kernel released = small_kernel();
+  released.entries.erase(Role::kList);
+  pack = serialize(Pack{.kernels = {released}, .defaults = {0}});
+  context_desc.pack_data = pack.data();
+  context_desc.pack_bytes = pack.size();
+  attune_context_destroy(context);
+  REQUIRE(attune_context_create(&context_desc, &context) == ATTUNE_OK);
+  desc.options = 0;
+  expect("pack it again", plan_again, ATTUNE_NO_KERNEL);
+}
+
 TEST_CASE_METHOD(Session, "a plan refuses a bound that was left out") {
   desc.*GENERATE(&attune_plan_desc::max_batch, &attune_plan_desc::max_seqlen_q,
                  &attune_plan_desc::max_seqlen_kv) = 0;

@@ -367,10 +367,14 @@ typedef struct attune_append_args {
   /* With ATTUNE_OPTION_CHECK_INDICES only, and as for a launch. */
   void* workspace;
   uint64_t workspace_bytes;
+  /* Optional, for paged KV: [new_tokens.tokens]. Token i goes to the slot page * page_size + offset, and is
+   * skipped if that is negative or outside the pool, which must have fewer than 2^31 slots. Then the batch is
+   * 1, neither new_tokens nor kv has lengths or page ids, and the plan does not check indices. */
+  const int64_t* slots;
 } attune_append_args;
 
-/* Stores the last tokens of each sequence in the plan's kind of KV. Where that is fp8, they are divided by
- * the descales, clamped to the type's range, and rounded to nearest even. */
+/* Stores the last tokens of each sequence in the plan's kind of KV, or tokens at their slots. Where that is
+ * fp8, they are divided by the descales, clamped to the type's range, and rounded to nearest even. */
 ATTUNE_API attune_status attune_append(const attune_plan* plan, const attune_append_args* args);
 
 typedef struct attune_merge_args {

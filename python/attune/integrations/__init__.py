@@ -1,0 +1,1 @@
+"""The back ends for vLLM and SGLang, and what they share."""
