@@ -13,9 +13,9 @@ def _register() -> None:
             f"attune needs Transformers {_OLDEST} or later, and {transformers.__version__} is installed"
         )
     # These import names that an older Transformers lacks.
-    from attune._transformers_attention import attend
-    from attune._transformers_masks import make_mask
-    from attune._transformers_packing import watch_positions
+    from attune.integrations.transformers._attention import attend
+    from attune.integrations.transformers._masks import make_mask
+    from attune.integrations.transformers._packing import watch_positions
 
     transformers.AttentionInterface.register("attune", attend)
     transformers.AttentionMaskInterface.register("attune", make_mask)

@@ -511,7 +511,7 @@ def test_a_causal_layer_that_is_called_without_a_mask_is_causal():
 def test_a_static_decode_step_has_a_key_mask_and_no_bias(monkeypatch):
     calls, attention = [], attune.attention
     monkeypatch.setattr(
-        "attune._transformers_attention.attention",
+        "attune.integrations.transformers._attention.attention",
         lambda *qkv, **options: calls.append(options) or attention(*qkv, **options),
     )
     model = small_model("llama", "attune")

@@ -1,1 +1,1 @@
-"""The back ends for vLLM and SGLang, and what they share."""
+"""The back ends for Transformers, vLLM and SGLang, and what the two engines share."""

@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, masking_utils
 
 from attune._settings import settings
-from attune._transformers_packing import MaskOrigin, can_read
+from attune.integrations.transformers._packing import MaskOrigin, can_read
 
 _MISUSE = "attune cannot serve a model that takes its mask for a tensor: use another attn_implementation"
 

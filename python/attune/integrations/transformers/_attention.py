@@ -9,9 +9,9 @@ from torch.nn.functional import pad
 
 from attune._attention import attention
 from attune._options import Options
-from attune._transformers_lengths import Sequences, given_sequences, same_sequence
-from attune._transformers_masks import Pattern, allowed_by
-from attune._transformers_packing import MaskOrigin
+from attune.integrations.transformers._lengths import Sequences, given_sequences, same_sequence
+from attune.integrations.transformers._masks import Pattern, allowed_by
+from attune.integrations.transformers._packing import MaskOrigin
 
 # Keywords with which a model asks for something that attune does not compute.
 _REFUSED = {

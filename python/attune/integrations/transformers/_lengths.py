@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from attune._geometry import require
-from attune._transformers_packing import MaskOrigin, can_read
+from attune.integrations.transformers._packing import MaskOrigin, can_read
 
 
 class Sequences(NamedTuple):

@@ -1,0 +1,1 @@
+"""The back end for Hugging Face Transformers, which `attune.transformers` registers."""
