@@ -50,10 +50,10 @@ class Engine:
             "block_table": self.table,
             "causal": True,
         }
-        step["work_list"] = attune.build_work_list(self.q[0], self.k[0], self.v[0], **step)
+        plan = attune.Plan(self.q[0], self.k[0], self.v[0], **step)
         for layer in range(LAYERS):
-            step["k_new"], step["v_new"] = self.k_new[layer], self.v_new[layer]
-            attune.attention(self.q[layer], self.k[layer], self.v[layer], out=self.out[layer], **step)
+            q, k, v, out = self.q[layer], self.k[layer], self.v[layer], self.out[layer]
+            plan(q, k, v, out, k_new=self.k_new[layer], v_new=self.v_new[layer])
 
     def step(self, running: list[Request]) -> list[int]:
         """Each decode gets a token, and prompts share the rest. Returns how many each request got."""
