@@ -68,7 +68,7 @@ void StepPlan::require_as_planned(const Inputs& inputs) const {
 nb::object StepPlan::call(nb::handle q, nb::handle k, nb::handle v, nb::handle out, nb::handle lse,
                           const nb::dict& layer_options) {
   std::optional<Options> replaced;
-  if (layer_options.size() > 0) replaced.emplace(options_).replace(layer_options);
+  if (!layer_options.empty()) replaced.emplace(options_).replace(layer_options);
   const Options& options = replaced ? *replaced : options_;
   const Tensor queries = tensor_named("q", q), keys = tensor_named("k", k), values = tensor_named("v", v);
   require_same_device("q", queries, "the Plan", q_);
