@@ -13,6 +13,7 @@ class LoadedPack:
     def __init__(self, device: str, path: bytes, stream: int, /) -> None: ...
 
 class KernelPlan:
+    identity: tuple[int, bytes]  # Plans with equal ones are alike.
     contract: str
     workspace_bytes: int
     least_workspace_bytes: int

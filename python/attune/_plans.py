@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -19,8 +19,10 @@ from attune._settings import settings
 _making = threading.RLock()
 # By the device's name, and the pack's path or the generated problem's name.
 _packs: dict[tuple[str, Path | str], LoadedPack] = {}
-# By the device's name, and what else the choice depends on.
-_plans: dict[tuple[object, ...], KernelPlan] = {}
+# Each device's first plan for each kind of rows and cache. They merge and append for all the others.
+_lenders: dict[str, list[KernelPlan]] = {}
+# A server meets new bounds for as long as it runs. A plan takes a few KB, and is quickly made again.
+_MOST_PLANS = 4096
 
 
 def _refuse_during_capture(device: Device, what: object) -> None:
@@ -74,31 +76,31 @@ def _generated_plan(device: Device, description: bytes) -> KernelPlan:
     return KernelPlan(_generated_pack(device, _native.problem_name(description)), description)
 
 
-def plan_for(device: Device, description: bytes) -> KernelPlan:
-    key = (device.name, settings.packs, settings.generate, description)
-    if plan := _plans.get(key):
-        return plan
+@lru_cache(_MOST_PLANS)
+def _plan(device: Device, description: bytes, *_settings: object) -> KernelPlan:
     with _making:
-        if key not in _plans:
-            _plans[key] = _named_plan(device, description) or _generated_plan(device, description)
-    return _plans[key]
+        plan = _named_plan(device, description) or _generated_plan(device, description)
+        lenders = _lenders.setdefault(device.name, [])
+        for serves in (KernelPlan.merges_like, KernelPlan.appends_like):
+            if serves(plan, description) and not any(serves(lender, description) for lender in lenders):
+                lenders.append(plan)
+        return plan
 
 
+def plan_for(device: Device, description: bytes) -> KernelPlan:
+    return _plan(device, description, settings.packs, settings.generate)
+
+
+@cache
 def _borrowed_plan(
     serves: Callable[[KernelPlan, bytes], bool], device: Device, description: bytes
 ) -> KernelPlan:
     """Every forward plan can merge and append, and the one for the attention itself is usually at hand."""
-    key = (device.name, serves, description)
-    if plan := _plans.get(key):
-        return plan
     with _making:
-        at_hand = [plan for (name, *_), plan in _plans.items() if name == device.name]
-        plan = next((plan for plan in at_hand if serves(plan, description)), None) or plan_for(
-            device, description
-        )
+        at_hand = (plan for plan in _lenders.get(device.name, []) if serves(plan, description))
+        plan = next(at_hand, None) or plan_for(device, description)
         # A pack from the first release cannot append by slot.
-        _plans[key] = plan if serves(plan, description) else _generated_plan(device, description)
-    return _plans[key]
+        return plan if serves(plan, description) else _generated_plan(device, description)
 
 
 merging_plan = partial(_borrowed_plan, KernelPlan.merges_like)

@@ -41,6 +41,10 @@ void add_plans(nb::module_& module) {
            [](const KernelPlan& plan, const nb::bytes& other) { return plan.merges_like(from_bytes(other)); })
       .def("appends_like", [](const KernelPlan& plan,
                               const nb::bytes& other) { return plan.appends_like(from_bytes(other)); })
+      .def_prop_ro("identity",
+                   [](const KernelPlan& plan) {
+                     return nb::make_tuple(reinterpret_cast<uintptr_t>(plan.context), to_bytes(plan.desc));
+                   })
       .def_prop_ro("contract", [](const KernelPlan& plan) { return plan.info.contract; })
       .def_prop_ro("workspace_bytes", [](const KernelPlan& plan) { return plan.info.workspace_bytes; })
       .def_prop_ro("least_workspace_bytes",
@@ -95,7 +99,7 @@ void add_calls(nb::module_& module) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param, readability-identifier-naming): the macro's own.
 NB_MODULE(_native, module) {
   using namespace attune::binding;
-  // Packs and plans are kept until the process ends.
+  // Packs and some plans are kept until the process ends.
   nb::set_leak_warnings(false);
   load_torch_types();
   Options::load_names();

@@ -69,7 +69,8 @@ LoadedPack::LoadedPack(const char* device, const nb::bytes& path, uintptr_t stre
   check(unlocked(attune_context_warm_up, handle, desc.stream));
 }
 
-KernelPlan::KernelPlan(const LoadedPack& pack, const nb::bytes& description) : desc(from_bytes(description)) {
+KernelPlan::KernelPlan(const LoadedPack& pack, const nb::bytes& description)
+    : context(pack.handle), desc(from_bytes(description)) {
   check(unlocked(attune_plan_create, pack.handle, &desc, &handle));
   check(attune_plan_get_info(handle, &info));
 }

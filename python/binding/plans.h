@@ -1,8 +1,6 @@
 // From a call's sizes and options to its plan. attune/_plans.py keeps the packs and the plans.
 #pragma once
 
-#include <memory>
-
 #include "device.h"
 #include "geometry.h"
 
@@ -15,14 +13,18 @@ struct LoadedPack {
   attune_context* handle = nullptr;
 };
 
-// A plan of the C API. Graphs may hold it too.
+// A plan of the C API. Its launches need only its pack's kernels, so they and their graphs may outlive it.
 struct KernelPlan {
   KernelPlan(const LoadedPack& pack, const nb::bytes& description);
+  KernelPlan(const KernelPlan&) = delete;
+  KernelPlan& operator=(const KernelPlan&) = delete;
+  ~KernelPlan() { attune_plan_destroy(handle); }
 
   // Whether it can do that in the place of a plan with this description.
   bool merges_like(const attune_plan_desc& other) const;
   bool appends_like(const attune_plan_desc& other) const;
 
+  const attune_context* context;
   attune_plan_desc desc;
   attune_plan* handle = nullptr;
   attune_plan_info info{.struct_size = sizeof(info)};

@@ -1,6 +1,7 @@
 #include "step_plan.h"
 
 #include <cstring>
+#include <tuple>
 
 #include "arguments.h"
 #include "runtime/private_api.h"

@@ -7,6 +7,8 @@ from unittest import mock
 import pytest
 import torch
 
+from attune import _plans
+
 HAS_GPU = torch.cuda.is_available()
 # On the whole output and on each row, as docs/numerics.md has them.
 BOUNDS = {torch.bfloat16: (4e-3, 1e-2), torch.float16: (6e-4, 1.5e-3)}
@@ -33,6 +35,13 @@ def copies_made():
         torch.Tensor, "copy_", lambda to, source: sizes.append(to.numel()) or copy(to, source)
     ):
         yield sizes
+
+
+def forget_packs(monkeypatch):
+    monkeypatch.setattr(_plans, "_packs", {})
+    monkeypatch.setattr(_plans, "_lenders", {})
+    for name in ("_plan", "_borrowed_plan"):
+        getattr(_plans, name).cache_clear()
 
 
 def randn(*shape, dtype=torch.bfloat16):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from reference import BACKEND, HAS_GPU, assert_same_bits, ints, on_both_chips, randn
+from reference import BACKEND, HAS_GPU, assert_same_bits, forget_packs, ints, on_both_chips, randn
 
 import attune
 
@@ -90,7 +90,8 @@ def test_a_compiled_append(shares_storage, fresh_compiler):
 
 
 @pytest.mark.skipif(HAS_GPU, reason="the release's pack has only AMD kernels")
-def test_the_first_releases_pack_serves_attention_beside_a_generated_append(tmp_path):
+def test_the_first_releases_pack_serves_attention_beside_a_generated_append(tmp_path, monkeypatch):
+    forget_packs(monkeypatch)
     with tarfile.open(Path(__file__).parents[1] / "released/files/0.1.0/files.tar.xz") as files:
         (tmp_path / "old.pack").write_bytes(files.extractfile("kernels.pack").read())
     k, v = randn(2, PAGES, 16, HEADS, 32)

@@ -13,6 +13,7 @@ from reference import (
     assert_right,
     assert_same_bits,
     attend_dense,
+    forget_packs,
     ints,
     offsets,
     randn,
@@ -20,7 +21,7 @@ from reference import (
 )
 
 import attune
-from attune import _native, _plans, _settings
+from attune import _native, _settings
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -203,8 +204,7 @@ def test_a_captured_step_is_right_at_other_lengths():
 def test_a_cold_call_in_a_capture_fails_and_the_capture_goes_on(monkeypatch):
     require_gpu()
     qkv, other = randn(1, 8, 3, 2, 64), randn(3, 200, 3, 2, 64)
-    monkeypatch.setattr(_plans, "_packs", {})
-    monkeypatch.setattr(_plans, "_plans", {})
+    forget_packs(monkeypatch)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         with pytest.raises(RuntimeError, match="while a graph is being captured"):

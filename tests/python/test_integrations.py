@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from reference import HAS_GPU, ints, randn
+from reference import HAS_GPU, forget_packs, ints, randn
 from test_steps import Step
 
 import attune
@@ -33,8 +33,7 @@ def recorded_shapes(path):
 
 
 def test_after_prepare_no_step_generates_or_loads(monkeypatch):
-    monkeypatch.setattr(_plans, "_packs", {})
-    monkeypatch.setattr(_plans, "_plans", {})
+    forget_packs(monkeypatch)
     prepare([example(), example(window_left=15), example()])
     assert len(_plans._packs) == 2
     monkeypatch.setattr(_generation, "_generate", None)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from reference import HAS_GPU, assert_right, attend_dense, randn
+from reference import HAS_GPU, assert_right, attend_dense, forget_packs, randn
 
 import attune
 from attune import _command, _plans, _simulator
@@ -17,8 +17,7 @@ needs_command = pytest.mark.skipif(COMMAND is None, reason="the attune command i
 
 @pytest.fixture(autouse=True)
 def nothing_loaded(monkeypatch):
-    monkeypatch.setattr(_plans, "_packs", {})
-    monkeypatch.setattr(_plans, "_plans", {})
+    forget_packs(monkeypatch)
     with attune.configure(pack=[]):
         yield
 

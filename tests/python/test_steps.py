@@ -19,6 +19,7 @@ from reference import (
 )
 
 import attune
+from attune import _plans
 
 
 class Step:
@@ -104,6 +105,14 @@ def test_a_list_that_is_not_this_calls_is_refused():
             step.attend(work_list=stranger)
     with pytest.raises(ValueError, match="out is not what build_work_list gave"):
         step.build_list(out=work_list.clone())
+
+
+def test_lists_and_steps_outlive_the_cache_of_plans():
+    step = Step((150, 150), (1, 900))
+    work_list, planned = step.build_list(), attune.Plan(step.q, step.k, step.v, **step.options)
+    _plans._plan.cache_clear()
+    step.check(work_list=work_list)
+    assert_same_bits(planned(step.q, step.k, step.v), step.attend()[0])
 
 
 def test_a_compiled_step_shares_its_list():
