@@ -3,5 +3,5 @@ add_executable(attune command.cpp database_commands.cpp kernel_commands.cpp main
 attune_compile_options(attune)
 attune_export_headers(attune)
 target_link_libraries(attune PRIVATE attune_sim_header attune_tuner CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
-# It loads or copies these at run time. Linking the first two would stop it from starting where LLVM is missing.
+# It loads or copies these at run time. Linking the first two would slow the start of every command.
 add_dependencies(attune attune_toolchain attune_sim attune_static)

@@ -14,10 +14,6 @@ if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "attune needs LLVM and MLIR 22, and found ${LLVM_PACKAGE_VERSION} in ${LLVM_DIR}")
 endif()
 
-add_library(attune_llvm INTERFACE)
-target_include_directories(attune_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(attune_llvm INTERFACE LLVM)
-
 find_package(fmt REQUIRED)
 if(fmt_VERSION VERSION_GREATER_EQUAL 11)
   # Keeps fmt::format in fmt/core.h, which in Debian's fmt is much quicker to compile than fmt/format.h.
@@ -25,13 +21,10 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
 endif()
 find_package(CLI11 REQUIRED)
 find_package(SQLite3 3.37 REQUIRED) # The first with STRICT tables.
-if(NOT TARGET SQLite3::SQLite3)
-  add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3) # Its name in older CMake.
-endif()
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
-# Prefers the static library, so that the command starts on a GPU node that lacks the package.
+# Prefers the static library, so that the tools start on a machine that lacks the package.
 function(attune_find_static name header library packages)
   find_path(${name}_INCLUDE_DIR ${header})
   find_library(${name}_LIBRARY NAMES lib${library}.a ${library})
@@ -45,3 +38,8 @@ endfunction()
 attune_find_static(libcsv csv.h csv "libcsv-dev (Debian) or libcsv-devel (Fedora), or see docs/install.md")
 attune_find_static(icu unicode/ucnv.h icuuc "libicu-dev (Debian), libicu-devel (Fedora) or icu (conda-forge)")
 target_link_options(attune_icu INTERFACE LINKER:--gc-sections) # The converters are a small part of ICU.
+attune_find_static(sqlite sqlite3.h sqlite3 "libsqlite3-dev (Debian), sqlite-devel (Fedora) or sqlite (conda-forge)")
+attune_find_static(libz zlib.h z "zlib1g-dev (Debian), zlib-devel (Fedora) or zlib (conda-forge)")
+attune_find_static(libzstd zstd.h zstd "libzstd-dev (Debian), libzstd-devel (Fedora) or zstd (conda-forge)")
+
+include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)

@@ -1,4 +1,4 @@
 attune_component(attune_db
   SOURCES database.cpp schema.cpp sharing.cpp sqlite.cpp winners.cpp
   USES attune_text
-  HIDES SQLite3::SQLite3)
+  HIDES attune_sqlite)

@@ -2,8 +2,7 @@ attune_component(attune_generator
   SOURCES amd_linker.cpp builder.cpp compile_cache.cpp dialects.cpp lowering.cpp ptxas.cpp
           value.cpp wave.cpp
   USES attune_core attune_process
-  HIDES MLIR lldELF lldCommon attune_llvm fmt::fmt)
-target_include_directories(attune_generator SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS} ${LLD_INCLUDE_DIRS})
+  HIDES attune_llvm fmt::fmt-header-only)
 
 # The compile cache is keyed by the module and the toolchain, and these files are part of the toolchain.
 set(lowering_sources amd_linker.cpp dialects.cpp lowering.cpp ptxas.cpp)

@@ -61,10 +61,10 @@ target_include_directories(attune_sim SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 # A multiplication and an addition must round twice unless the instruction fuses them.
 target_compile_options(attune_sim PRIVATE -ffp-contract=off -fno-math-errno)
 target_link_libraries(attune_sim PRIVATE
-  attune_core LLVMAMDGPUDisassembler LLVMDebugInfoDWARF LLVMObject fmt::fmt Threads::Threads)
+  attune_core attune_static_llvm fmt::fmt-header-only Threads::Threads)
 target_link_options(attune_sim PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:-Bsymbolic LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined)
+  LINKER:-Bsymbolic)
 set_target_properties(attune_sim PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 # For code that opens the library at run time and wants only simulator/attune_sim.h.

@@ -15,4 +15,4 @@ attune_component(attune_templates
           schedule/candidates.cpp schedule/footprint.cpp schedule/legality.cpp schedule/schedule.cpp
           schedule/list_builder.cpp schedule/list_reader.cpp schedule/scheduler.cpp schedule/splits.cpp
   USES attune_core attune_generator attune_tile
-  HIDES fmt::fmt)
+  HIDES fmt::fmt-header-only)

@@ -1,17 +1,18 @@
-# These three make up attune-worker, which runs where there is no LLVM.
+# These three make up attune-worker, which has no compiler.
 add_subdirectory(verify)
 add_subdirectory(search)
 add_subdirectory(measure)
 
 add_subdirectory(workload)
 
-attune_component(attune_compiler SOURCES compiler.cpp USES attune_templates HIDES fmt::fmt)
+attune_component(attune_compiler SOURCES compiler.cpp USES attune_templates HIDES fmt::fmt-header-only)
 
 add_library(attune_toolchain MODULE toolchain_plugin.cpp)
 attune_compile_options(attune_toolchain)
 target_link_libraries(attune_toolchain PRIVATE attune_compiler)
+# Its LLVM must not meet the one that ROCm loads.
+target_link_options(attune_toolchain PRIVATE LINKER:--exclude-libs,ALL)
 
-# fmt is compiled in, so that the command needs no more on a GPU node than SQLite.
 attune_component(attune_tuner
   SOURCES doctor.cpp toolchain.cpp tune.cpp
           packaging/library.cpp packaging/packing.cpp packaging/review.cpp packaging/upkeep.cpp

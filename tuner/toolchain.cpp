@@ -5,8 +5,7 @@
 namespace attune {
 
 const Toolchain& installed_toolchain() {
-  static const SharedLibrary kPlugin("the compiler, which needs LLVM and MLIR 22",
-                                     {installed_file("libattune_toolchain.so")});
+  static const SharedLibrary kPlugin("the compiler", {installed_file("libattune_toolchain.so")});
   auto* get = kPlugin.find<const Toolchain*()>("attune_toolchain");
   if (get == nullptr) throw InputError("libattune_toolchain.so is not attune's compiler");
   return *get();

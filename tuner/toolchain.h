@@ -1,5 +1,5 @@
 // The templates and the generator, behind a plug-in. Only the plug-in links LLVM, so `attune` starts at once,
-// and its other commands work on a machine that has no LLVM. Templates and Schedules go by their names here.
+// and its other commands work without the plug-in. Templates and Schedules go by their names here.
 #pragma once
 
 #include <compare>
@@ -57,7 +57,7 @@ class Toolchain {
                            const std::string& changes, const std::string& stage) const = 0;
 };
 
-// Throws InputError if the plug-in, or the LLVM that it needs, is missing.
+// Throws InputError if the plug-in is missing.
 const Toolchain& installed_toolchain();
 // Null if it is missing.
 const Toolchain* toolchain_if_installed();

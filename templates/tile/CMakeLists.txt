@@ -3,7 +3,7 @@ attune_component(attune_tile
           cdna/fragments.cpp cdna/mfma_stream.cpp cdna/plan.cpp cdna/target.cpp
           hopper/mma.cpp hopper/pipeline.cpp hopper/plan.cpp hopper/ring.cpp hopper/wgmma.cpp
   USES attune_core attune_generator
-  HIDES fmt::fmt)
+  HIDES fmt::fmt-header-only)
 # The rest of templates/ is not on this component's include path. core/ is, so its attention types are banned.
 set(ban ${CMAKE_CURRENT_BINARY_DIR}/ban_attention.h)
 file(CONFIGURE OUTPUT ${ban} CONTENT "#pragma GCC poison Problem KernelArgs\n")

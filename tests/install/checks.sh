@@ -8,17 +8,23 @@ fail() {
   exit 1
 }
 
-# check_runtime LIBRARY: it is small, exports only attune_ symbols, and needs only the C and C++ libraries.
+# check_self_contained BINARY...: they need only the C and C++ libraries.
+check_self_contained() {
+  local needed
+  needed=$(objdump -p "$@" | awk '$1 == "NEEDED" { print $2 }')
+  ! grep -vE '^(ld-linux[^.]*|lib(c|m|dl|pthread|gcc_s|stdc\+\+))\.so' <<< "$needed" || fail "these are needed by $*"
+}
+
+# check_runtime LIBRARY: it is small and self-contained, and exports only attune_ symbols.
 check_runtime() {
-  local bytes symbols needed
+  local bytes symbols
   bytes=$(stat -L -c %s "$1")
   symbols=$(nm -D --defined-only --format=just-symbols "$1")
-  needed=$(objdump -p "$1" | awk '$1 == "NEEDED" { print $2 }')
   echo "$1: $bytes bytes"
   ((bytes < 1000000)) || fail "the runtime is over 1 MB"
   grep -qx attune_launch <<< "$symbols" || fail "the runtime does not export attune_launch"
   ! grep -v ^attune_ <<< "$symbols" || fail "the runtime exports these"
-  ! grep -vE '^(ld-linux[^.]*|lib(c|m|dl|pthread|gcc_s|stdc\+\+))\.so' <<< "$needed" || fail "the runtime needs these"
+  check_self_contained "$1"
 }
 
 # tune_with PREFIX: writes tuning.db and tuning.pack.
@@ -91,6 +97,7 @@ C
 
 check_installation() {
   check_runtime "$1/lib/libattune.so"
+  check_self_contained "$1"/bin/attune{,-worker} "$1"/lib/libattune_{sim,toolchain}.so
   tune_with "$1"
   "$1/bin/attune" library --db tuning.db -o kernels
   nm -D kernels/lib/libattune_kernels.so | grep attune_kernels_pack

@@ -1,8 +1,9 @@
-# test-kernels and test-gradients hold no compiler, so they also run on a GPU machine that has no LLVM. They
-# take their kernels from packs that make-test-kernels writes.
+# The cases of test-kernels and test-gradients run side by side, so make-test-kernels compiles their kernels first,
+# into packs. It uses the compiler plug-in, as users do.
 add_executable(make-test-kernels make_test_kernels.cpp problems_under_test.cpp)
 attune_compile_options(make-test-kernels)
-target_link_libraries(make-test-kernels PRIVATE attune_compiler attune_measure fmt::fmt)
+target_link_libraries(make-test-kernels PRIVATE attune_tuner fmt::fmt-header-only)
+add_dependencies(make-test-kernels attune_toolchain)
 
 # The rest of the arguments are make-test-kernels' options.
 function(attune_test_packs target extension)
@@ -12,7 +13,7 @@ function(attune_test_packs target extension)
     add_custom_command(OUTPUT ${pack}
       COMMAND ${CMAKE_COMMAND} -E env ATTUNE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
               $<TARGET_FILE:make-test-kernels> ${ARGN} ${arch} ${pack}
-      DEPENDS make-test-kernels
+      DEPENDS make-test-kernels attune_toolchain
       COMMENT "Compiling the kernels under test into ${arch}${extension}")
     list(APPEND packs ${pack})
   endforeach()

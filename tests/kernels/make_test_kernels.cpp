@@ -15,38 +15,36 @@
 #include "core/pack.h"
 #include "core/process/main_support.h"
 #include "problems_under_test.h"
-#include "tuner/compiler.h"
+#include "tuner/toolchain.h"
 
 namespace attune {
 namespace {
 
 // Variants of which one is wanted: the first that compiles.
 struct Wish {
-  std::deque<Variant> variants;
+  std::deque<Recipe> variants;
   bool required = true;
 };
 
 std::vector<Wish> wishes_for(Arch arch, Pass pass) {
-  const bool backward = pass == Pass::kBackward;
-  const std::vector<Template> kinds =
-      backward ? std::vector{Template::kBackward} : std::vector{Template::kPrefill, Template::kDecode};
+  const Toolchain& toolchain = installed_toolchain();
   std::vector<Wish> wishes;
   int turn = 0;
   for (const auto& [problem, which] :
-       backward ? backward_problems_under_test(arch) : problems_under_test(arch)) {
+       pass == Pass::kBackward ? backward_problems_under_test(arch) : problems_under_test(arch)) {
     ++turn;
-    for (Template kind : kinds) {
-      std::deque<Variant> all;
-      for (const Schedule& schedule : candidate_schedules(arch, problem, kind))
+    for (const std::string& kind : toolchain.templates(problem)) {
+      std::deque<Recipe> all;
+      for (const std::string& schedule : toolchain.schedules(arch, problem, kind))
         all.push_back({arch, problem, schedule});
-      if (all.empty()) throw Error(to_string(problem) + " has no schedule for " + to_string(kind));
+      if (all.empty()) throw Error(to_string(problem) + " has no schedule for " + kind);
       if (which == Schedules::kAny) {
         std::ranges::rotate(all, all.begin() + turn % all.size());
         wishes.push_back({all});
         continue;
       }
       if (which == Schedules::kDefault) all.resize(1);
-      for (const Variant& variant : all)
+      for (const Recipe& variant : all)
         wishes.push_back({{variant}, which == Schedules::kEvery || variant == all.front()});
     }
   }
@@ -55,30 +53,30 @@ std::vector<Wish> wishes_for(Arch arch, Pass pass) {
 
 void keep_matching(std::vector<Wish>& wishes, const std::regex& chosen) {
   for (Wish& wish : wishes) {
-    std::erase_if(wish.variants, [&](const Variant& variant) {
-      return !std::regex_search(to_string(variant.problem) + " " + to_string(variant.schedule), chosen);
+    std::erase_if(wish.variants, [&](const Recipe& variant) {
+      return !std::regex_search(to_string(variant.problem) + " " + variant.schedule, chosen);
     });
   }
 }
 
 int make_pack(std::vector<Wish> wishes, const std::filesystem::path& path) {
-  std::map<Variant, Kernel> kernels;
+  std::map<Recipe, Kernel> kernels;
   int failures = 0;
   while (true) {
     std::erase_if(wishes, [](const Wish& wish) { return wish.variants.empty(); });
     if (wishes.empty()) break;
-    std::vector<Variant> variants;
+    std::vector<Recipe> variants;
     variants.reserve(wishes.size());
     for (const Wish& wish : wishes) variants.push_back(wish.variants.front());
-    compile_all(variants, usable_cores(), [&](size_t index, Compilation compilation) {
+    installed_toolchain().build(variants, usable_cores(), [&](size_t index, Built built) {
       Wish& wish = wishes[index];
       wish.variants.pop_front();
-      if (compilation.kernel) {
-        kernels[variants[index]] = std::move(*compilation.kernel);
+      if (built.kernel) {
+        kernels[variants[index]] = std::move(*built.kernel);
         wish.variants.clear();
       } else if (wish.variants.empty() && wish.required) {
-        fmt::print(stderr, "{} {}: {}\n", to_string(variants[index].problem),
-                   to_string(variants[index].schedule), compilation.failure);
+        fmt::print(stderr, "{} {}: {}\n", to_string(variants[index].problem), variants[index].schedule,
+                   built.failure);
         ++failures;
       }
       return true;
