@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "runtime/drivers.h"
+#include "runtime/python_packages.h"
 
 namespace attune {
 namespace {
@@ -39,10 +40,15 @@ std::optional<std::string> mapped_hip() {
 }
 
 SharedLibrary hip_library() {
+  constexpr const char *kWhat = "HIP 6 or later", *kVariable = "ATTUNE_HIP_LIBRARY";
+  if (const auto path = mapped_hip()) return {kWhat, {*path}, kVariable};
   const std::string rocm = environment("ROCM_PATH").value_or("/opt/rocm");
   std::vector<std::string> names = {"libamdhip64.so.7", "libamdhip64.so.6", rocm + "/lib/libamdhip64.so"};
-  if (const auto path = mapped_hip()) names = {*path};
-  return {"HIP 6 or later", names, "ATTUNE_HIP_LIBRARY"};
+  // ROCm 7's own wheels have the first, and PyTorch's wheels for ROCm the second.
+  for (const std::filesystem::path& path :
+       find_in_python_packages({"_rocm_sdk_core/lib/libamdhip64.so.7", "torch/lib/libamdhip64.so"}))
+    names.push_back(path);
+  return {kWhat, names, kVariable};
 }
 
 class HipDevice final : public Device {

@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 namespace attune {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -18,8 +17,6 @@ fs::path own_binary() {
   std::error_code ignored;
   return fs::canonical(in_library ? map->l_name : "/proc/self/exe", ignored);
 }
-
-}  // namespace
 
 SharedLibrary::SharedLibrary(std::string_view what, const std::vector<std::string>& names,
                              const char* variable) {

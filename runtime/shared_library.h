@@ -43,8 +43,11 @@ class SharedLibrary {
 // The value of an environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char* name);
 
-// The path of one of attune's own files: beside the binary that holds this code, or in ../lib or ../bin from
-// there. If it is in none of them, just `name`, which leaves the search to the system.
+// The program or shared library that holds this code.
+std::filesystem::path own_binary();
+
+// The path of one of attune's own files: beside that binary, or in ../lib or ../bin from there. If it is in
+// none of them, just `name`, which leaves the search to the system.
 std::filesystem::path installed_file(std::string_view name);
 
 }  // namespace attune

@@ -33,6 +33,30 @@ TEST_CASE_METHOD(Shell, "a driver that does not load or start is named, with its
     CHECK_THAT(errors, Contains(part));
 }
 
+TEST_CASE_METHOD(Shell, "the command and the worker find a HIP that pip installed") {
+  const std::string packages =
+      GENERATE("env/lib/python3.12/site-packages", "env/lib/python3.10/dist-packages");
+  const std::string hip = GENERATE("_rocm_sdk_core/lib/libamdhip64.so.7", "torch/lib/libamdhip64.so");
+  CAPTURE(packages, hip);
+  // The simulator stands in for that HIP. The system's copies, which would come first, do not load.
+  must(fmt::format(R"(
+    mkdir -p system env/bin $(dirname {0}/{1}) {0}/attune_compiler/bin
+    for name in .6 .7; do echo broken > system/libamdhip64.so$name; done
+    ln -s '{2}/lib/libattune_sim.so' {0}/{1}
+    cp '{2}/bin/attune-worker' {0}/attune_compiler/bin
+    attune tune --workload shapes.csv --budget 0 --arch gfx942 --emit-job t.job)",
+                   packages, hip, ATTUNE_BINARY_DIR));
+  const std::string no_system = "LD_LIBRARY_PATH=system ROCM_PATH=. HOME=$PWD ";
+  const std::string tune = "attune tune --workload shapes.csv --budget 0 --db t.db --device hip:0";
+  const std::string programs = no_system + "PATH='" ATTUNE_BINARY_DIR "/bin'";
+  refuses(programs + " " + tune, "Set ATTUNE_HIP_LIBRARY");
+  must(programs + ":$PWD/env/bin " + tune);
+  // A wheel's program needs no PATH.
+  must(programs + " " + packages +
+       "/attune_compiler/bin/attune-worker --job t.job --device hip:0 --results r.tsv");
+  must("mv env .local; " + programs + " attune-worker --job t.job --device hip:0 --results user.tsv");
+}
+
 TEST_CASE_METHOD(Shell, "a variable that names something unusable is named in the message") {
   const std::string kernels = " --problem head_dim=32,head_dim_v=32 -o out";
   const std::string pack = " attune pack --arch gfx942" + kernels;
