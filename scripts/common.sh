@@ -48,13 +48,37 @@ configure() {
   cmake -S . -B build --log-level=WARNING "${first_time[@]}" "$@"
 }
 
+# make_venv FOLDER PACKAGE...: does nothing if FOLDER was last made with these packages.
+make_venv() {
+  local stamp=$1/packages
+  [[ -f $stamp && $(< "$stamp") == "${*:2}" ]] && return
+  install_packages python3-venv
+  echo "Installing with pip, under $(realpath -m "$1"): ${*:2}"
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
+  echo "${*:2}" > "$stamp"
+}
+
 # Makes build/python, with what the Python package's tests need. PyPI's PyTorch brings CUDA, and is about 3 GB.
 install_pytorch() {
-  local packages=(torch==2.11.0 nanobind==3.1.0 nanobind-backend==1.0.0 transformers==5.27.1 pytest==9.2.0) stamp=build/python/packages
-  [[ -f $stamp && $(< $stamp) == "${packages[*]}" ]] && return
-  install_packages python3-venv
-  echo "Installing with pip, under $PWD/build/python: ${packages[*]}"
-  python3 -m venv build/python
-  build/python/bin/pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}"
-  echo "${packages[*]}" > $stamp
+  make_venv build/python torch==2.11.0 nanobind==3.1.0 nanobind-backend==1.0.0 transformers==5.27.1 pytest==9.2.0
+}
+
+wheel_tools=$PWD/build/wheel-tools
+
+# build_wheel PROJECT FOLDER [PIP_OPTION...]: writes the wheel to FOLDER. pip's own build environment would have a new
+# path each time, and so the binding would be compiled again.
+build_wheel() {
+  make_venv "$wheel_tools" auditwheel==6.8.2 nanobind==3.1.0 patchelf==0.19.3.0 scikit-build-core==1.2.1
+  "$wheel_tools/bin/pip" wheel --quiet --disable-pip-version-check --no-build-isolation --check-build-dependencies \
+    --no-deps --wheel-dir "$2" "${@:3}" "./$1"
+}
+
+build_runtime_wheel() { build_wheel . "$1" --config-settings build-dir=build/wheel; }
+
+# install_attune VENV: puts the checkout's attune-fmha there, in place of any earlier one.
+install_attune() {
+  rm -f build/wheel/*.whl
+  build_runtime_wheel build/wheel
+  "$1/bin/pip" install --quiet --disable-pip-version-check --no-deps --force-reinstall build/wheel/*.whl
 }

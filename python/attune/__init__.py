@@ -1,5 +1,8 @@
 """attune's attention kernels for PyTorch. docs/pytorch.md is the manual."""
 
+from attune import _pytorch_check  # noqa: F401
+
+# isort: split
 from attune import _native
 from attune._aiter import mha_batch_prefill_func
 from attune._append import append
