@@ -1,32 +1,13 @@
 """The tests run on the GPU if PyTorch has one, and otherwise in the simulator."""
 
-import subprocess
-
 import pytest
 import torch
 from reference import HAS_GPU
 
 import attune
-from attune import _command, _plans
 
 # The tensors are small, and more threads only spin on a busy machine.
 torch.set_num_threads(1)
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--emit-pack",
-        metavar="ARCH:FILE",
-        help="afterwards, pack every kernel that the tests used, for a machine without the attune command",
-    )
-
-
-def pytest_sessionfinish(session):
-    if emit := session.config.getoption("--emit-pack"):
-        arch, path = emit.split(":", 1)
-        problems = sorted({key for _, key in _plans._packs if isinstance(key, str)})
-        words = [word for problem in problems for word in ("--problem", problem)]
-        subprocess.run([_command.find_command(), "pack", "--arch", arch, *words, "-o", path], check=True)
 
 
 @pytest.fixture

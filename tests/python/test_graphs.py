@@ -1,7 +1,4 @@
-"""torch.compile, graph capture and streams.
-
-A test that needs a GPU makes its eager calls first, so that --emit-pack learns of its kernels.
-"""
+"""torch.compile, graph capture and streams."""
 
 from concurrent.futures import ThreadPoolExecutor
 
