@@ -95,7 +95,7 @@ void bind_scores(Launcher& launcher, const Inputs& inputs, attune_launch_args& a
       head_values(launcher, "alibi_slopes", options.alibi_slopes, queries.batch, queries.heads);
   args.q_descale = head_values(launcher, "q_descale", options.q_descale, queries.batch, inputs.keys.heads);
   std::optional<Tensor> sinks = options.sinks;
-  if (sinks && sinks->dtype != Dtype::kFp32) sinks = launcher.hold(sinks->view().attr("float")());
+  if (sinks && sinks->dtype != Dtype::kFp32) sinks = launcher.hold(sinks->object.attr("float"_name)());
   args.sinks = array<float>(launcher, "sinks", sinks, Dtype::kFp32, queries.heads);
 }
 
