@@ -4,6 +4,7 @@ Tokens are not compared, since rounding decides near ties. Transformers is given
 chose.
 """
 
+import inspect
 from typing import NamedTuple
 
 import torch
@@ -33,11 +34,13 @@ class _RoundingCache(transformers.DynamicCache):
 def _by_transformers(checkpoint, answers, dtype, cache_dtype):
     # The attention is SDPA, or for a model that SDPA cannot run, such as one with sinks, plain PyTorch.
     model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype)
+    # SGLang's Transformers has the older name, and ignores the newer.
+    cache = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     values = []
     for prompt, tokens, candidates in answers:
         logits = model(
             torch.tensor([prompt + tokens[:-1]]),
-            cache=_RoundingCache(cache_dtype or dtype),
+            **{cache: _RoundingCache(cache_dtype or dtype)},
             logits_to_keep=len(tokens),
         ).logits[0]
         rows = logits.float().log_softmax(-1)
