@@ -63,7 +63,9 @@ def make_runner(
         cache = MHATokenToKVPool(size, layer_num=len(blocks), **heads, **pool)
     return SimpleNamespace(
         model=torch.nn.ModuleList(blocks),
-        model_config=SimpleNamespace(is_encoder_decoder=False, attention_chunk_size=16, hf_text_config=None),
+        model_config=SimpleNamespace(
+            is_encoder_decoder=False, is_multimodal=False, attention_chunk_size=16, hf_text_config=None
+        ),
         device=DEVICE,
         dtype=torch.bfloat16,
         kv_cache_dtype=cache_dtype,

@@ -270,6 +270,16 @@ def test_models_are_refused_at_start_up(layer, runner, reason):
         create_backend(make_runner([Block(0, **layer)], **runner))
 
 
+def test_gemma_3s_images_are_refused_at_start_up():
+    runner = make_runner([Block(0)])
+    runner.model_config.is_multimodal, runner.model_config.hf_config = (
+        True,
+        SimpleNamespace(model_type="gemma3"),
+    )
+    with pytest.raises(NotImplementedError, match="attune cannot serve Gemma 3's images"):
+        create_backend(runner)
+
+
 def test_an_unknown_input_of_a_layer_is_not_ignored():
     rig = Rig([Block(0)])
     batch, (inputs,) = rig.batch(DECODE, [(1, 0, 1)]), rig.inputs(1)

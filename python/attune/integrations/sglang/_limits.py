@@ -25,6 +25,9 @@ def check_settings(runner: ModelRunner) -> None:
             f"a model in {runner.dtype}": runner.dtype not in (torch.bfloat16, torch.float16),
             f"a cache in {runner.kv_cache_dtype}": runner.kv_cache_dtype not in (runner.dtype, *_FP8),
             "an encoder-decoder model": runner.model_config.is_encoder_decoder,
+            # The model gives its mask to Triton's back end alone, and to any other it says nothing.
+            "Gemma 3's images, whose tokens see each other": runner.model_config.is_multimodal
+            and runner.model_config.hf_config.model_type == "gemma3",
             "a diffusion language model": get_exec().dllm.dllm_algorithm,
             "--enable-unified-memory": runner.runner_ids.is_translating,
             "--enable-two-batch-overlap": get_exec().overlap.enable_two_batch_overlap,
