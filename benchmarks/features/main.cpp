@@ -14,6 +14,7 @@
 #include "core/file.h"
 #include "core/pack.h"
 #include "core/process/main_support.h"
+#include "core/work_list.h"
 #include "tuner/measure/bench.h"
 #include "tuner/search/search.h"
 
@@ -90,9 +91,10 @@ int benchmark(std::span<char*> words) {
     time_in_turns(gpu, shape, rivals);
     for (const auto& [problem, winner] : rivals) {
       const Cost cost = least_cost(problem, shape);
-      std::printf("| %s | %d x %d x %d | %d/%d | %d | %.1f | %.0f | %.0f | ", to_string(problem).c_str(),
-                  shape.batch, shape.seqlen_q, shape.seqlen_kv, shape.heads_q, shape.heads_kv, winner.splits,
-                  winner.time_us, cost.flops / winner.time_us / 1e6, cost.bytes / winner.time_us / 1e3);
+      std::printf("| %s | %d x %d x %d | %d/%d | %s | %.1f | %.0f | %.0f | ", to_string(problem).c_str(),
+                  shape.batch, shape.seqlen_q, shape.seqlen_kv, shape.heads_q, shape.heads_kv,
+                  describe_splits(winner.splits).c_str(), winner.time_us, cost.flops / winner.time_us / 1e6,
+                  cost.bytes / winner.time_us / 1e3);
       const Winner& earliest = rivals.lower_bound(problem)->second;
       const auto peer = rivals.find(problem.invariant() ? with_fast_numerics(problem) : in_16_bits(problem));
       if (&earliest != &winner) {
