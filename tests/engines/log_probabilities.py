@@ -33,7 +33,7 @@ class _RoundingCache(transformers.DynamicCache):
 @torch.no_grad()
 def _by_transformers(checkpoint, answers, dtype, cache_dtype):
     # The attention is SDPA, or for a model that SDPA cannot run, such as one with sinks, plain PyTorch.
-    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype)
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype, use_kernels=False)
     # SGLang's Transformers has the older name, and ignores the newer.
     cache = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     values = []
