@@ -4,14 +4,11 @@ import os
 from pathlib import Path
 
 import torch
+from environment import CONFINED
 
 os.environ.update(
+    CONFINED,
     SGLANG_HOST_IP="127.0.0.1",
-    GLOO_SOCKET_IFNAME="lo",
-    NCCL_SOCKET_IFNAME="lo",
-    HF_HUB_DISABLE_TELEMETRY="1",
-    DO_NOT_TRACK="1",
-    OMP_NUM_THREADS="1",
     PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
 )
 ON_A_CPU = {

@@ -36,21 +36,14 @@ class EngineError(Exception):
     """Holds the end of what the engine printed."""
 
 
-def _install(folder, name, version, entry_points=""):
-    """Adds metadata to `folder`, which comes first on the engine's path."""
-    metadata = folder / f"{name}-{version}.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-    (metadata / "entry_points.txt").write_text(entry_points)
-
-
 def run_python(folder, *arguments, sglang_version=None, environment=None):
     """With the probe installed. Returns what was printed."""
     from conftest import ON_A_CPU
+    from environment import write_distribution
 
-    _install(folder, "probe", "0", "[sglang.srt.plugins]\nprobe = probe:register\n")
+    write_distribution(folder, "probe", "0", "[sglang.srt.plugins]\nprobe = probe:register\n")
     if sglang_version:
-        _install(folder, "sglang", sglang_version)
+        write_distribution(folder, "sglang", sglang_version)
     variables = {
         "PYTHONPATH": f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}",
         "PROBE_FOLDER": str(folder),

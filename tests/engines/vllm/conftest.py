@@ -10,18 +10,16 @@ import tempfile
 import pytest
 import torch
 from checkpoints import save_tiny
-from distributions import write_distribution
+from environment import CONFINED, write_distribution
 
 _scratch = tempfile.TemporaryDirectory()
 os.environ.setdefault("VLLM_CACHE_ROOT", _scratch.name)
 os.environ.update(
-    OMP_NUM_THREADS="1",
+    CONFINED,
     VLLM_ENABLE_V1_MULTIPROCESSING="0",
     VLLM_WORKER_MULTIPROC_METHOD="spawn",
     VLLM_HOST_IP="127.0.0.1",
-    GLOO_SOCKET_IFNAME="lo",
     VLLM_NO_USAGE_STATS="1",
-    DO_NOT_TRACK="1",
     # The tests install no FlashInfer.
     VLLM_USE_FLASHINFER_SAMPLER="0",
 )
@@ -32,7 +30,7 @@ if not torch.cuda.is_available():
     os.environ.update(ATTUNE_SIMULATOR="mi300x", CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
     os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     # vLLM takes a platform only from an entry point.
-    entry_point = "[vllm.platform_plugins]\nsimulated = distributions:simulated_platform\n"
+    entry_point = "[vllm.platform_plugins]\nsimulated = entry_point:simulated_platform\n"
     write_distribution(_scratch.name, "simulated", "0", entry_point)
     sys.path.append(_scratch.name)
 
@@ -43,14 +41,12 @@ def tiny(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def fresh_process():
+def fresh_process(monkeypatch):
     """No kernel is loaded, and the numerics that a back end chooses end with the test."""
-    import attune
-    from attune import _plans
+    from reference import forget_packs
 
-    _plans._plan.cache_clear()
-    _plans._borrowed_plan.cache_clear()
-    _plans._lenders.clear()
-    _plans._packs.clear()
+    import attune
+
+    forget_packs(monkeypatch)
     with attune.configure(invariant=False):
         yield

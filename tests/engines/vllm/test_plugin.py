@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from distributions import write_distribution
+from environment import write_distribution
 
 _START = """
 import sys
