@@ -10,7 +10,7 @@ from torch import Tensor
 from attune import _native, _operators
 from attune._autograd import differentiable, requiring_gradients, why_no_backward, without_backward
 from attune._dropout import with_seed
-from attune._geometry import lse_shape, out_dtype, out_shape, require, require_dtype, require_shape, unstack
+from attune._geometry import new_lse, out_dtype, out_shape, require, require_dtype, require_shape, unstack
 from attune._options import Options
 from attune._settings import settings
 from attune._written_views import may_be_misplaced, outside_graph
@@ -42,7 +42,7 @@ def _write(q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, opt
 def _infer(
     q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, with_lse: bool, options: Options
 ) -> tuple[Tensor, Tensor | None]:
-    lse = q.new_empty(lse_shape(q), dtype=torch.float32) if with_lse else None
+    lse = new_lse(q) if with_lse else None
     if out is None:
         out = q.new_empty(out_shape(q, k, v), dtype=out_dtype(q))
     elif may_be_misplaced(out):

@@ -32,6 +32,10 @@ def lse_shape(rows: Tensor) -> tuple[int, ...]:
     return *rows.shape[:-3], rows.shape[-2], rows.shape[-3]
 
 
+def new_lse(q: Tensor) -> Tensor:
+    return q.new_empty(lse_shape(q), dtype=torch.float32)
+
+
 def unstack(q: Tensor, k: Tensor | None, v: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Without v, k holds K and V along the axis before the heads. Without k too, q holds all three."""
     if k is None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attune import _native
 from attune._backward import BackwardTensors, launch_backward
-from attune._geometry import lse_shape, out_dtype, out_shape, unstack
+from attune._geometry import new_lse, out_dtype, out_shape, unstack
 from attune._options import Options
 
 _SCHEMA_TYPES = {Tensor: "Tensor", int: "SymInt", float: "float", bool: "bool", str: "str"}
@@ -55,7 +55,7 @@ append_and_attend = define(
 
 def _new_results(q: Tensor, k: Tensor | None, v: Tensor | None, *_: Any) -> tuple[Tensor, Tensor]:
     q, k, v = unstack(q, k, v)
-    return q.new_empty(out_shape(q, k, v), dtype=out_dtype(q)), q.new_empty(lse_shape(q), dtype=torch.float32)
+    return q.new_empty(out_shape(q, k, v), dtype=out_dtype(q)), new_lse(q)
 
 
 def _forward(

@@ -21,7 +21,7 @@ from attune._flash import (
     packed_options,
     score_options,
 )
-from attune._geometry import lse_shape, require
+from attune._geometry import new_lse, require
 from attune._options import Options
 from attune._probabilities import signed_weights
 from attune._settings import settings
@@ -67,7 +67,7 @@ def _backward(
         source.new_empty(source.shape) if gradient is None or may_be_misplaced(gradient) else gradient
         for gradient, source in zip(given, (q, k, v), strict=True)
     ]
-    delta = q.new_empty(lse_shape(q), dtype=torch.float32)
+    delta = new_lse(q)
     with torch.no_grad():
         _operators.backward(
             *written, None, None, delta, dout, None, out, lse, q, k, v, settings.invariant, **options

@@ -18,6 +18,7 @@ from torch import Tensor
 
 import attune
 from attune import Options
+from attune._geometry import new_lse
 from attune.integrations._recording import StepRecorder, step_recorder
 from attune.integrations._startup import prepare
 from attune.integrations.sglang._examples import examples_of
@@ -165,7 +166,7 @@ class AttuneBackend(AttentionBackend):  # type: ignore[misc]
             options = step.options(kind, keys or step.packed_keys()) | values
             step.plans[key] = attune.Plan(q, k, v, **options)
         out = _output(q, kind.dim_v, forward_batch, is_padded=step.sequences.tokens != len(q))
-        lse = q.new_empty(kind.heads, len(q), dtype=torch.float32) if with_lse else None
+        lse = new_lse(q) if with_lse else None
         step.plans[key](q, k, v, out=out, lse=lse, **values)
         if lse is None:
             return out.flatten(1)

@@ -23,15 +23,10 @@ from vllm.v1.kv_cache_interface import AttentionSpec
 
 import attune
 from attune import Options
+from attune._geometry import new_lse
 from attune.integrations._startup import Example
 from attune.integrations.vllm._metadata import AttuneMetadata
-from attune.integrations.vllm._steps import (
-    FP8_CACHES,
-    new_lse,
-    start_up,
-    step_plans,
-    typed,
-)
+from attune.integrations.vllm._steps import FP8_CACHES, start_up, step_plans, typed
 
 
 class _Descales(TypedDict, total=False):

@@ -20,16 +20,10 @@ from vllm.v1.kv_cache_interface import AttentionSpec
 
 import attune
 from attune import Options
+from attune._geometry import new_lse
 from attune.integrations._startup import Example
 from attune.integrations.vllm._metadata import AttuneMetadata
-from attune.integrations.vllm._steps import (
-    FP8_CACHES,
-    is_invariant,
-    new_lse,
-    start_up,
-    step_plans,
-    typed,
-)
+from attune.integrations.vllm._steps import FP8_CACHES, is_invariant, start_up, step_plans, typed
 
 # vLLM expands the latents for a request with more queries than this, and calls the prefill back end. With
 # DeepSeek's sizes that takes fewer operations from about 170 queries on.

@@ -8,10 +8,11 @@ from vllm.model_executor.layers.attention.mla_attention import MLACommonPrefillM
 from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
 
 import attune
+from attune._geometry import new_lse
 from attune.integrations._recording import Lengths
 from attune.integrations._startup import Example
 from attune.integrations.vllm._metadata import AttuneMetadata, packed
-from attune.integrations.vllm._steps import new_lse, start_up, step_plans
+from attune.integrations.vllm._steps import start_up, step_plans
 
 
 def _as_lists(queries: Tensor, keys: Tensor) -> Lengths:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
-import torch
 from attune_plugins.vllm import logger
 from torch import Tensor
 from vllm import envs
@@ -42,10 +41,6 @@ def step_plans() -> dict[Hashable, attune.Plan]:
     """
     plans: dict[Hashable, attune.Plan] = get_forward_context().additional_kwargs.setdefault("attune", {})
     return plans
-
-
-def new_lse(q: Tensor) -> Tensor:
-    return q.new_empty(q.shape[1], q.shape[0], dtype=torch.float32)
 
 
 class Recorder:
