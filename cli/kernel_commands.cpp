@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "core/file.h"
@@ -81,7 +84,8 @@ void add_generate(const Command& command) {
   command.flag("--alibi", parts.alibi, "A slope for each head");
   command.option("--bias", "16-bit|fp32", parts.bias, "An additive bias of this type");
   command.flag("--sinks", parts.sinks, "A learned sink for each head");
-  command.option("--schedule", "KEY=N,...", options.schedule, "Changes to the template's default schedule");
+  command.option("--schedule", "KEY=N,...", options.schedule,
+                 "A name from `attune schedules`, or changes to the template's default");
   command.option("--emit", "mlir|llvm|asm|object", options.stage, "", Need::kRequired);
   command.option("-o,--output", "FILE", options.output, "Or - for standard output", Need::kRequired);
   command.action([&] {
@@ -89,6 +93,34 @@ void add_generate(const Command& command) {
     const std::string template_name = options.template_for(problem);
     write_file(options.output, installed_toolchain().emit(options.arch, problem, template_name,
                                                           options.schedule, options.stage));
+    return 0;
+  });
+}
+
+struct SchedulesOptions {
+  Arch arch = Arch::kGfx942;
+  std::string problem, template_name;
+  bool json = false;
+};
+
+void add_schedules(const Command& command) {
+  auto& options = command.options<SchedulesOptions>();
+  command.option("--arch", "ARCH", options.arch, "gfx942, gfx950 or sm_90a", Need::kRequired);
+  command.option("--problem", "NAME", options.problem, "As `attune workload` prints it", Need::kRequired);
+  command.option("--template", "prefill|decode|backward", options.template_name, "Only this one's");
+  command.flag("--json", options.json, "Print JSON");
+  command.action([&] {
+    const Toolchain& toolchain = installed_toolchain();
+    const Problem problem = parse_problem(options.problem);
+    std::vector<std::string> templates = toolchain.templates(problem), names;
+    if (!options.template_name.empty()) {
+      if (std::ranges::count(templates, options.template_name) == 0)
+        throw InputError(fmt::format("--template must be {} for this problem", fmt::join(templates, " or ")));
+      templates = {options.template_name};
+    }
+    for (const std::string& name : templates)
+      std::ranges::move(toolchain.space(options.arch, problem, name), std::back_inserter(names));
+    print({.lists = {{"schedules", names}}}, form_of(options.json));
     return 0;
   });
 }
@@ -155,6 +187,7 @@ void add_run(const Command& command) {
 
 void add_kernel_commands(const Command& root) {
   add_generate(root.subcommand("generate", "Write one kernel at one stage of its compilation"));
+  add_schedules(root.subcommand("schedules", "List the schedules that the tuner chooses from"));
   add_run(root.subcommand("run", "Run attention on saved tensors"));
   add_doctor(root.subcommand("doctor", "Find the compiler and the devices, and test each device"));
 }

@@ -12,6 +12,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr size_t kTextColumns = 100;
+
 Json json_of(const Cell& cell) {
   return std::visit(
       []<class Value>(const Value& value) -> Json {
@@ -43,7 +45,34 @@ std::string csv_of(const Cell& cell) {
   return quoted + '"';
 }
 
-void print_text(std::FILE* to, const Table& table) {
+// Breaks a line that is too wide after a comma or a space.
+void print_wrapped(std::FILE* to, std::string line, size_t indent) {
+  while (line.size() > kTextColumns) {
+    const size_t end = line.find_last_of(", ", kTextColumns - 1);
+    if (end == std::string::npos || end <= indent) break;
+    fmt::print(to, "{}\n", line.substr(0, line.find_last_not_of(' ', end) + 1));
+    line.replace(0, end + 1, indent, ' ');
+  }
+  fmt::print(to, "{}\n", line);
+}
+
+// Returns the texts, in the order of their numbers.
+std::vector<std::string> number_legend(Table& table) {
+  std::vector<std::string> texts;
+  for (size_t column = 0; column < table.columns.size(); ++column) {
+    if (table.columns[column].place != Column::kLegend) continue;
+    table.columns[column].place = Column::kBody;
+    for (auto& row : table.rows) {
+      const std::string text = text_of(row[column]);
+      if (std::ranges::count(texts, text) == 0) texts.push_back(text);
+      row[column] = int64_t{std::ranges::find(texts, text) - texts.begin() + 1};
+    }
+  }
+  return texts;
+}
+
+void print_text(std::FILE* to, Table table) {
+  const std::vector<std::string> legend = number_legend(table);
   const auto in = [&](size_t column, Column::Place place) {
     if (table.columns[column].place != Column::kRemark) return table.columns[column].place == place;
     return place == Column::kBody &&
@@ -60,7 +89,8 @@ void print_text(std::FILE* to, const Table& table) {
     std::string line;
     for (size_t column = 0; column < cells.size(); ++column) {
       if (!in(column, Column::kBody)) continue;
-      const bool is_text = std::holds_alternative<std::string>(table.rows.front()[column]);
+      const bool is_text =
+          std::holds_alternative<std::string>(table.rows.front()[column]) && !table.columns[column].is_number;
       line += fmt::format(fmt::runtime(is_text ? "{:<{}}  " : "{:>{}}  "), text_of(cells[column]),
                           widths[column]);
     }
@@ -74,12 +104,16 @@ void print_text(std::FILE* to, const Table& table) {
       heading += (heading.empty() || text.empty() ? "" : "  ") + text;
     }
     if (heading != last_heading) {
-      fmt::print(to, "{}{}{}", last_heading ? "\n" : "", heading, heading.empty() ? "" : "\n");
+      if (last_heading) fmt::print(to, "\n");
+      if (!heading.empty()) print_wrapped(to, heading, 2);
       print_line(names);
     }
     last_heading = heading;
     print_line(row);
   }
+  if (!legend.empty()) fmt::print(to, "\n");
+  for (size_t index = 0; index < legend.size(); ++index)
+    print_wrapped(to, fmt::format("{:>3}: {}", index + 1, legend[index]), 5);
 }
 
 void print_csv(std::FILE* to, const Table& table) {
@@ -106,6 +140,7 @@ void print_json(std::FILE* to, const Output& output) {
       }
     }
   }
+  for (const auto& [name, texts] : output.lists) root[name] = texts;
   for (const auto& [name, value] : output.facts) root[name] = json_of(value);
   root["notes"] = output.notes;
   fmt::print(to, "{}\n", root.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
@@ -129,6 +164,9 @@ void print(const Output& output, Form form, const std::filesystem::path& written
     if (table.rows.empty()) continue;
     fmt::print(to, "{}", std::exchange(gap, "\n"));
     print_text(to, table);
+  }
+  for (const auto& [name, texts] : output.lists) {
+    for (const std::string& text : texts) fmt::print(to, "{}{}\n", std::exchange(gap, ""), printable(text));
   }
   for (const auto& [name, value] : output.facts)
     fmt::print(to, "{}{}: {}\n", std::exchange(gap, ""), name, text_of(value));

@@ -15,11 +15,12 @@ using Cell = std::variant<std::monostate, bool, int64_t, double, std::string>;
 
 struct Column {
   // Where the text form puts it. JSON and CSV have every column but a remark, which is left out of the text
-  // too if no row has one.
-  enum Place { kBody, kHeading, kNowhere, kRemark };
+  // too if no row has one. A legend's texts are numbered in the body, and spelt out below it.
+  enum Place { kBody, kHeading, kNowhere, kRemark, kLegend };
 
   std::string name;
   Place place = kBody;
+  bool is_number = false;  // Though its cells are texts, such as "12%". The text form puts them to the right.
 };
 
 struct Table {
@@ -30,6 +31,7 @@ struct Table {
 
 struct Output {
   std::vector<Table> tables;
+  std::vector<std::pair<std::string, std::vector<std::string>>> lists;  // The text form has no name for one.
   std::vector<std::pair<std::string, Cell>> facts;
   std::vector<std::string> notes;  // Beside text and CSV they go to standard error.
 };

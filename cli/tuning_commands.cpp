@@ -153,16 +153,21 @@ struct TuneArguments {
 
 int write_job(const TuneArguments& arguments, const Job& job, std::vector<std::string> notes = {}) {
   write_file(arguments.job, serialize(job));
-  print({.facts = {{"job", arguments.job},
-                   {"shapes", std::ssize(job.tasks)},
-                   {"kernels", std::ssize(job.kernels)}},
+  const int64_t compiled = std::ranges::count_if(job.kernels, has_code);
+  if (compiled < std::ssize(job.kernels)) {
+    notes.push_back(
+        fmt::format("the budget had time to compile {} of {} schedules, and the worker searches only those",
+                    compiled, job.kernels.size()));
+  }
+  print({.facts = {{"job", arguments.job}, {"shapes", std::ssize(job.tasks)}, {"kernels", compiled}},
          .notes = std::move(notes)},
         form_of(arguments.source.json), arguments.job);
   return 0;
 }
 
-Output summary_output(const Standings& standings, const JobSummary& summary) {
+Output summary_output(const TuneArguments& arguments, const Standings& standings, const JobSummary& summary) {
   Output output = winners_output(standings);
+  if (!arguments.source.json) output.tables = {narrow_winner_table(standings)};
   output.facts = {{"shapes_tuned", summary.tuned},
                   {"already_tuned", summary.already_tuned},
                   {"without_a_winner", summary.abandoned},
@@ -206,7 +211,13 @@ int tune_here(const TuneArguments& arguments, const Workload& workload) {
   require_supported(parse_value<Arch>(devices.kind.arch, "arch"), workload);
   Database database = Database::writer(arguments.database);
   const JobSummary summary = tune(installed_toolchain(), workload, devices, database, arguments.tuning);
-  Output output = summary_output(standings_for(database, workload, devices.kind), summary);
+  Output output = summary_output(arguments, standings_for(database, workload, devices.kind), summary);
+  output.facts.emplace_back("cut_short", std::ssize(summary.cut_short));
+  if (!summary.cut_short.empty()) {
+    output.notes.push_back(
+        fmt::format("the budget cut short the search of {} of {} shapes. A rerun goes on from there",
+                    summary.cut_short.size(), workload.items().size()));
+  }
   pack_if_asked(arguments, devices, output);
   print(output, form_of(arguments.source.json), arguments.pack);
   return summary.abandoned > 0 ? 1 : 0;
@@ -267,7 +278,7 @@ int refresh_here(const TuneArguments& arguments) {
       ++summary.already_tuned;
     }
   }
-  Output output = summary_output(shown, summary);
+  Output output = summary_output(arguments, shown, summary);
   output.facts.emplace_back("still_stale", std::ssize(review.stale()));
   output.notes.insert(output.notes.end(), lost.begin(), lost.end());
   if (stale.empty())
@@ -307,8 +318,8 @@ void add_tune(const Command& command) {
   command.option("--budget", "SECONDS", arguments.budget_seconds,
                  "The time to aim for, compiling included (300)");
   command.flag("--refresh", arguments.refresh, "In place of a workload: retime the database's stale winners");
-  command.flag("--retune", tuning.search.retune, "Search even where a winner is current");
-  command.flag("--exhaustive", tuning.search.exhaustive, "Time every candidate in full, whatever the budget");
+  command.flag("--retune", tuning.search.retune, "Search afresh, whatever has been timed or finished");
+  command.flag("--exhaustive", tuning.search.exhaustive, "Time every candidate, whatever the budget");
   command.option("-j,--jobs", "N", tuning.jobs, "Compilers or simulators at a time (one for each core)");
   command.option("--timeout", "SECONDS", tuning.timeout_seconds,
                  "A kernel that twice takes longer has hung (60; simulated, 300)");

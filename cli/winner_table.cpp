@@ -6,6 +6,9 @@
 #include <iterator>
 #include <set>
 
+#include "core/work_list.h"
+#include "tuner/measure/peaks.h"
+
 namespace attune {
 
 std::vector<std::string> skip_notes(const Standings& standings) {
@@ -67,10 +70,19 @@ Output winners_output(const Standings& standings) {
                {"code_digest", Column::kNowhere},
                {"run", Column::kNowhere},
                {"driver", Column::kNowhere},
-               {"compiler", Column::kNowhere}}};
+               {"compiler", Column::kNowhere},
+               {"gain", Column::kNowhere},
+               {"roofline", Column::kNowhere},
+               {"search", Column::kNowhere},
+               {"clock_mhz", Column::kNowhere},
+               {"memory_clock_mhz", Column::kNowhere},
+               {"partition", Column::kNowhere}}};
   for (const Winner& winner : standings.winners) {
     const Measurement& row = winner.row;
     const Shape shape = parse_shape(row.shape);
+    const std::optional<double> roofline = share_of_roofline(row);
+    const Conditions conditions = timing_note(row);
+    const auto if_known = [](int mhz) { return mhz > 0 ? Cell(mhz) : Cell(); };
     table.rows.push_back({row.run.arch,
                           row.run.model,
                           row.run.compute_units,
@@ -93,9 +105,47 @@ Output winners_output(const Standings& standings) {
                           row.code_digest,
                           row.run.id,
                           row.run.driver,
-                          row.run.compiler});
+                          row.run.compiler,
+                          winner.baseline_us / row.median_us,
+                          roofline ? Cell(*roofline) : Cell(),
+                          to_string(winner.search),
+                          if_known(conditions.clock_mhz),
+                          if_known(conditions.memory_clock_mhz),
+                          conditions.partition});
   }
   return {.tables = {table}, .notes = skip_notes(standings)};
+}
+
+Table narrow_winner_table(const Standings& standings) {
+  const auto number = [](const char* name) { return Column{.name = name, .is_number = true}; };
+  Table table{"winners",
+              {{"device", Column::kHeading},
+               {"problem", Column::kHeading},
+               {"batch"},
+               number("heads"),
+               number("queries"),
+               number("keys"),
+               {"time_us"},
+               number("gain"),
+               number("roofline"),
+               {"search"},
+               number("splits"),
+               {"schedule", Column::kLegend}}};
+  for (const Winner& winner : standings.winners) {
+    const Measurement& row = winner.row;
+    const Shape shape = parse_shape(row.shape);
+    const std::optional<double> roofline = share_of_roofline(row);
+    const auto length = [&](int longest) {
+      return fmt::format("{}{}", shape.is_mixed() ? "<=" : "", longest);
+    };
+    table.rows.push_back(
+        {fmt::format("{} {}, {} times", row.run.arch, row.run.model, to_string(row.run.source)), row.problem,
+         shape.batch, fmt::format("{}/{}", shape.heads_q, shape.heads_kv), length(shape.seqlen_q),
+         length(shape.seqlen_kv), row.median_us, fmt::format("{:.2f}x", winner.baseline_us / row.median_us),
+         roofline ? fmt::format("{:.0f}%", 100 * *roofline) : "-", to_string(winner.search),
+         is_listed(row.splits) ? "list" : std::to_string(row.splits), row.schedule});
+  }
+  return table;
 }
 
 }  // namespace attune

@@ -13,5 +13,7 @@ std::vector<std::string> skip_notes(const Standings& standings);
 void add_upgrade_report(const Review& review, Output& output);
 
 Output winners_output(const Standings& standings);
+// What `tune` shows a person of them, in 100 columns.
+Table narrow_winner_table(const Standings& standings);
 
 }  // namespace attune

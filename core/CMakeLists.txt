@@ -1,4 +1,5 @@
 attune_component(attune_core
   SOURCES backward_geometry.cpp digest.cpp file.cpp interruption.cpp kernel.cpp launch_geometry.cpp
-    measurement.cpp pack.cpp pack_container.cpp problem.cpp scratch_limit.cpp shape.cpp work_list.cpp)
+    measurement.cpp pack.cpp pack_container.cpp problem.cpp scratch_limit.cpp shape.cpp timing_note.cpp
+    work_list.cpp)
 target_include_directories(attune_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

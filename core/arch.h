@@ -42,6 +42,7 @@ struct ArchTraits {
   bool rounds_to_bf16;     // One instruction rounds two f32 values to bf16.
   bool widens_fp8;         // One instruction converts two fp8 values to either 16-bit type.
   int transcendental_slots = 1;  // An exponential holds up its wave as long as this many plain instructions.
+  int direct_load_bytes = 0;     // The most that a lane's bounded load can put straight into shared memory.
 
   bool bounded_loads;        // A global load can be given a bound, past which it reads zeros.
   bool write_through_l1;     // Each store goes on to L2 at once, so it should fill whole cache lines.
@@ -61,6 +62,7 @@ inline constexpr std::array kArchTraits = {
                .fp8 = DataType::kE4m3fnuz,
                .mma_operand_bytes = 8,
                .transcendental_slots = 4,
+               .direct_load_bytes = 4,
                .bounded_loads = true,
                .write_through_l1 = true,
                .scalar_arguments = true},
@@ -78,6 +80,7 @@ inline constexpr std::array kArchTraits = {
                .rounds_to_bf16 = true,
                .widens_fp8 = true,
                .transcendental_slots = 2,
+               .direct_load_bytes = 16,
                .bounded_loads = true,
                .write_through_l1 = true,
                .scalar_arguments = true},

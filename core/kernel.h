@@ -83,6 +83,7 @@ struct Kernel {
   // In the backward pass, the keys of a dK and dV workgroup. `workgroups_per_unit` is that kernel's too, and
   // `rows_per_workgroup` and `keys_per_block` are the dQ kernel's.
   int keys_per_workgroup = 0;
+  int heads_together = 0;  // The order of its grid: see core/launch_geometry.h.
 
   // Those of format 1 files have no such entry point, and lose the tokens that lie past a plan's bounds.
   bool takes_lists() const { return entries.contains(Role::kList); }

@@ -33,7 +33,8 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
     : bounds_(bounds),
       max_tokens_q_(max_tokens_q),
       splits_(splits),
-      rows_per_workgroup_(kernel.rows_per_workgroup) {
+      rows_per_workgroup_(kernel.rows_per_workgroup),
+      heads_together_(kernel.heads_together) {
   validate(bounds);
   if (bounds.batch > kMaxGridBatch)
     throw InputError("a batch of over " + std::to_string(kMaxGridBatch) + " sequences needs a work list");
@@ -61,8 +62,9 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
   attention_grid_ = {
       checked_workgroups(int64_t{row_tiles_} * splits_ * bounds.heads_kv, kernel.attention().threads),
       static_cast<uint32_t>(bounds.batch)};
-  // A persistent kernel counts through the whole grid, and some way past it, in 32 bits.
-  if (kernel.resident_workgroups > 0 && int64_t{attention_grid_.x} * attention_grid_.y > INT32_MAX / 2) {
+  // A kernel that is persistent, or renumbers the grid, counts through all of it and beyond in 32 bits.
+  if ((kernel.resident_workgroups > 0 || heads_together_ > 0) &&
+      int64_t{attention_grid_.x} * attention_grid_.y > INT32_MAX / 2) {
     throw InputError("the launch has over 2^30 tiles; use a smaller batch or fewer query tokens");
   }
   if (splits_ == 1 || attention_grid_.empty()) return;
@@ -108,10 +110,17 @@ std::vector<WorkgroupId> LaunchGeometry::attention_workgroups(int sequence, int 
   const int group_size = bounds_.group_size();
   const int row = position * group_size + head_q % group_size;
   const int tiles_before = row_tiles_ - 1 - row / rows_per_workgroup_;
+  // Without heads_together, a band is one sequence's heads.
+  const int64_t band = heads_together_ > 0 ? heads_together_ : bounds_.heads_kv;
+  const int64_t head = int64_t{sequence} * bounds_.heads_kv + head_q / group_size;
+  const int64_t first_head = head / band * band;
+  const int64_t heads_in_band = std::min(band, int64_t{bounds_.batch} * bounds_.heads_kv - first_head);
   std::vector<WorkgroupId> ids;
   for (int split = 0; split < splits_; ++split) {
-    const int x = (tiles_before * splits_ + split) * bounds_.heads_kv + head_q / group_size;
-    ids.push_back({static_cast<uint32_t>(x), static_cast<uint32_t>(sequence)});
+    const int64_t turn = tiles_before * splits_ + split;
+    const int64_t place = first_head * row_tiles_ * splits_ + turn * heads_in_band + head - first_head;
+    ids.push_back(
+        {static_cast<uint32_t>(place % attention_grid_.x), static_cast<uint32_t>(place / attention_grid_.x)});
   }
   return ids;
 }

@@ -6,6 +6,10 @@
 // first: the KV head, so that workgroups that share KV meet on one XCD; the split; and the row tile, from the
 // last to the first, so that a causal launch begins with its heaviest tiles.
 //
+// With `heads_together`, the grid is renumbered. The KV heads of all sequences are taken that many at a time,
+// and each such band goes through its splits and tiles before the next begins. With 8, each XCD then has one
+// head's keys at a time, however many heads there are, and short sequences' heavy tiles start together.
+//
 // A sequence that is longer than the bounds is not split, and a workgroup goes on to the tiles that lie a
 // whole grid past its own.
 //
@@ -81,6 +85,7 @@ class LaunchGeometry {
   int max_tokens_q_;
   int splits_;
   int rows_per_workgroup_;
+  int heads_together_;
   int row_tiles_ = 0;
   int combine_slices_log2_ = 0;
   int combine_threads_per_row_ = 0;

@@ -9,7 +9,7 @@
 namespace attune {
 namespace {
 
-constexpr ContainerFormat kFormat{"ATTUNEPK", 2, "pack"};
+constexpr ContainerFormat kFormat{"ATTUNEPK", 3, "pack"};
 
 }  // namespace
 

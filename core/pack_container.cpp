@@ -50,6 +50,7 @@ void ContainerWriter::kernels(std::span<const Kernel> kernels) {
     number(kernel.balances_splits);
     number(kernel.workgroups_per_unit);
     if (kernel.problem.backward()) number(kernel.keys_per_workgroup);
+    number(kernel.heads_together);
     text(kernel.contract);
     number(kernel.entries.size());
     for (const auto& [role, entry] : kernel.entries) {
@@ -120,6 +121,7 @@ Kernel ContainerReader::kernel(std::span<const Code> codes) {
   kernel.balances_splits = number(0, 1) != 0;
   kernel.workgroups_per_unit = number(1, kMaxWorkgroupsPerUnit);
   if (kernel.problem.backward()) kernel.keys_per_workgroup = number(1, kMaxTile);
+  if (version_ > 2) kernel.heads_together = number(0, kMaxTile);
   kernel.contract = name();
   for (int left = number(); left > 0; --left) {
     const auto role = parse_value<Role>(name(), "an entry point's role");

@@ -37,9 +37,13 @@ using League = std::vector<const Heat*>;
 double median_ratio(const League& league, const Identity& candidate) {
   std::vector<double> ratios;
   for (const Heat* heat : league) {
+    // Of a candidate's rows, that of the race has the most samples, and was timed in turns with the
+    // baseline's.
+    const Measurement* raced = nullptr;
     for (const Measurement* row : heat->timed) {
-      if (identity_of(*row) == candidate) ratios.push_back(row->median_us / heat->baseline->median_us);
+      if (identity_of(*row) == candidate && (raced == nullptr || row->samples > raced->samples)) raced = row;
     }
+    if (raced != nullptr) ratios.push_back(raced->median_us / heat->baseline->median_us);
   }
   std::ranges::sort(ratios);
   return (ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2;
@@ -47,8 +51,12 @@ double median_ratio(const League& league, const Identity& candidate) {
 
 std::optional<Winner> champion_of(const League& league) {
   std::map<Identity, std::pair<Entrant, const Heat*>> candidates;
+  Search search = Search::kCutShort;
   for (const Heat* heat : league) {
-    for (const Entrant& entrant : heat->eligible) candidates[identity_of(*entrant.row)] = {entrant, heat};
+    for (const Entrant& entrant : heat->eligible) {
+      candidates[identity_of(*entrant.row)] = {entrant, heat};
+      if (!entrant.superseded) search = std::max(search, timing_note(*entrant.row).search);
+    }
   }
   if (candidates.empty()) return std::nullopt;
   const auto score = [&](const auto& candidate) {
@@ -56,7 +64,7 @@ std::optional<Winner> champion_of(const League& league) {
     return std::tuple(entrant.stale, entrant.superseded, median_ratio(league, candidate.first));
   };
   const auto [best, heat] = std::ranges::min_element(candidates, {}, score)->second;
-  return Winner{*best.row, heat->baseline->median_us, best.stale};
+  return Winner{*best.row, heat->baseline->median_us, best.stale, search};
 }
 
 std::optional<Winner> winner_of(std::map<Run, Heat>& heats) {

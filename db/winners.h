@@ -17,6 +17,7 @@
 
 #include "core/measurement.h"
 #include "core/pack.h"
+#include "core/timing_note.h"
 
 namespace attune {
 
@@ -36,6 +37,8 @@ struct Winner {
   Measurement row;         // The newest that verified it.
   double baseline_us = 0;  // In that run.
   bool stale = false;      // Its Schedule now gives other code. Only find_winners's `is_stale` can tell.
+  // The furthest that any of the runs went with which it was compared.
+  Search search = Search::kCutShort;
 };
 
 struct Standings {

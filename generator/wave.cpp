@@ -1,5 +1,8 @@
 #include "generator/wave.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cstdlib>
 
 namespace attune::ir {
@@ -8,6 +11,7 @@ namespace {
 // PTX shuffles and votes name their lanes by a mask, and shuffles also by the last lane that may be read.
 constexpr int kAllLanes = -1;
 constexpr int kLastLane = 31;
+constexpr int kRawBuffer = 0x00020000;  // The last word of a buffer descriptor for untyped bytes.
 
 // A new Vendor gets a parameter here, and so every caller must name its instruction.
 template <class T>
@@ -109,15 +113,34 @@ void keep_order(Builder& b, Site site) {
 
 // The whole offset goes in the vector register, because sources disagree on whether the scalar one counts
 // toward the bound.
-Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, Site site) {
-  constexpr int kRawBuffer = 0x00020000;  // The last word of a buffer descriptor for untyped bytes.
+Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, bool evicts_first,
+                   Site site) {
+  constexpr int kNonTemporal = 2;
   Builder& b = base.builder();
   const Value zero = b.i32(0, site);
   const Value buffer = b.op("rocdl.make.buffer.rsrc", {kBuffer},
                             {base.bits_as(kGlobalPointer, site), b.constant(kI16, {0, site}),
                              live_bytes.to(kI64, site), b.i32(kRawBuffer, site)},
                             site)[0];
-  return b.op("rocdl.raw.ptr.buffer.load", {type}, {buffer, offset_bytes, zero, zero}, site)[0];
+  return b.op("rocdl.raw.ptr.buffer.load", {type},
+              {buffer, offset_bytes, zero, b.i32(evicts_first ? kNonTemporal : 0, site)}, site)[0];
+}
+
+// It is assembly because LLVM would wait for such a load before every read of LDS, whichever stage that is
+// of. The s_nop is the wait state that M0 needs.
+void load_bounded_to_shared(int bytes, Value shared_offset, Value base, Value offset_bytes, Value live_bytes,
+                            Site site) {
+  Builder& b = base.builder();
+  const Values address = base.bits_as(kI32[2], site).elements(site);
+  const Value buffer = concat({address[0], address[1] & 0xFFFF, live_bytes, b.i32(kRawBuffer, site)}, site);
+  b.assembly(fmt::format("s_nop 0\nbuffer_load_dword{} $1, $2, 0 offen lds", bytes == 16 ? "x4" : ""),
+             "{m0},v,s,~{memory}", {},
+             {b.shared_pointer(shared_offset, site).bits_as(kI32, site), offset_bytes, buffer}, site);
+}
+
+void await_loads(Builder& b, int later, Site site) {
+  constexpr int kMostCounted = 63;
+  b.assembly(fmt::format("s_waitcnt vmcnt({})", std::min(later, kMostCounted)), "~{memory}", {}, {}, site);
 }
 
 Value any_lane(Value condition, Site site) {

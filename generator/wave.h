@@ -36,8 +36,15 @@ void seldom_repeat(Builder& b, const std::function<Value()>& body, Site site = S
 void keep_order(Builder& b, Site site = Site::current());
 
 // For chips with bounded_loads. Bytes from `live_bytes` on read as zero. Both that and `base` are the same in
-// all lanes.
-Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, Site site = Site::current());
+// all lanes. With `evicts_first` the caches need not keep what it reads.
+Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, bool evicts_first,
+                   Site site = Site::current());
+// The same, straight into shared memory: lane i's `bytes` go to shared_offset + i * bytes. The compiler does
+// not know that it is in flight, so await_loads must come before the barrier that publishes it.
+void load_bounded_to_shared(int bytes, Value shared_offset, Value base, Value offset_bytes, Value live_bytes,
+                            Site site = Site::current());
+// On AMD, waits for all of the wave's loads but the last `later`.
+void await_loads(Builder& b, int later, Site site = Site::current());
 
 // All lanes of the wave must be active for these, down to swap_pairs.
 Value any_lane(Value condition, Site site = Site::current());

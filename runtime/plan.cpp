@@ -20,10 +20,7 @@ Plan::Plan(std::shared_ptr<Context> context, const attune_plan_desc& desc)
 void Plan::add_programs(const Selection& even, const Selection& mixed, void* stream) {
   const Shape& bounds = described_.bounds;
   const int wanted = described_.splits;
-  // The keys of a batch seldom have one length, so a tuned mix stands for it unless it was tuned as it is.
-  const bool follows_mix = mixed.tuned != nullptr && mixed.tuned->shape.is_mixed() && bounds.batch > 1 &&
-                           even.match != Match::kExact;
-  const Selection& full = follows_mix ? mixed : even;
+  const Selection& full = for_full_call(even, mixed, bounds);
   selection_ = full;
   rows_per_tile_ = full.kernel->rows_per_workgroup;
   prefers_list_ = wanted == 0 && is_listed(full.splits);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <map>
 #include <tuple>
 
 #include "core/contract.h"
@@ -11,6 +12,7 @@
 #include "core/launch_geometry.h"
 #include "core/scratch_limit.h"
 #include "core/work_list.h"
+#include "runtime/launch_cost.h"
 
 namespace attune {
 namespace {
@@ -44,6 +46,47 @@ const Kernel* default_kernel(const Pack& pack, const Filter& may_serve, const Sh
   return best;
 }
 
+// A kernel's launch cost knows only its geometry. What else it is good for shows in where it won, so its cost
+// counts for more the further away that is.
+Selection cheapest_selection(const Pack& pack, const Filter& may_serve, int compute_units, const Shape& shape,
+                             const Kernel& fallback) {
+  constexpr double kCostOfDistance = 0.01, kDistanceOfDefault = 5;
+  std::map<const Kernel*, std::pair<double, const Pack::Tuned*>> nearest;
+  for (const Pack::Tuned& tuned : pack.tuned) {
+    const Kernel& kernel = pack.kernels[tuned.kernel];
+    if (tuned.compute_units != compute_units || !may_serve(kernel)) continue;
+    const std::pair own(distance(tuned.shape, shape), &tuned);
+    if (!std::isinf(own.first)) nearest[&kernel] = std::min(nearest.emplace(&kernel, own).first->second, own);
+  }
+  const std::pair<double, const Pack::Tuned*> as_default(kDistanceOfDefault, nullptr);
+  // A decode kernel is the fallback for a prompt only where no prefill default may serve.
+  const bool needs_defaults = nearest.empty() || shape.is_decode() || !fallback.balances_splits;
+  for (int index : pack.defaults) {
+    const Kernel& kernel = pack.kernels[index];
+    if (needs_defaults && may_serve(kernel) && kernel.balances_splits == fallback.balances_splits)
+      nearest.emplace(&kernel, as_default);
+  }
+  Selection cheapest;
+  double least_cost = std::numeric_limits<double>::infinity();
+  for (const auto& [kernel, won] : nearest) {
+    const auto [splits, time_us] = cheapest_launch(*kernel, shape, compute_units);
+    const double cost = time_us * (1 + kCostOfDistance * std::min(won.first, kDistanceOfDefault));
+    if (cost >= least_cost) continue;
+    least_cost = cost;
+    cheapest = {kernel, splits, won.second != nullptr ? Match::kNearest : Match::kDefault, won.second};
+    // A list takes a few microseconds to make. A prompt that is split has its work shared out already.
+    constexpr double kLeastListedUs = 100;
+    cheapest.repays_list = time_us >= kLeastListedUs && (kernel->balances_splits || splits == 1);
+  }
+  const Kernel& kernel = *cheapest.kernel;
+  const bool is_uneven =
+      cheapest.repays_list && is_listed(default_splits_or_list(kernel, shape, compute_units));
+  if (is_uneven ||
+      (kernel.takes_lists() && is_ragged(kernel.rows_per_workgroup, shape, shape.batch, shape.tokens_q())))
+    cheapest.splits = kDefaultList;
+  return cheapest;
+}
+
 std::optional<Selection> select_among(const Pack& pack, const Filter& may_serve, int compute_units,
                                       const Shape& shape, Batch batch) {
   const Kernel* fallback = default_kernel(pack, may_serve, shape);
@@ -60,6 +103,8 @@ std::optional<Selection> select_among(const Pack& pack, const Filter& may_serve,
     if (best == nullptr || rank(tuned) < rank(*best)) best = &tuned;
   }
   if (best == nullptr || std::isinf(distance(best->shape, shape))) {
+    if (fallback != nullptr && has_launch_cost(fallback->problem))
+      return cheapest_selection(pack, may_serve, compute_units, shape, *fallback);
     if (fallback == nullptr && best == nullptr) return std::nullopt;
     const Kernel* kernel = fallback != nullptr ? fallback : &pack.kernels[best->kernel];
     return Selection{kernel, default_splits_or_list(*kernel, shape, compute_units), Match::kDefault};
@@ -69,6 +114,10 @@ std::optional<Selection> select_among(const Pack& pack, const Filter& may_serve,
     return Selection{&kernel, default_splits_or_list(kernel, shape, compute_units), Match::kOtherChip, best};
   }
   if (best->shape == shape) return Selection{&kernel, best->splits, Match::kExact, best};
+  if (has_launch_cost(kernel.problem) &&
+      !(batch == Batch::kMixed && best->shape.is_mixed() && is_listed(best->splits)))
+    return cheapest_selection(pack, may_serve, compute_units, shape,
+                              fallback != nullptr ? *fallback : kernel);
   return Selection{&kernel, adapt_splits(kernel, best->shape, best->splits, shape, compute_units),
                    Match::kNearest, best};
 }
@@ -108,21 +157,25 @@ std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, 
   return other;
 }
 
+const Selection& for_full_call(const Selection& even, const Selection& mixed, const Shape& bounds) {
+  const bool follows_mix = mixed.tuned != nullptr && mixed.tuned->shape.is_mixed() && bounds.batch > 1 &&
+                           even.match != Match::kExact && (even.repays_list || !is_listed(mixed.splits));
+  return follows_mix ? mixed : even;
+}
+
 std::string to_string(const Selection& selection) {
   constexpr const char* kAvoided = "the first choice exceeds ROCm's scratch limit";
   std::string text = selection.kernel->schedule + " with " + describe_splits(selection.splits) + ": ";
   switch (selection.match) {
     case Match::kExact: text += "the winner for this shape"; break;
-    case Match::kNearest:
-      text += "the winner for the nearest shape, " + summary(selection.tuned->shape);
-      break;
+    case Match::kNearest: text += "the winner for a near shape, " + summary(selection.tuned->shape); break;
     case Match::kOtherChip:
       text += "not tuned for this chip; a hint from one with " +
               std::to_string(selection.tuned->compute_units) + " compute units";
       break;
     case Match::kDefault:
       return text + "the default, since " +
-             (selection.avoids_scratch ? kAvoided : "no shape near this one was tuned");
+             (selection.avoids_scratch ? kAvoided : "no tuned kernel suits this shape");
   }
   text += selection.tuned->measured ? ", by measured times" : ", by estimated times";
   if (selection.tuned->carried_over) text += " of an earlier attune's code";

@@ -17,6 +17,7 @@ struct Selection {
   Match match = Match::kDefault;
   const Pack::Tuned* tuned = nullptr;  // The entry that it follows, if any.
   bool avoids_scratch = false;         // It stands in for one that exceeds the device's scratch limit.
+  bool repays_list = true;             // False if the launch is known to be too short or too even for one.
 };
 
 // Which tuned Shapes a selection follows: those with one length, or those with a mix.
@@ -28,7 +29,11 @@ enum class Batch { kEven, kMixed };
 std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, const Problem& problem,
                                 const Shape& shape, Batch batch = Batch::kEven);
 
-// "template=decode,... with 8 splits: the winner for the nearest shape, batch=..., by measured times"
+// Of a plan's two, the one for a call that fills its bounds. The keys of a batch seldom have one length, so a
+// tuned mix stands for it unless it was tuned as it is.
+const Selection& for_full_call(const Selection& even, const Selection& mixed, const Shape& bounds);
+
+// "template=decode,... with 8 splits: the winner for a near shape, batch=..., by measured times"
 std::string to_string(const Selection& selection);
 
 // What a plan's info says of it. The texts are the kernel's and the last two arguments.

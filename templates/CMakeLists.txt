@@ -13,6 +13,7 @@ attune_component(attune_templates
           cache/append.cpp cache/check_indices.cpp
           forward/combine.cpp forward/decode.cpp forward/kernel.cpp forward/merge.cpp forward/prefill.cpp
           schedule/candidates.cpp schedule/footprint.cpp schedule/legality.cpp schedule/schedule.cpp
+          schedule/refinements.cpp schedule/space.cpp
           schedule/list_builder.cpp schedule/list_reader.cpp schedule/scheduler.cpp schedule/splits.cpp
   USES attune_core attune_generator attune_tile
   HIDES fmt::fmt-header-only)

@@ -57,7 +57,8 @@ Kernel describe_kernel(const Variant& variant) {
                 .balances_splits = schedule.balances_splits(),
                 .contract = contract_name(arch, problem),
                 .workgroups_per_unit = main.workgroups_per_unit,
-                .keys_per_workgroup = problem.backward() ? schedule.keys_per_workgroup() : 0};
+                .keys_per_workgroup = problem.backward() ? schedule.keys_per_workgroup() : 0,
+                .heads_together = schedule.heads_together};
   for (Role role : roles_of(problem, schedule.spills_scores)) {
     const ir::Entry entry = launch_of(variant, role);
     kernel.entries[role] = {entry.name, entry.threads, traits(arch).dynamic_shared ? entry.shared_bytes : 0};

@@ -43,9 +43,11 @@ struct Variant {
 // Why the variant cannot be built, or nothing if it can.
 std::optional<std::string> why_illegal(const Variant& variant);
 
-// The legal schedules that are worth tuning, most promising first. The first is the template's default.
-// Throws InputError if the Problem is unsupported.
+// The few legal schedules with which a search begins, most promising first. The first is the template's
+// default. Throws InputError if the Problem is unsupported.
 std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Template kind);
+// All that a search may try, beginning with those.
+std::vector<Schedule> schedule_space(Arch arch, const Problem& problem, Template kind);
 
 // The templates of a Problem's pass, and those that are worth tuning for a Shape, most promising first.
 std::vector<Template> templates_of(const Problem& problem);

@@ -15,14 +15,14 @@ target_link_libraries(attune_toolchain PRIVATE attune_compiler)
 target_link_options(attune_toolchain PRIVATE LINKER:--exclude-libs,ALL)
 
 attune_component(attune_tuner
-  SOURCES toolchain.cpp tune.cpp
+  SOURCES job_outline.cpp toolchain.cpp tune.cpp
           doctor/calibration.cpp doctor/doctor.cpp doctor/examiner.cpp doctor/kernel_checks.cpp
           doctor/kernels_under_test.cpp doctor/problems_under_test.cpp doctor/report_file.cpp
           doctor/standard_shapes.cpp doctor/thorough.cpp
           packaging/library.cpp packaging/packing.cpp packaging/review.cpp packaging/upkeep.cpp
           replay/replay.cpp replay/replay_accuracy.cpp replay/safetensors.cpp replay/saved_batch.cpp
           replay/saved_features.cpp replay/saved_gradients.cpp replay/saved_inputs.cpp replay/tensor_reader.cpp
-          report/charts.cpp report/report.cpp
+          report/charts.cpp report/findings.cpp report/report.cpp
           workload/config_doubts.cpp workload/config_file.cpp workload/config_geometry.cpp
           workload/config_layers.cpp workload/config_section.cpp workload/model.cpp workload/model_config.cpp
           workload/json.cpp workload/spellings.cpp workload/workload.cpp workload/workload_file.cpp

@@ -121,7 +121,7 @@ std::string emit(const Variant& variant, Stage stage) {
   std::optional<CodeObject> object = decode_code_object(outcome.output);
   if (!object) throw Error(cannot_build(variant, "the compiler's output is damaged"));
   if (const auto spills = why_spills(variant, object->resources))
-    throw InputError(cannot_build(variant, *spills));
+    fmt::print(stderr, "attune: note: the tuner would drop this schedule, since {}\n", *spills);
   return std::move(object->bytes);
 }
 

@@ -28,7 +28,7 @@ void compile_all(std::span<const Variant> variants, int jobs,
 Kernel compile(const Variant& variant);
 
 // One stage of a variant's compilation, as `attune generate` writes it: with all its entry points in one
-// module. Throws like `compile`.
+// module. Throws InputError if it is illegal.
 std::string emit(const Variant& variant, Stage stage);
 
 // Names the compiler's version, for a database's provenance.

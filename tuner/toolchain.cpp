@@ -20,17 +20,21 @@ const Toolchain* toolchain_if_installed() {
   }
 }
 
+Built build_one(const Toolchain& toolchain, const Recipe& recipe) {
+  Built built;
+  toolchain.build({&recipe, 1}, 1, [&](size_t, Built outcome) {
+    built = std::move(outcome);
+    return true;
+  });
+  return built;
+}
+
 Kernel default_kernel(const Toolchain& toolchain, Arch arch, const Problem& problem,
                       const std::string& template_name) {
   std::string failure = "it has no legal schedule";
   std::optional<Kernel> first;
   for (const std::string& schedule : toolchain.schedules(arch, problem, template_name)) {
-    const Recipe recipe{arch, problem, schedule};
-    Built built;
-    toolchain.build({&recipe, 1}, 1, [&](size_t, Built outcome) {
-      built = std::move(outcome);
-      return true;
-    });
+    const Built built = build_one(toolchain, {arch, problem, schedule});
     if (built.kernel && !exceeds_scratch_limit(*built.kernel)) return *built.kernel;
     if (!first) first = built.kernel;
     failure = built.failure;

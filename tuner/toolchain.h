@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/kernel.h"
+#include "core/built.h"
 #include "core/shape.h"
 
 namespace attune {
@@ -20,11 +20,6 @@ struct Recipe {
   std::string schedule;
 
   auto operator<=>(const Recipe&) const = default;
-};
-
-struct Built {
-  std::optional<Kernel> kernel;
-  std::string failure;  // Why there is no kernel.
 };
 
 class Toolchain {
@@ -48,14 +43,20 @@ class Toolchain {
   // Most promising first, beginning with the default. Throws InputError if the Problem is unsupported.
   virtual std::vector<std::string> schedules(Arch arch, const Problem& problem,
                                              const std::string& template_name) const = 0;
+  // All that a search may try, beginning with those.
+  virtual std::vector<std::string> space(Arch arch, const Problem& problem,
+                                         const std::string& template_name) const = 0;
+
+  // A legal recipe's Kernel without its code, which takes no compiling.
+  virtual Kernel describe(const Recipe& recipe) const = 0;
 
   // Builds legal recipes in order, `jobs` at a time. `done` gets the index and outcome of each; no more are
   // started once it returns false.
   virtual void build(std::span<const Recipe> recipes, int jobs,
                      const std::function<bool(size_t, Built)>& done) const = 0;
 
-  // One stage of a compilation. `changes` are keys of the Schedule that replace those of the template's
-  // default.
+  // One stage of a compilation. `changes` are a Schedule's whole name, or keys that replace those of the
+  // first of `schedules` that they suit.
   virtual std::string emit(Arch arch, const Problem& problem, const std::string& template_name,
                            const std::string& changes, const std::string& stage) const = 0;
 };
@@ -64,6 +65,8 @@ class Toolchain {
 const Toolchain& installed_toolchain();
 // Null if it is missing.
 const Toolchain* toolchain_if_installed();
+
+Built build_one(const Toolchain& toolchain, const Recipe& recipe);
 
 // The first of the template's Schedules that compiles within the scratch limit, or else the first that
 // compiles. Throws if there is none.

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "generator/amd_hazards.h"
+#include "templates/templates.h"
 #include "tuner/compiler.h"
 #include "tuner/toolchain.h"
 
@@ -7,6 +10,17 @@ namespace {
 
 Variant variant_of(const Recipe& recipe) {
   return {recipe.arch, recipe.problem, parse_schedule(recipe.schedule)};
+}
+
+// A whole name leaves out the keys that are at their own defaults. Changes are made to the first ranked
+// Schedule that they suit, so those that were written for an earlier release's default still work.
+Schedule schedule_from(const std::string& text, Arch arch, const Problem& problem, Template kind) {
+  const std::vector<Schedule> ranked = candidate_schedules(arch, problem, kind);
+  if (ranked.empty() || to_string(parse_schedule(text)) == text) return parse_schedule(text, {.kind = kind});
+  const auto suited = std::ranges::find_if(ranked, [&](const Schedule& base) {
+    return !why_illegal({arch, problem, parse_schedule(text, base)});
+  });
+  return parse_schedule(text, suited != ranked.end() ? *suited : ranked.front());
 }
 
 template <class Value>
@@ -52,6 +66,13 @@ class Plugin final : public Toolchain {
     return names_of(candidate_schedules(arch, problem, parse_value<Template>(template_name, "the template")));
   }
 
+  std::vector<std::string> space(Arch arch, const Problem& problem,
+                                 const std::string& template_name) const override {
+    return names_of(schedule_space(arch, problem, parse_value<Template>(template_name, "the template")));
+  }
+
+  Kernel describe(const Recipe& recipe) const override { return describe_kernel(variant_of(recipe)); }
+
   void build(std::span<const Recipe> recipes, int jobs,
              const std::function<bool(size_t, Built)>& done) const override {
     std::vector<Variant> variants;
@@ -64,9 +85,7 @@ class Plugin final : public Toolchain {
   std::string emit(Arch arch, const Problem& problem, const std::string& template_name,
                    const std::string& changes, const std::string& stage) const override {
     const auto kind = parse_value<Template>(template_name, "the template");
-    const std::vector<Schedule> defaults = candidate_schedules(arch, problem, kind);
-    const Schedule schedule =
-        parse_schedule(changes, defaults.empty() ? Schedule{.kind = kind} : defaults.front());
+    const Schedule schedule = schedule_from(changes, arch, problem, kind);
     if (schedule.kind != kind) throw InputError("the schedule names another template");
     return attune::emit({arch, problem, schedule}, parse_value<Stage>(stage, "the stage to emit"));
   }

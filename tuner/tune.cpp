@@ -8,15 +8,12 @@
 #include <set>
 #include <tuple>
 
-#include "core/contract.h"
-#include "core/digest.h"
 #include "core/scratch_limit.h"
+#include "tuner/job_outline.h"
 #include "tuner/measure/progress.h"
 
 namespace attune {
 namespace {
-
-constexpr double kCompilingShareOfBudget = 0.35;
 
 // The checks and failures for the items' Problems, and their winners, whether stale or not.
 std::vector<Measurement> history_of(std::vector<Measurement> rows, std::span<const WorkItem> items,
@@ -32,80 +29,30 @@ std::vector<Measurement> history_of(std::vector<Measurement> rows, std::span<con
     const bool settles = row.status == Status::kChecked || condemns(row.status);
     if (settles && seen.emplace(row.code_digest, row.status, row.run.source).second) history.push_back(row);
   }
-  // Each model of device keeps its own winner, so that its tuning counts as done whichever wins overall.
-  std::map<std::string, std::vector<Measurement>> by_model;
-  for (const Measurement& row : rows) by_model[row.run.model].push_back(row);
-  for (const auto& [model, own_rows] : by_model) {
-    for (const Winner& winner : find_winners(own_rows).winners) history.push_back(winner.row);
+  // Each kind of device keeps its own winner, so that its tuning counts as done whichever wins overall.
+  std::map<std::tuple<std::string, Source>, std::vector<Measurement>> by_kind;
+  for (const Measurement& row : rows) by_kind[{row.run.model, row.run.source}].push_back(row);
+  for (const auto& [kind, own_rows] : by_kind) {
+    for (const Winner& winner : find_winners(own_rows).winners) {
+      TimingNote note = timing_note(history.emplace_back(winner.row));
+      note.search = winner.search;
+      history.back().detail = to_string(note);
+    }
   }
   return history;
 }
 
-// One item's Schedules, in the order in which to try them.
-struct Shortlist {
-  std::vector<Recipe> recipes;
-  size_t essential = 0;  // The default, and the earlier winners for the same Shape.
-};
-
-Shortlist shortlist_for(const Toolchain& toolchain, const WorkItem& item, Arch arch,
-                        std::span<const Measurement> history) {
-  std::multimap<size_t, std::string> by_rank;
-  for (const std::string& name : toolchain.templates_for(item.problem, item.shape)) {
-    size_t rank = 0;
-    for (const std::string& schedule : toolchain.schedules(arch, item.problem, name))
-      by_rank.emplace(rank++, schedule);
-  }
-  Shortlist list;
-  const auto add = [&](const std::string& schedule) {
-    const Recipe recipe{arch, item.problem, schedule};
-    if (std::ranges::count(list.recipes, recipe) == 0 && !toolchain.why_illegal(recipe))
-      list.recipes.push_back(recipe);
-  };
-  if (!by_rank.empty()) add(by_rank.begin()->second);
-  const std::string problem = to_string(item.problem);
-  const std::string shape = to_string(item.shape);
-  for (const Measurement& row : history) {
-    if (row.status == Status::kVerified && row.problem == problem && row.shape == shape) add(row.schedule);
-  }
-  list.essential = list.recipes.size();
-  for (const auto& [rank, schedule] : by_rank) add(schedule);
-  return list;
-}
-
-// Builds the essential recipes, and then the others by rank until the time is up.
-std::map<Recipe, Built> build_shortlists(const Toolchain& toolchain, std::span<const Shortlist> lists,
-                                         int jobs, double seconds) {
-  std::multimap<size_t, const Recipe*> by_rank;
-  for (const Shortlist& list : lists) {
-    for (size_t rank = 0; rank < list.recipes.size(); ++rank) {
-      by_rank.emplace(rank < list.essential ? 0 : rank, &list.recipes[rank]);
-    }
-  }
-  std::vector<Recipe> queue;
-  std::set<Recipe> queued;
-  for (const auto& [rank, recipe] : by_rank) {
-    if (queued.insert(*recipe).second) queue.push_back(*recipe);
-  }
-  const Stopwatch clock;
-  Progress progress("compiling", queue.size());
-  std::map<Recipe, Built> built;
-  // A list whose essential recipes fail, or exceed the scratch limit, must go on to its next, however late it
-  // is.
-  const auto is_served = [&](const Shortlist& list) {
-    const auto is_built = [&](const Recipe& recipe) { return built.contains(recipe); };
-    const auto has_kernel = [&](const Recipe& recipe) {
-      return is_built(recipe) && built.at(recipe).kernel && !exceeds_scratch_limit(*built.at(recipe).kernel);
-    };
-    return std::all_of(list.recipes.begin(), list.recipes.begin() + list.essential, is_built) &&
-           (std::ranges::any_of(list.recipes, has_kernel) || std::ranges::all_of(list.recipes, is_built));
-  };
-  toolchain.build(queue, jobs, [&](size_t index, Built outcome) {
-    if (!outcome.kernel) progress.note("uncompiled: " + queue[index].schedule + ": " + outcome.failure);
-    built[queue[index]] = std::move(outcome);
-    progress.advance();
-    return clock.seconds() < seconds || !std::ranges::all_of(lists, is_served);
+// Those from which the workload's searches can go on.
+void add_timed_rows(const Database& database, const Workload& workload, Job& job) {
+  std::set<std::pair<std::string, std::string>> wanted;
+  for (const WorkItem& item : workload.items())
+    wanted.emplace(to_string(item.problem), to_string(item.shape));
+  const std::string arch = to_string(job.arch);
+  database.for_each([&](const Measurement& row) {
+    if (row.status == Status::kTimed && row.run.arch == arch && wanted.contains({row.problem, row.shape}) &&
+        timing_note(row).over_baseline > 0)
+      job.history.push_back(row);
   });
-  return built;
 }
 
 int add_kernel(Job& job, const Kernel& kernel) {
@@ -115,15 +62,17 @@ int add_kernel(Job& job, const Kernel& kernel) {
 }
 
 // It is the same whatever the workload, so that the shards of a job and later jobs all meet one standard.
-int add_contract_default(const Toolchain& toolchain, const Problem& problem, Job& job) {
-  return add_kernel(
-      job, default_kernel(toolchain, job.arch, problem, toolchain.templates_for(problem, Shape{}).front()));
-}
-
-// Where one of its kernels is within the scratch limit, the task loses those that are not.
-void keep_within_scratch_limit(const Job& job, Task& task) {
-  const auto exceeds = [&](int kernel) { return exceeds_scratch_limit(job.kernels[kernel]); };
-  if (!std::ranges::all_of(task.kernels, exceeds)) std::erase_if(task.kernels, exceeds);
+void add_contract_defaults(const Toolchain& toolchain, Job& job) {
+  std::map<Problem, int> standards;
+  for (Task& task : job.tasks) {
+    if (!task.problem.invariant()) continue;
+    const auto [standard, is_new] = standards.try_emplace(task.problem);
+    if (is_new) {
+      const std::string name = toolchain.templates_for(task.problem, Shape{}).front();
+      standard->second = add_kernel(job, default_kernel(toolchain, job.arch, task.problem, name));
+    }
+    task.contract_default = standard->second;
+  }
 }
 
 void warn_of_scratch(const Job& job, int compute_units) {
@@ -135,59 +84,32 @@ void warn_of_scratch(const Job& job, int compute_units) {
   }
 }
 
-struct CompiledJob {
-  Job job;
-  std::vector<Measurement> uncompiled;  // With no Run yet.
-};
-
-CompiledJob compile_job(const Toolchain& toolchain, const Workload& workload, Arch arch,
-                        const Database* database, const TuneOptions& options, double seconds) {
-  CompiledJob compiled{{.arch = arch, .compiler = toolchain.version(), .options = options.search}};
-  Job& job = compiled.job;
+JobOutline outline_job(const Toolchain& toolchain, const Workload& workload, Arch arch,
+                       const Database* database, const SearchOptions& options) {
+  Job job{.arch = arch, .compiler = toolchain.version(), .options = options};
   if (database != nullptr) job.history = history_of(database->decisive_rows(), workload.items(), arch);
-  std::vector<Shortlist> lists;
-  for (const WorkItem& item : workload.items())
-    lists.push_back(shortlist_for(toolchain, item, arch, job.history));
-
-  std::map<Recipe, int> indices;
-  for (auto& [recipe, built] : build_shortlists(toolchain, lists, options.jobs, seconds)) {
-    if (built.kernel) {
-      indices[recipe] = static_cast<int>(job.kernels.size());
-      job.kernels.push_back(std::move(*built.kernel));
-    } else {
-      compiled.uncompiled.push_back({.problem = to_string(recipe.problem),
-                                     .schedule = recipe.schedule,
-                                     .status = Status::kUncompiled,
-                                     .detail = built.failure,
-                                     .contract = contract_name(arch, recipe.problem)});
-    }
-  }
-  for (size_t index = 0; index < lists.size(); ++index) {
-    const WorkItem& item = workload.items()[index];
-    Task task{item.problem, item.shape, item.weight, {}, static_cast<int>(lists[index].essential)};
-    for (const Recipe& recipe : lists[index].recipes) {
-      if (indices.contains(recipe)) task.kernels.push_back(indices.at(recipe));
-    }
-    keep_within_scratch_limit(job, task);
-    if (item.problem.invariant()) task.contract_default = add_contract_default(toolchain, item.problem, job);
-    job.tasks.push_back(std::move(task));
-  }
-  return compiled;
+  if (database != nullptr && !options.retune) add_timed_rows(*database, workload, job);
+  return {toolchain, std::move(job), workload.items()};
 }
 
-// Every rerun meets the same failures, and should not add them again.
-void record_uncompiled(Database& database, std::vector<Measurement> rows, Run run,
-                       const std::string& compiler) {
-  if (rows.empty()) return;
-  run.compiler = compiler;
-  for (Measurement& row : rows) row.run = run;
+// Every rerun meets the same failures to compile, and should not add them again.
+Store store_into(Database& database) {
   const auto key = [](const Measurement& row) {
-    return std::tie(row.run.arch, row.run.compiler, row.problem, row.schedule, row.detail);
+    return std::tuple(row.run.arch, row.run.compiler, row.problem, row.schedule, row.detail);
   };
-  for (const Measurement& known : database.decisive_rows()) {
-    std::erase_if(rows, [&](const Measurement& row) { return key(row) == key(known); });
+  std::set<decltype(key({}))> uncompiled;
+  for (const Measurement& row : database.decisive_rows()) {
+    if (row.status == Status::kUncompiled) uncompiled.insert(key(row));
   }
-  database.insert(rows);
+  return [&database, key, uncompiled](std::span<const Measurement> rows, const Job& job) {
+    database.write([&](DatabaseWriter& writer) {
+      for (const Measurement& row : rows) {
+        if (row.status != Status::kUncompiled || !uncompiled.contains(key(row))) writer.add(row);
+        if (row.status == Status::kVerified)
+          writer.add(*std::ranges::find(job.kernels, row.code_digest, code_digest));
+      }
+    });
+  };
 }
 
 }  // namespace
@@ -202,8 +124,12 @@ void require_supported(Arch arch, const Workload& workload) {
 
 Job make_job(const Toolchain& toolchain, const Workload& workload, Arch arch, const Database* database,
              const TuneOptions& options) {
-  Job job =
-      compile_job(toolchain, workload, arch, database, options, std::numeric_limits<double>::infinity()).job;
+  JobOutline outline = outline_job(toolchain, workload, arch, database, options.search);
+  outline.compile_for(
+      options.search.exhaustive ? std::numeric_limits<double>::infinity() : options.search.budget_seconds,
+      options.jobs);
+  Job job = outline.job();
+  add_contract_defaults(toolchain, job);
   warn_of_scratch(job, most_compute_units(arch));
   return job;
 }
@@ -211,14 +137,21 @@ Job make_job(const Toolchain& toolchain, const Workload& workload, Arch arch, co
 JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devices& devices,
                 Database& database, const TuneOptions& options) {
   const Stopwatch clock;
-  const double budget_seconds = options.search.budget_seconds;
-  const double compile_seconds = options.search.exhaustive ? std::numeric_limits<double>::infinity()
-                                                           : kCompilingShareOfBudget * budget_seconds;
-  auto [job, uncompiled] = compile_job(toolchain, workload, parse_value<Arch>(devices.kind.arch, "arch"),
-                                       &database, options, compile_seconds);
-  record_uncompiled(database, std::move(uncompiled), devices.kind, job.compiler);
-  job.options.budget_seconds = std::max(0.0, budget_seconds - clock.seconds());
-  return run_into(database, job, devices, options.timeout_seconds);
+  JobOutline outline = outline_job(toolchain, workload, parse_value<Arch>(devices.kind.arch, "arch"),
+                                   &database, options.search);
+  outline.compile_essentials(options.jobs);
+  Job job = outline.job();
+  add_contract_defaults(toolchain, job);
+  warn_of_scratch(job, devices.kind.compute_units);
+  const Store store = store_into(database);
+  Run run = devices.kind;
+  run.compiler = job.compiler;
+  store(outline.failures(run), job);
+  job.options.budget_seconds = std::max(0.0, job.options.budget_seconds - clock.seconds());
+  const auto build = [&](const Kernel& kernel) {
+    return build_one(toolchain, {kernel.arch, kernel.problem, kernel.schedule});
+  };
+  return run_job(job, devices, options.timeout_seconds, store, {options.jobs, build});
 }
 
 bool can_refresh(const Run& device, const StaleWinner& winner) {
@@ -254,11 +187,10 @@ Job make_refresh_job(const Toolchain& toolchain, const Review& review, std::span
   std::erase_if(job.history, [](const Measurement& row) { return row.status == Status::kVerified; });
   std::vector<std::vector<Recipe>> baselines;
   baselines.reserve(items.size());
-  for (const WorkItem& item : items) baselines.push_back(shortlist_for(toolchain, item, arch, {}).recipes);
+  for (const WorkItem& item : items) baselines.push_back(ranked_recipes(toolchain, arch, item));
   const auto defaults = build_first(toolchain, baselines, review.options().jobs, [&](const Kernel& kernel) {
     return !review.verdicts().condemned(kernel);
   });
-  std::map<Problem, int> contract_defaults;
   for (size_t index = 0; index < items.size(); ++index) {
     Task& task = job.tasks.emplace_back(Task{items[index].problem, items[index].shape});
     if (defaults[index]) task.kernels.push_back(add_kernel(job, *defaults[index]));
@@ -269,28 +201,16 @@ Job make_refresh_job(const Toolchain& toolchain, const Review& review, std::span
       // The stored name may leave out keys that the kernel's spells out.
       job.history.back().schedule = job.kernels[kernel].schedule;
     }
+    task.ranked = static_cast<int>(task.kernels.size());
     keep_within_scratch_limit(job, task);
-    task.essential = task.kernels.size();
-    if (!task.problem.invariant()) continue;
-    const auto [standard, is_new] = contract_defaults.try_emplace(task.problem);
-    if (is_new) standard->second = add_contract_default(toolchain, task.problem, job);
-    task.contract_default = standard->second;
   }
+  add_contract_defaults(toolchain, job);
   return job;
 }
 
 JobSummary run_into(Database& database, const Job& job, const Devices& devices, double timeout_seconds) {
   warn_of_scratch(job, devices.kind.compute_units);
-  std::map<std::string, const Kernel*> by_digest;
-  for (const Kernel& kernel : job.kernels) by_digest[code_digest(kernel)] = &kernel;
-  return run_job(job, devices, timeout_seconds, [&](std::span<const Measurement> rows) {
-    database.write([&](DatabaseWriter& writer) {
-      for (const Measurement& row : rows) {
-        writer.add(row);
-        if (row.status == Status::kVerified) writer.add(*by_digest.at(row.code_digest));
-      }
-    });
-  });
+  return run_job(job, devices, timeout_seconds, store_into(database));
 }
 
 Standings standings_for(const Database& database, const Workload& workload, const Run& device) {

@@ -21,11 +21,12 @@ struct TuneOptions {
 // Throws InputError at a Problem that the kernels do not support.
 void require_supported(Arch arch, const Workload& workload);
 
-// Compiles every candidate, for attune-worker. `database`, which may be null, supplies the history.
+// For attune-worker, which has no compiler: compiles the ranked kernels, and as many others as the budget has
+// time for. `database`, which may be null, supplies the history.
 Job make_job(const Toolchain& toolchain, const Workload& workload, Arch arch, const Database* database,
              const TuneOptions& options);
 
-// Compiles a Job, and runs it into the database. The budget covers compiling too.
+// Runs a Job into the database, and compiles its kernels as the search asks for them. The budget covers both.
 JobSummary tune(const Toolchain& toolchain, const Workload& workload, const Devices& devices,
                 Database& database, const TuneOptions& options);
 
@@ -38,7 +39,7 @@ bool can_refresh(const Run& device, const StaleWinner& winner);
 Job make_refresh_job(const Toolchain& toolchain, const Review& review, std::span<const StaleWinner> winners,
                      Arch arch);
 
-// Each finished check and Shape is committed at once.
+// Each check, batch of times and winner is committed at once.
 JobSummary run_into(Database& database, const Job& job, const Devices& devices, double timeout_seconds);
 
 // The winners for the workload on one chip. Its rows from other chips are counted as skipped.

@@ -10,7 +10,7 @@
 #include "core/file.h"
 #include "core/process/main_support.h"
 #include "tuner/compiler.h"
-#include "tuner/search/search.h"
+#include "tuner/search/offline.h"
 #include "tuner/verify/check.h"
 
 namespace attune {
@@ -66,17 +66,29 @@ Timing Contest::time(const std::function<double()>& sample_us) const {
 
 Timing Contest::attune(const Problem& problem, const Shape& shape) {
   const Compiled& all = compiled(problem, shape);
-  SearchSpace space{.all_kernels = all.kernels, .shape = shape, .compute_units = device().compute_units};
+  Job job{.kernels = all.kernels, .tasks = {{problem, shape, 1, {}, static_cast<int>(all.kernels.size())}}};
   std::deque<LoadedKernel> loaded;
   for (const Kernel& kernel : all.kernels) {
-    space.kernels.push_back(loaded.size());
+    job.tasks[0].kernels.push_back(loaded.size());
     loaded.emplace_back(gpu_.device(), kernel);
   }
   Bench bench(gpu_, problem, shape, source_of(device()));
   const auto sample = [&](Candidate candidate) {
     return bench.sample_us(loaded[candidate.kernel], candidate.splits);
   };
-  const Candidate best = search(space, {sample, [] { return 0.0; }, device().simulated}).front().candidate;
+  const auto index_of = [&](const std::string& schedule) {
+    return static_cast<int>(std::ranges::find(all.kernels, schedule, &Kernel::schedule) -
+                            all.kernels.begin());
+  };
+  const Run run{.arch = to_string(device().arch),
+                .compute_units = device().compute_units,
+                .source = source_of(device())};
+  Campaign campaign(job, run, /*compilers=*/0);
+  const auto time_us = [&](const Task&, const Kernel& kernel, int splits) {
+    return sample({index_of(kernel.schedule), splits});
+  };
+  const Measurement winner = run_offline(campaign, {run, time_us}).back();
+  const Candidate best{index_of(winner.schedule), winner.splits};
 
   Timing timing = time([&] { return sample(best); });
   timing.winner = fmt::format("{}, {}", all.kernels[best.kernel].schedule, describe_splits(best.splits));

@@ -16,7 +16,7 @@
 #include "core/process/main_support.h"
 #include "core/work_list.h"
 #include "tuner/measure/bench.h"
-#include "tuner/search/search.h"
+#include "tuner/search/trials.h"
 
 namespace attune {
 namespace {

@@ -12,7 +12,7 @@
 #include "core/process/main_support.h"
 #include "runtime/plan.h"
 #include "tuner/measure/bench.h"
-#include "tuner/search/search.h"
+#include "tuner/search/trials.h"
 #include "tuner/workload/workload.h"
 
 namespace attune {

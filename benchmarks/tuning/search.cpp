@@ -1,97 +1,128 @@
-// How much speed the search and the selection give up against exhaustive tuning.
+// How much speed the search, the selection and the defaults give up against exhaustive tuning.
 //
-//     bench-search DEVICE TUNED.job UNSEEN.job
+//     bench-search DEVICE EXHAUSTIVE.db CONTENDER...
 //
-// TUNED.job is run exhaustively, and then from nothing with a quarter of that time as its budget. The quick
-// run's winners select kernels for the shapes of UNSEEN.job, which is run exhaustively too. Every pair is
-// then timed afresh, in turns, so that neither side keeps the luck that made it win.
+// A contender is a pack, which selects a kernel for each of the database's shapes, or a .txt file of schedule
+// names, which stands for exhaustive tuning among those alone. The database's fastest few candidates and the
+// contenders' choices are timed afresh, in turns, so that none keeps the luck that made it win. Each
+// contender's time is given over the least of the former.
 
-#include "tuner/search/search.h"
-
-#include <cmath>
+#include <algorithm>
 #include <cstdio>
+#include <deque>
+#include <iterator>
+#include <set>
+#include <sstream>
 
+#include "../ratios.h"
 #include "core/file.h"
 #include "core/process/main_support.h"
 #include "runtime/selection.h"
+#include "stored_times.h"
 #include "tuner/measure/bench.h"
-#include "tuner/measure/stopwatch.h"
-#include "tuner/measure/supervisor.h"
-#include "tuner/search/history.h"
+#include "tuner/toolchain.h"
 
 namespace attune {
 namespace {
 
-constexpr int kRounds = 15;
+constexpr size_t kRetimed = 4;
 
-struct Tuning {
-  Pack pack;
-  double seconds = 0;
-  int candidates = 0;
+struct Contender {
+  std::string name;
+  std::optional<Pack> pack;
+  std::set<std::string> schedules;
+  std::vector<double> ratios;
 };
 
-Tuning tune(Job job, const Devices& devices, const SearchOptions& options) {
-  job.options = options;
-  job.history.clear();
-  Tuning tuning;
-  History history(job, devices.kind);
-  const Stopwatch clock;
-  const JobSummary summary = run_job(job, devices, 0, [&](std::span<const Measurement> rows) {
-    for (const Measurement& row : rows) {
-      tuning.candidates += has_time(row.status);
-      history.learn(row);
-    }
-  });
-  tuning.seconds = clock.seconds();
-  if (summary.abandoned > 0) throw Error("some shapes have no winner");
-  tuning.pack = history.pack();
-  return tuning;
+Contender read_contender(const std::string& name) {
+  if (!name.ends_with(".txt")) return {name, parse_pack(read_file(name))};
+  std::istringstream words(read_file(name));
+  return {.name = name, .schedules = {std::istream_iterator<std::string>(words), {}}};
 }
 
-// Prints a line for each task, and returns the geometric mean of `contender`'s time over `best`'s.
-double compare(const Gpu& gpu, const Job& job, const Pack& contender, const Pack& best) {
-  const DeviceInfo& device = gpu.info();
-  double log_sum = 0;
-  for (const Task& task : job.tasks) {
-    const auto choose = [&](const Pack& pack) {
-      return *select(pack, device.arch, device.compute_units, task.problem, task.shape);
-    };
-    const Selection ours = choose(contender), theirs = choose(best);
-    const LoadedKernel our_kernel(gpu.device(), *ours.kernel), their_kernel(gpu.device(), *theirs.kernel);
-    Bench bench(gpu, task.problem, task.shape, source_of(device));
-    Trial our_trial, their_trial;
-    for (int round = 0; round < (device.simulated ? 1 : kRounds); ++round) {
-      our_trial.samples_us.push_back(bench.sample_us(our_kernel, ours.splits));
-      their_trial.samples_us.push_back(bench.sample_us(their_kernel, theirs.splits));
-    }
-    const double ratio = our_trial.median_us() / their_trial.median_us();
-    log_sum += std::log(ratio);
-    std::printf("%-62s %8.2f / %8.2f us = %.3f  splits %d / %d, %s kernel\n", to_string(task.shape).c_str(),
-                our_trial.median_us(), their_trial.median_us(), ratio, ours.splits, theirs.splits,
-                *ours.kernel == *theirs.kernel ? "same" : "other");
+// The candidates of one Shape. Each side has one or more of them.
+class Field {
+ public:
+  Field(const Gpu& gpu, const Problem& problem, const Shape& shape)
+      : gpu_(gpu), problem_(problem), shape_(shape) {}
+
+  void enter(const Kernel& kernel, int splits) {
+    const int index =
+        static_cast<int>(std::ranges::find(kernels_, kernel.schedule, &Kernel::schedule) - kernels_.begin());
+    if (index == std::ssize(kernels_)) kernels_.push_back(kernel);
+    const auto place = std::ranges::find(candidates_, Candidate{index, splits}) - candidates_.begin();
+    if (place == std::ssize(candidates_)) candidates_.push_back({index, splits});
+    sides_.back().push_back(place);
   }
-  return std::exp(log_sum / job.tasks.size());
-}
+
+  void add_side(const Pack& pack) {
+    sides_.emplace_back();
+    const auto select_for = [&](Batch batch) {
+      return select(pack, gpu_.info().arch, gpu_.info().compute_units, problem_, shape_, batch).value();
+    };
+    const Selection even = select_for(Batch::kEven), mixed = select_for(Batch::kMixed);
+    const Selection selection = shape_.is_mixed() ? mixed : for_full_call(even, mixed, shape_);
+    enter(*selection.kernel, selection.splits);
+  }
+
+  // With no `schedules`, any may enter.
+  void add_side(const StoredTimes& stored, const std::set<std::string>& schedules) {
+    sides_.emplace_back();
+    for (const auto& [cost, choice] : stored.ranking(problem_, shape_)) {
+      if (sides_.back().size() == kRetimed) break;
+      if (!schedules.empty() && !schedules.contains(choice.first)) continue;
+      enter(build_one(installed_toolchain(), {gpu_.info().arch, problem_, choice.first}).kernel.value(),
+            choice.second);
+    }
+  }
+
+  // Each side's best Trial.
+  std::vector<Trial> race_sides() const {
+    std::deque<LoadedKernel> loaded;
+    for (const Kernel& kernel : kernels_) loaded.emplace_back(gpu_.device(), kernel);
+    Bench bench(gpu_, problem_, shape_, source_of(gpu_.info()));
+    const auto time_us = [&](Candidate one) { return bench.sample_us(loaded[one.kernel], one.splits); };
+    const auto handicap_of = [&](Candidate one) { return handicap(problem_, shape_, one.splits); };
+    const std::vector<Trial> trials = race(candidates_, candidates_.size(), handicap_of,
+                                           {time_us, [] { return true; }, gpu_.info().simulated});
+    const auto cost = [&](size_t place) {
+      return trials[place].over_baseline * handicap_of(candidates_[place]);
+    };
+    std::vector<Trial> best;
+    for (const std::vector<size_t>& side : sides_) best.push_back(trials[std::ranges::min(side, {}, cost)]);
+    return best;
+  }
+
+ private:
+  const Gpu& gpu_;
+  Problem problem_;
+  Shape shape_;
+  std::vector<Kernel> kernels_;
+  std::vector<Candidate> candidates_;
+  std::vector<std::vector<size_t>> sides_;
+};
 
 int benchmark(std::span<char*> words) {
-  if (words.size() != 4) throw InputError("usage: bench-search DEVICE TUNED.job UNSEEN.job");
-  const std::string device = words[1];
-  const Job tuned = parse_job(read_file(words[2])), unseen = parse_job(read_file(words[3]));
-  const Devices devices = find_devices({&device, 1}, usable_cores());
-  const Tuning exhaustive = tune(tuned, devices, {.exhaustive = true});
-  const Tuning quick = tune(tuned, devices, {.budget_seconds = exhaustive.seconds / 4});
-  const Tuning unseen_exhaustive = tune(unseen, devices, {.exhaustive = true});
-
-  const Gpu gpu(device);
+  if (words.size() < 4) throw InputError("usage: bench-search DEVICE EXHAUSTIVE.db CONTENDER...");
+  const StoredTimes stored(words[2]);
+  std::vector<Contender> contenders;
+  for (const char* name : words.subspan(3)) contenders.push_back(read_contender(name));
+  const Gpu gpu(words[1]);
   std::printf("%s, %s times\n", gpu.info().model.c_str(), to_string(source_of(gpu.info())).c_str());
-  const double search_ratio = compare(gpu, tuned, quick.pack, exhaustive.pack);
-  std::printf(
-      "search: %.1f s and %d candidates against %.1f s and %d (%.1f%% of the time); winners take %.4f of the "
-      "exhaustive ones' time\n",
-      quick.seconds, quick.candidates, exhaustive.seconds, exhaustive.candidates,
-      100 * quick.seconds / exhaustive.seconds, search_ratio);
-  const double selection_ratio = compare(gpu, unseen, quick.pack, unseen_exhaustive.pack);
-  std::printf("selection: untuned shapes take %.4f of their tuned time\n", selection_ratio);
+  for (const auto& [key, times_us] : stored.times_us) {
+    const auto& [problem, shape] = key;
+    Field field(gpu, problem, shape);
+    field.add_side(stored, {});
+    for (const Contender& contender : contenders)
+      contender.pack ? field.add_side(*contender.pack) : field.add_side(stored, contender.schedules);
+    const std::vector<Trial> trials = field.race_sides();
+    std::printf("%-90s %8.2f us", summary(shape).c_str(), trials.front().median_us());
+    for (size_t side = 1; Contender& contender : contenders)
+      std::printf("  %.3f",
+                  contender.ratios.emplace_back(trials[side++].over_baseline / trials.front().over_baseline));
+    std::printf("\n");
+  }
+  for (const Contender& contender : contenders) print_ratios(contender.name.c_str(), contender.ratios);
   return 0;
 }
 

@@ -10,9 +10,14 @@ TargetSpec target_spec(const Variant& variant) {
   const auto& [arch, problem, schedule] = variant;
   const bool is_prefill = schedule.kind == Template::kPrefill;
   const int channels = variant.padded_head_dim();
-  const bool has_room_for_q =
+  const bool hopper_has_room_for_q =
       is_prefill ? channels <= 128 && schedule.waves <= 8 && variant.channels_per_wave() <= 128
                  : channels <= 256;
+  const bool has_room_for_q = schedule.queries == Queries::kAuto
+                                  ? by_family(arch, /*cdna=*/true, hopper_has_room_for_q)
+                                  : schedule.queries == Queries::kRegisters;
+  const bool heavy_vector_work = problem.head_dim + problem.head_dim_v < 256 || is_fp8(problem.dtype) ||
+                                 problem.invariant() || has_costly_scores(problem);
   const bool waves_own_keys = schedule.key_parts() == schedule.waves;
   // A key mask moves key 0 to any place in a page.
   const bool has_aligned_pages = problem.page_size != kAnyPageSize && !problem.key_mask;
@@ -43,8 +48,15 @@ TargetSpec target_spec(const Variant& variant) {
           .streams_within_first = problem.v_in_k,
           // Double-buffer Q, except in invariant mode, which keeps its running total in that shared memory.
           .prefetches_held = schedule.persistent && !problem.invariant(),
-          .heavy_vector_work = problem.head_dim + problem.head_dim_v < 256 || is_fp8(problem.dtype) ||
-                               problem.invariant() || has_costly_scores(problem)};
+          .heavy_vector_work = schedule.priorities == Priorities::kAuto
+                                   ? heavy_vector_work
+                                   : schedule.priorities == Priorities::kRanked,
+          .direct_loads = schedule.direct_loads,
+          .interleaves = schedule.interleaves,
+          .priorities = schedule.priorities != Priorities::kNone,
+          .evicts_first = schedule.evicts_first,
+          .read_ahead = schedule.read_ahead,
+          .workgroups_per_unit = schedule.workgroups_per_unit};
 }
 
 }  // namespace attune::inline kernel_parts

@@ -7,6 +7,7 @@
 #include "templates/attention/ranges.h"
 #include "templates/backward/spec.h"
 #include "templates/schedule/reason.h"
+#include "templates/schedule/refinements.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -120,7 +121,8 @@ Reason why_illegal_backward(const Variant& variant) {
   if (schedule.spills_scores && !can_spill(variant.problem))
     return "spills_scores takes no left window, chunk, key mask, tree mask or bias";
   if (Reason reason = why_not_keys(variant)) return reason;
-  return why_not_queries(variant);
+  if (Reason reason = why_not_queries(variant)) return reason;
+  return why_not_refined(variant);
 }
 
 // The two kernels do not affect each other's speed, so each tiling is tried with the other kernel's first.

@@ -24,7 +24,9 @@ TargetSpec with_two_products(const Variant& variant, int waves, int parts, int b
                   .stages = stages,
                   // A key mask moves the first key, and the first query, to any place in a block.
                   .page_rows = problem.key_mask ? 1 : 0,
-                  .spreads_copies = true};
+                  .spreads_copies = true,
+                  .priorities = schedule.priorities != Priorities::kNone,
+                  .read_ahead = schedule.read_ahead};
   for (int channels : {problem.head_dim, problem.head_dim_v}) {
     spec.streams.push_back({problem.dtype, channels, padded(channels, parts)});
     spec.held.push_back({problem.dtype, channels, round_up(channels, 32)});

@@ -1,8 +1,10 @@
-// The schedules that the tuner tries. Each list is in order of preference, and legality picks from it what
-// suits a head size.
+// The ranked schedules: the defaults, and where a search begins. Each list is in order of preference, and
+// legality picks from it what suits a head size. Its first entries are those that bench-defaults finds to
+// serve the most shapes between them.
 #include <span>
 
 #include "core/error.h"
+#include "templates/attention/spec.h"
 #include "templates/backward/spec.h"
 #include "templates/schedule/footprint.h"
 
@@ -12,8 +14,13 @@ namespace {
 constexpr Template kPrefill = Template::kPrefill, kDecode = Template::kDecode,
                    kBackward = Template::kBackward;
 
-// Only this many legal schedules are tried. A list's later ones serve Problems that rule out the earlier.
+// Only this many legal schedules are ranked. A list's later ones serve Problems that rule out the earlier.
 constexpr size_t kMostPrefill = 6, kMostDecode = 5;
+
+constexpr Schedule banded(Schedule schedule) {
+  schedule.heads_together = 8;
+  return schedule;
+}
 
 // Template, waves, rows for each wave, keys in a block, stages, matrix rows, stagger, persistent, channel
 // parts, shares weights.
@@ -21,6 +28,9 @@ constexpr std::array kCdna = std::to_array<Schedule>({
     {kPrefill, 8, 32, 64, 2, 32, true},
     {kPrefill, 8, 32, 128, 2, 32, true},
     {kPrefill, 8, 32, 32, 2, 32, true},
+    {kPrefill, 8, 16, 64, 2, 16, true},
+    {kPrefill, 4, 16, 64, 2, 16},
+    banded({kPrefill, 8, 32, 64, 2, 16, true}),
     {kPrefill, 4, 32, 32, 2, 32},
     {kPrefill, 4, 32, 64, 1, 32},
     {kPrefill, 4, 16, 32, 2, 16},
@@ -47,8 +57,11 @@ constexpr std::array kCdna = std::to_array<Schedule>({
 constexpr std::array kHopper = std::to_array<Schedule>({
     {kPrefill, 12, 16, 128, 3, 64, true, true},
     {kPrefill, 12, 16, 80, 3, 64, true, true},
-    {kPrefill, 8, 16, 128, 2, 64, false, true},
     {kPrefill, 12, 16, 64, 3, 64, true, true},
+    {kPrefill, 8, 16, 80, 3, 64, true},
+    {kPrefill, 8, 16, 128, 2, 64, false, true},
+    {kPrefill, 4, 16, 80, 3, 64},
+    banded({kPrefill, 12, 16, 80, 2, 64, true}),
     {kPrefill, 8, 16, 64, 2, 64, false, true},
     {kPrefill, 4, 16, 64, 2, 64, false, false},
     {kPrefill, 8, 16, 128, 2, 64, false, false},
@@ -58,18 +71,18 @@ constexpr std::array kHopper = std::to_array<Schedule>({
     {kPrefill, 8, 16, 32, 2, 64, false, true, 2},
     {kPrefill, 4, 16, 32, 2, 64},
     {kPrefill, 8, 16, 32, 1, 64, false, false, 2},
-    {kDecode, 4, 16, 64, 3, 16},
     {kDecode, 4, 16, 128, 2, 16},
-    {kDecode, 4, 16, 256, 1, 16},
     {kDecode, 4, 16, 64, 2, 16},
+    {kDecode, 4, 16, 64, 3, 16},
+    {kDecode, 4, 16, 256, 1, 16},
     {kDecode, 4, 16, 128, 1, 16},
+    {kDecode, 4, 16, 32, 2, 16, false, false, 2},
     {kDecode, 4, 16, 128, 1, 16, false, false, 4, true},
     {kDecode, 4, 16, 256, 1, 16, false, false, 4, true},
     {kDecode, 2, 16, 128, 3, 16, false, false, 2, true},
     {kDecode, 4, 16, 128, 2, 16, false, false, 4, true},
     {kDecode, 4, 16, 64, 3, 16, false, false, 4},
     {kDecode, 4, 16, 64, 2, 16, false, false, 4},
-    {kDecode, 4, 16, 32, 2, 16, false, false, 2},
     {kDecode, 4, 16, 32, 2, 16, false, false, 4},
 });
 
@@ -97,6 +110,15 @@ std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Tem
     return footprint({arch, problem, schedule}).excess_scratch_bytes > 0;
   };
   if (!std::ranges::all_of(legal, exceeds_limit)) std::erase_if(legal, exceeds_limit);
+  // Where Hopper's copying waves convert the cache, it takes two workgroups on a unit to keep up with memory.
+  const auto has_two = [&](const Schedule& schedule) {
+    const Variant variant{arch, problem, schedule};
+    return make_plan(target_spec(variant)).through_registers && footprint(variant).workgroups_per_unit > 1;
+  };
+  if (kind == kDecode && by_family(arch, /*cdna=*/false, /*hopper=*/!problem.invariant())) {
+    if (const auto first = std::ranges::find_if(legal, has_two); first != legal.end())
+      std::rotate(legal.begin(), first, first + 1);
+  }
   legal.resize(std::min(legal.size(), kind == kPrefill ? kMostPrefill : kMostDecode));
   return legal;
 }

@@ -7,6 +7,7 @@
 #include "templates/backward/spec.h"
 #include "templates/schedule/footprint.h"
 #include "templates/schedule/reason.h"
+#include "templates/schedule/refinements.h"
 
 namespace attune {
 namespace {
@@ -15,16 +16,19 @@ Reason why_not_on_cdna(const Variant& variant) {
   const Schedule& schedule = variant.schedule;
   if (Reason reason = unless_one_of("waves", schedule.waves, {1, 2, 4, 8})) return reason;
   if (Reason reason = unless_one_of("matrix_rows", schedule.matrix_rows, {16, 32})) return reason;
-  if (Reason reason = unless_one_of("rows_per_wave", schedule.rows_per_wave, {16, 32, 64})) return reason;
+  if (Reason reason = unless_one_of("rows_per_wave", schedule.rows_per_wave, {16, 32, 48, 64})) return reason;
   if (Reason reason = unless_one_of("keys_per_block", schedule.keys_per_block, {32, 64, 128, 256}))
     return reason;
-  if (Reason reason = unless_one_of("stages", schedule.stages, {1, 2})) return reason;
+  if (schedule.direct_loads && schedule.stages != 3) return "direct_loads needs 3 stages";
+  if (Reason reason = schedule.direct_loads ? std::nullopt : unless_one_of("stages", schedule.stages, {1, 2}))
+    return reason;
   if (schedule.shares_weights && schedule.stages != 1) return "shares_weights needs 1 stage on AMD";
   if (schedule.channel_parts > schedule.waves) return "channel_parts must divide waves";
-  if (schedule.rows_per_wave < schedule.matrix_rows) return "rows_per_wave must be at least matrix_rows";
+  if (schedule.rows_per_wave % schedule.matrix_rows != 0)
+    return "rows_per_wave must be a multiple of matrix_rows";
   if (schedule.keys_per_wave() < 32) return "each wave needs at least 32 keys of a block";
-  if (schedule.stagger && (schedule.waves != 8 || schedule.stages != 2))
-    return "stagger needs 8 waves and 2 stages";
+  if (schedule.stagger && (schedule.waves != 8 || schedule.stages < 2))
+    return "stagger needs 8 waves and at least 2 stages";
   return std::nullopt;
 }
 
@@ -116,6 +120,7 @@ Reason why_illegal(const Variant& variant) {
   }
   if (Reason reason = by_family(variant.arch, why_not_on_cdna, why_not_on_hopper)(variant)) return reason;
   if (Reason reason = variant.problem.invariant() ? why_not_invariant(variant) : std::nullopt) return reason;
+  if (Reason reason = why_not_refined(variant)) return reason;
   return why_too_much_shared(variant.arch, footprint(variant).shared_bytes);
 }
 

@@ -80,6 +80,8 @@ class ListBuilder {
         problem_(variant.problem),
         rows_per_tile_(variant.schedule.rows_per_workgroup()),
         keys_per_block_(variant.schedule.keys_per_block),
+        cuts_(variant.schedule.list_cuts),
+        mixes_(variant.schedule.list_mixes),
         thread_(thread_index(b)),
         tiles_(b.i32(0)),
         placed_(Values(sizeof(Counts) / sizeof(Value), b.i32(0))) {}
@@ -197,7 +199,7 @@ class ListBuilder {
     const Value keys =
         argument(b_, &ListArg::piece_keys).to(ir::kF32) * select(thin, b_.f32(1.0 / kThinPieceRatio), 1);
     const Value least_keys = max(min(keys, whole * (keys_per_block_ / 2)), keys * (1.0 / kShortStepRatio));
-    return {.most_cost = max(min(ahead * share, whole), min(cost, whole) * kFinestShare),
+    return {.most_cost = max(min(ahead * share, whole) * (1.0 / cuts_), min(cost, whole) * kFinestShare),
             .least_keys = max(least_keys, keys_per_block_),
             .mixed_share = select(thin, min(max((own_left - step.thin_at_end) * reciprocal(cost), 0), 1), 0)};
   }
@@ -215,8 +217,9 @@ class ListBuilder {
     // The thin work at the end should last as long as a wide tile does.
     const Value wide_round =
         sums.all[2] * reciprocal(max(sums.all[3], 1) * argument(b_, &ListArg::share_of_chip));
-    const StepCost step{sums.all[1], sums.all[2],
-                        min(max(wide_round, sums.all[1] * kLeastAtEnd), sums.all[1] * kMostAtEnd)};
+    const StepCost step{
+        sums.all[1], sums.all[2],
+        mixes_ ? min(max(wide_round, sums.all[1] * kLeastAtEnd), sums.all[1] * kMostAtEnd) : sums.all[1]};
     const Value cost_after =
         max(select(thin, step.thin - sums.before[1], step.wide - sums.before[2]) - cost, 0);
     b_.store_shared(
@@ -341,7 +344,8 @@ class ListBuilder {
 
   Builder& b_;
   Problem problem_;
-  int rows_per_tile_, keys_per_block_;
+  int rows_per_tile_, keys_per_block_, cuts_;
+  bool mixes_;
   Value thread_;
   Var tiles_;    // So far.
   Vars placed_;  // Their Counts.

@@ -19,6 +19,16 @@ constexpr std::array kFields = {
     field<Schedule, &Schedule::dkdv_stages>("dkdv_stages", Written::kUnlessDefault),
     field<Schedule, &Schedule::dkdv_parts>("dkdv_parts", Written::kUnlessDefault),
     field<Schedule, &Schedule::spills_scores>("spills_scores", Written::kUnlessDefault),
+    field<Schedule, &Schedule::queries>("queries", Written::kUnlessDefault),
+    field<Schedule, &Schedule::direct_loads>("direct_loads", Written::kUnlessDefault),
+    field<Schedule, &Schedule::read_ahead>("read_ahead", Written::kUnlessDefault),
+    field<Schedule, &Schedule::interleaves>("interleaves", Written::kUnlessDefault),
+    field<Schedule, &Schedule::priorities>("priorities", Written::kUnlessDefault),
+    field<Schedule, &Schedule::workgroups_per_unit>("workgroups_per_unit", Written::kUnlessDefault),
+    field<Schedule, &Schedule::evicts_first>("evicts_first", Written::kUnlessDefault),
+    field<Schedule, &Schedule::heads_together>("heads_together", Written::kUnlessDefault),
+    field<Schedule, &Schedule::list_cuts>("list_cuts", Written::kUnlessDefault),
+    field<Schedule, &Schedule::list_mixes>("list_mixes", Written::kUnlessDefault),
 };
 
 }  // namespace

@@ -17,6 +17,23 @@ enum class Template {
 
 constexpr std::array<std::string_view, 3> enum_names(Template) { return {"prefill", "decode", "backward"}; }
 
+// Where Q lives during a sweep.
+enum class Queries { kAuto, kRegisters, kShared };
+
+constexpr std::array<std::string_view, 3> enum_names(Queries) { return {"auto", "registers", "shared"}; }
+
+// On AMD, which of two waves that take turns on a SIMD issues first.
+enum class Priorities {
+  kAuto,
+  kNone,
+  kProducts,  // The one that multiplies.
+  kRanked,    // That, and of two that do vector work, the one that is behind.
+};
+
+constexpr std::array<std::string_view, 4> enum_names(Priorities) {
+  return {"auto", "none", "products", "ranked"};
+}
+
 // How a Problem is computed. Stored names lack the keys that came after them, so a new key's default must
 // give the kernels that there were without it.
 struct Schedule {
@@ -44,6 +61,18 @@ struct Schedule {
   int dkdv_stages = 0;
   int dkdv_parts = 0;
   bool spills_scores = false;  // Where a call has room, that kernel stores dS, and dQ is one product.
+
+  // The rest refine a tiling, and touch no arithmetic. Each is illegal where it would change nothing.
+  Queries queries = Queries::kAuto;
+  bool direct_loads = false;  // On AMD, blocks go straight to LDS, into a third stage.
+  int read_ahead = 0;         // On AMD, more or fewer operands on their way from LDS than its latency asks.
+  bool interleaves = true;    // On AMD, copies and vector work go into the gaps between MFMAs.
+  Priorities priorities = Priorities::kAuto;
+  int workgroups_per_unit = 0;  // Registers are budgeted for this many. With 0, for as many as seem to fit.
+  bool evicts_first = false;    // The caches are told that K and V will not be read again.
+  int heads_together = 0;       // The order of a grid: see core/launch_geometry.h.
+  int list_cuts = 1;            // A work list's pieces are this many times shorter than the step needs.
+  bool list_mixes = true;       // A work list runs thin pieces beside wide ones, and not after them.
 
   // The parts into which the waves divide prefill's rows, or decode's keys.
   int slices() const { return waves / channel_parts; }

@@ -20,10 +20,8 @@ void Scheduler::for_each(const Body& body) const {
     const auto listed_turn = [&] {
       return Turn{select(at < ListReader(b_).items(), b_.i32(Turn::kVisit), b_.i32(Turn::kStop)), at, at};
     };
-    const auto turn = either<Turn>(listed, listed_turn, [&] {
-      return persistent ? paired_turn(at)
-                        : Turn{b_.i32(Turn::kVisit), workgroup, workgroup_index(b_, ir::Axis::kY)};
-    });
+    const auto turn =
+        either<Turn>(listed, listed_turn, [&] { return persistent ? paired_turn(at) : own_turn(); });
     if (persistent) cursor.set(at + 1);
     b_.when(equal(turn.action, int{Turn::kVisit}), [&] {
       const auto share = either<TileShare>(
@@ -55,6 +53,20 @@ void Scheduler::for_each(const Body& body) const {
     return again;
   };
   persistent ? b_.repeat(take_turn) : seldom_repeat(b_, take_turn);
+}
+
+Scheduler::Turn Scheduler::own_turn() const {
+  const Value x = workgroup_index(b_, ir::Axis::kX), y = workgroup_index(b_, ir::Axis::kY);
+  const int band = variant_.schedule.heads_together;
+  if (band == 0) return {b_.i32(Turn::kVisit), x, y};
+  const Value heads_kv = argument(b_, &KernelArgs::heads_kv);
+  const Value per_head = argument(b_, &KernelArgs::row_tiles) * argument(b_, &KernelArgs::splits);
+  const Value place = y * heads_kv * per_head + x, first_head = place / (per_head * band) * band;
+  const Value in_band = place - first_head * per_head;
+  const Value heads_in_band = min(argument(b_, &KernelArgs::batch) * heads_kv - first_head, band);
+  const Value turn = in_band / heads_in_band, head = first_head + in_band - turn * heads_in_band;
+  const Value sequence = divide(head, &KernelArgs::by_heads_kv);
+  return {b_.i32(Turn::kVisit), (turn - sequence) * heads_kv + head, sequence};
 }
 
 Scheduler::Turn Scheduler::paired_turn(Value round) const {

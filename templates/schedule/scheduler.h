@@ -28,6 +28,7 @@ class Scheduler {
     Value action, x, y;
   };
 
+  Turn own_turn() const;
   Turn paired_turn(Value round) const;
   TileShare on_grid(const Turn& turn) const;
 

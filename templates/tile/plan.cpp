@@ -69,10 +69,11 @@ CopyPlan plan_copy(const TargetSpec& spec, int copying_waves, int most_lanes_per
 }
 
 // For the blocks on their way through a thread, and their addresses.
-int staging_registers(const TargetSpec& spec, const CopyPlan& copy) {
+int staging_registers(const TargetSpec& spec, const Plan& plan) {
+  const CopyPlan& copy = plan.copy;
   int row = copy.gathered ? 4 / copy.rows_together : traits(spec.arch).bounded_loads ? 2 : 0;
   for (const StreamSpec& stream : spec.streams) {
-    if (stream.repeats) continue;
+    if (stream.repeats || plan.sends_directly(stream)) continue;
     const int chunk = 2 * element_bytes(stream.type);
     row += ceil_div(stream.padded_columns, copy.columns_at_once()) *
            (stream.interleaved ? std::max(chunk, kChunkElements / copy.rows_together) : chunk);

@@ -37,11 +37,14 @@ struct Plan {
   int held_stages = 1;
   int value_bytes = 0;     // For each stage, where the rows' values pass through shared memory.
   bool loads_held = true;  // Whether a held matrix moves on from shared memory to registers that have room.
+  int direct_bytes = 0;    // With direct loads, what a lane moves at a time.
 
   bool in_registers(const HeldSpec& matrix) const {
     return held.empty() || (loads_held && matrix.in_registers);
   }
   bool transposes(const StreamSpec& stream) const { return stream.sums_over_rows && copy.transposing; }
+  // Whether the stream skips the registers that others pass through.
+  bool sends_directly(const StreamSpec& stream) const { return direct_bytes > 0 && !transposes(stream); }
   // The column of a transposed block that holds one of the stream's rows.
   template <class Int>
   Int column_of(const Int& row) const {
@@ -91,6 +94,6 @@ Occupancy occupancy(const TargetSpec& spec, const Plan& plan, const Demand& dema
 SharedLayout swizzled(const TargetSpec& spec, int rows, int columns, int piece_bytes);
 bool must_transpose(const TargetSpec& spec);
 CopyPlan plan_copy(const TargetSpec& spec, int copying_waves, int most_lanes_per_row);
-int staging_registers(const TargetSpec& spec, const CopyPlan& copy);
+int staging_registers(const TargetSpec& spec, const Plan& plan);
 
 }  // namespace attune::inline kernel_parts

@@ -24,10 +24,10 @@ constexpr T by_family(Arch arch, T cdna, T hopper) {
 // A matrix whose rows stay for a whole sweep, as the left operand of products. Left in shared memory, they
 // are freed by the extra step that a lag adds. With no lag, a kernel can then make only one sweep.
 struct HeldSpec {
-  DataType type;              // In global memory: the products' type, or on Hopper fp8 that is widened to it.
-  int columns;                // In global memory; a multiple of kChunkElements.
-  int padded_columns;         // In the products; a multiple of 32. The padding is zeros.
-  bool in_registers = false;  // Whether they have room. Plan::in_registers says where it is.
+  DataType type;             // In global memory: the products' type, or on Hopper fp8 that is widened to it.
+  int columns;               // In global memory; a multiple of kChunkElements.
+  int padded_columns;        // In the products; a multiple of 32. The padding is zeros.
+  bool in_registers = true;  // Whether they have room. Plan::in_registers says where it is.
 };
 
 // A matrix whose rows pass through shared memory, a block at a time.
@@ -83,6 +83,9 @@ struct TargetSpec {
   // With no lag, a step's copies go between its MFMAs, and each product's reads begin during the one before.
   // So a block's Operand must be made before the product before it finishes.
   bool spreads_copies = false;
+  // These are the Schedule's keys of the same names.
+  bool direct_loads = false, interleaves = true, priorities = true, evicts_first = false;
+  int read_ahead = 0, workgroups_per_unit = 0;
 
   int lag() const { return std::ranges::max(streams, {}, &StreamSpec::lag).lag; }
   bool waves_share_blocks() const { return !std::ranges::all_of(streams, &StreamSpec::waves_own_rows); }

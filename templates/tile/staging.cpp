@@ -23,9 +23,10 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
   const Value first = sweep.blocks.begin;
   pages_.set(addresses_.in_pool(pages_.get()));
   for (size_t stream = 0; stream < spec.streams.size(); ++stream) {
-    loaded_.emplace_back(spec.streams[stream].repeats ? Values{} : fetch(stream, first, pages_.get()));
+    const bool is_fetched = !spec.streams[stream].repeats && !plan.sends_directly(spec.streams[stream]);
+    loaded_.emplace_back(is_fetched ? fetch(stream, first, pages_.get()) : Values{});
     liveness_.emplace_back(spec.streams[stream].sums_over_rows ? addresses_.liveness(first) : Values{});
-    if (!blank_lagging || spec.streams[stream].lag == 0) continue;
+    if (!is_fetched || !blank_lagging || spec.streams[stream].lag == 0) continue;
     // The loads above gave only the shape, and are left unused.
     const Values shape = loaded_[stream].get();
     loaded_[stream].set(Values(shape.size(), b_.constant(shape[0].type(), 0)));
@@ -37,6 +38,31 @@ void Staging::load(int stream, Value next, int lag) {
   if (std::ranges::count(spec_.streams, std::optional(stream), &StreamSpec::repeats) > 0) return;
   loaded_[spec_.streams[stream].repeats.value_or(stream)].set(
       fetch(stream, next - lag, (lag == 0 ? pages_ : pages_before_).get()));
+}
+
+// A load fills consecutive bytes of a panel, so each lane reads the piece that the swizzle puts in its place.
+int Staging::send(int index, Value tile_offset, Value next, int lag) const {
+  const CopyPlan& copy = plan_.copy;
+  const SharedLayout& tile = plan_.blocks[index];
+  const int row_bytes = spec_.streams[index].columns * element_bytes(spec_.type);
+  const int lanes_per_row = tile.panel_bytes / plan_.direct_bytes, rows_at_once = copy.lanes / lanes_per_row;
+  const std::vector<RowAddress> rows =
+      addresses_.rows(index, row_bytes, next - lag, (lag == 0 ? pages_ : pages_before_).get());
+  const Value lane = lane_index(b_), stride_bytes = source_.tensor(index).stride_bytes;
+  int loads = 0;
+  for (int first = 0; first < copy.rows; first += rows_at_once) {
+    const RowAddress& span = rows[first / copy.span * copy.rows_per_span()];
+    const Value row = first_row_ + first + lane / lanes_per_row;
+    const Value in_panel = tile.offset(row, lane % lanes_per_row * plan_.direct_bytes) % tile.panel_bytes;
+    for (int panel = 0; panel < tile.row_bytes; panel += tile.panel_bytes, ++loads) {
+      Value byte = in_panel + panel;
+      if (panel + tile.panel_bytes > row_bytes) byte = min(byte, row_bytes - plan_.direct_bytes);
+      load_bounded_to_shared(
+          plan_.direct_bytes, tile_offset + (first_row_ + first) * tile.panel_bytes + panel * tile.rows,
+          span.base, (lane / lanes_per_row + first % copy.span) * stride_bytes + byte, span.live_bytes);
+    }
+  }
+  return loads;
 }
 
 void Staging::move_on() {
@@ -62,8 +88,9 @@ Values Staging::fetch(int index, Value block, const Values& pages) const {
         const Value offset =
             row.offset_bytes + (source_.column_offset_bytes ? source_.column_offset_bytes(index, column)
                                                             : stream.offset_bytes(column * element));
-        loaded.push_back(addresses_.bounded() ? load_bounded(type, row.base, offset, row.live_bytes)
-                                              : b_.load(type, step(row.base, offset, 1)));
+        loaded.push_back(addresses_.bounded()
+                             ? load_bounded(type, row.base, offset, row.live_bytes, spec_.evicts_first)
+                             : b_.load(type, step(row.base, offset, 1)));
       }
     }
   }

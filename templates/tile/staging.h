@@ -1,5 +1,5 @@
 // Moves the streams from global into shared memory through registers, where they can be widened, transposed
-// and cleared. CDNA always does so, and Hopper where a plain copy will not do.
+// and cleared. CDNA does so unless it sends a stream directly, and Hopper where a plain copy will not do.
 //
 // At any time the registers hold, or wait for, one block of each stream. Page ids are read a block earlier.
 #pragma once
@@ -20,6 +20,9 @@ class Staging {
   // Starts the loads of the next block, which is `next`, or with a lag of 1 of the one before it. A stream
   // that another repeats is loaded with that one.
   void load(int stream, Value next, int lag = 0);
+  // In place of both, for a stream that Plan::sends_directly, whose first block is not loaded before this.
+  // Returns how many loads it started.
+  int send(int stream, Value tile_offset, Value next, int lag = 0) const;
 
   // A step begins with `move_on`, which makes the block that was last looked up the next. At any time after
   // that it calls `look_up(next + 1)`.

@@ -44,7 +44,7 @@ TEST_CASE_METHOD(Shell, "a recorded backward pass is tuned by a worker, whose wi
   write_safetensors(*this / "in.safetensors", {{"q", zeros}, {"k", zeros}, {"v", zeros}, {"do", zeros}});
   const std::string train = kRun + "--backward --causal ";
   must("ATTUNE_RECORD=live.csv " + train);
-  must("attune tune --workload live.csv --emit-job w.job --arch gfx942");
+  must("attune tune --workload live.csv --emit-job w.job --arch gfx942 --budget 0");
   CHECK_THAT(must("attune-worker --job w.job --device sim:mi300x --results r.tsv --budget 0 --pack w.pack"),
              Contains("shapes tuned: 2"));
   CHECK_THAT(must(train + "--pack w.pack | grep backward_kernel"), Contains("the winner for this shape"));

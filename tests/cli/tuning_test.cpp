@@ -62,16 +62,54 @@ TEST_CASE_METHOD(Shell, "a mixed step is tuned, shared, packed and reported, wit
   CHECK_THAT(must("attune pack --db u.db -o u.pack --strict --json"), Contains(R"("estimated_shapes": 1)"));
 }
 
+TEST_CASE_METHOD(Shell, "a search that was cut short is named in 100 columns, resumed, and then reported") {
+  const std::string tune =
+      "attune tune --device sim:mi300x --db t.db --problem head_dim=64,head_dim_v=64,kv=paged,"
+      "page_size=16,causal=1,window_left=4095,softcap=1,sinks=1 "
+      "--shape batch=300,heads_q=8,heads_kv=2,seqlen_q=1,seqlen_kv=200 --budget ";
+  const Result first = run(tune + "0");
+  CHECK_THAT(first.output, Contains("cut-short") && Contains("cut_short: 1") && Contains("roofline"));
+  CHECK_THAT(first.errors, Contains("cut short the search of 1 of 1 shapes"));
+  CHECK_THAT(must(tune + "3000 | tee table"),
+             Contains("finished") && Contains("shapes_tuned: 1") && Contains("cut_short: 0"));
+  CHECK(must("awk 'length > 100' table").empty());
+  const auto rows = rows_of(*this / "t.db");
+  CHECK(std::ranges::count(rows, Status::kTimed, &Measurement::status) > 5);
+  CHECK_THAT(must(tune + "3000 --json"), Contains(R"("already_tuned": 1)") &&
+                                             Contains(R"("search": "finished")") &&
+                                             Contains(R"("default_us")"));
+  CHECK(rows_of(*this / "t.db") == rows);
+  CHECK_THAT(must("attune report --db t.db -o r.html && cat r.html"),
+             Contains("Gain against search time") && Contains(R"(class="label")"));
+}
+
+TEST_CASE_METHOD(Shell, "the schedules that are listed are those that generate takes") {
+  const std::string problem = " --arch sm_90a --problem head_dim=64,head_dim_v=64 ";
+  CHECK_THAT(must("attune schedules --json" + problem),
+             Contains("\"schedules\": [\n    \"template=prefill,"));
+  CHECK_THAT(must("attune schedules --template decode" + problem), !Contains("prefill"));
+  refuses("attune schedules --template backward" + problem, "must be prefill or decode");
+  refuses("attune schedules --arch gfx942 --problem head_dim=584", "head size");
+  // The default is persistent, and this name says by its silence that it is not.
+  const std::string generate = "attune generate --template prefill --emit llvm -o -" + problem;
+  CHECK_THAT(must(generate), Contains("atom."));
+  CHECK_THAT(must(generate + "--schedule $(attune schedules" + problem + "| grep -v persistent | head -1)"),
+             !Contains("atom."));
+  // These changes suit the first release's default, and not today's.
+  must("attune generate --arch sm_90a --template decode --schedule stages=4 --emit mlir -o k.mlir");
+}
+
 TEST_CASE_METHOD(Shell, "a job is compiled here, measured by a worker with no LLVM, and merged back") {
-  must("attune tune --workload shapes.csv --emit-job w.job --arch gfx950");
+  must("attune tune --workload shapes.csv --emit-job w.job --arch gfx950 --budget 0");
   CHECK_THAT(must("ldd $(command -v attune-worker attune)"), !Contains("LLVM") && !Contains("MLIR"));
   for (const std::string output : {"w.job", "./r.tsv"})
     refuses("attune-worker --job w.job --device sim:mi355x --results r.tsv --pack " + output,
             "would be overwritten");
   refuses("attune-worker --job w.job --device sim:mi300x --results r.tsv", "the kernels are for gfx950");
   const std::string worker =
-      "attune-worker --job w.job --device sim:mi355x --results r.tsv --budget 2 --pack w.pack";
-  CHECK_THAT(must(worker), Contains("shapes tuned: 2"));
+      "attune-worker --job w.job --device sim:mi355x --results r.tsv --budget 600 --pack w.pack";
+  CHECK_THAT(must(worker),
+             Contains("shapes tuned: 2") && Contains("cut short: 2") && Contains("only a part"));
   // As if it had been killed while it wrote the last winner.
   must("truncate -s -20 r.tsv");
   CHECK_THAT(must(worker), Contains("shapes tuned: 1, already tuned: 1"));

@@ -38,6 +38,8 @@ attune_test(gradients
   NEEDS attune_sim)
 target_compile_definitions(test-gradients PRIVATE ATTUNE_PACK_EXTENSION=".gradients.pack")
 
+attune_test(space SOURCES space_test.cpp USES attune_tuner NEEDS attune_sim attune_toolchain)
+
 # test-tiles takes the same route. Hopper's kernels are built too, so that they are known to compile.
 add_executable(make-tile-kernels make_tile_kernels.cpp)
 attune_compile_options(make-tile-kernels)

@@ -107,6 +107,12 @@ TEST_CASE("a pack of format 2 opens with both passes, and its backward winner is
         std::pair(std::string("second"), Match::kExact));
 }
 
+TEST_CASE("a pack of format 3 opens, with the order of its kernel's grid") {
+  Pack expected = parse_pack(read_file(kFiles / "format-2.pack"));
+  expected.kernels.front().heads_together = 8;
+  CHECK(parse_pack(read_file(kFiles / "format-3.pack")) == expected);
+}
+
 TEST_CASE("the first release's database and export give their rows, and can be added to") {
   const ScratchFolder folder;
   const std::filesystem::path stored = folder / "stored.db", imported = folder / "imported.db";

@@ -77,8 +77,8 @@ TEST_CASE_METHOD(Released,
   CHECK_THAT(result.errors,
              Contains("carried over and not retimed: 3 estimated on") && Contains("--refresh"));
   CHECK(winners_in("new.pack") == winners());
-  // Two chips, two Problems and two templates, each for the tuned page size and for any.
-  CHECK(pack("new.pack").defaults.size() == 16);
+  // On two chips, for the tuned page size and for any: two invariant kernels, and four fast ones.
+  CHECK(pack("new.pack").defaults.size() == 24);
   must_run_on_both_chips("new.pack");
 
   must("attune db import -o imported.db tuning.tsv && attune db export imported.db | cmp - tuning.tsv");

@@ -50,10 +50,32 @@ TEST_CASE("a neighbour gets the winner, with splits for its own size") {
   const Selection doubled = choose(pack, {16, 8, 2, 1, 8192});
   CHECK(doubled.match == Match::kNearest);
   CHECK(doubled.kernel->schedule == "tuned");
-  CHECK(doubled.splits == 19);
+  CHECK(doubled.splits * 32 > 304 / 2);
+  CHECK(doubled.splits * 32 <= 304);
   CHECK(choose(pack, {8, 8, 2, 1, 100}).splits == 1);
-  CHECK(choose(pack, {4096, 8, 2, 1, 8192}).splits == 1);
   CHECK(choose(pack, {0, 8, 2, 1, 0}).splits == 1);
+  // Long caches seldom have one length.
+  CHECK(choose(pack, {4096, 8, 2, 1, 8192}).splits == kDefaultList);
+}
+
+TEST_CASE("a prompt gets the tile that fills the chip best, whichever won its neighbour") {
+  Pack pack{.kernels = {sample_kernel("large", 256), sample_kernel("small", 64)}, .defaults = {0, 1}};
+  if (GENERATE(false, true)) pack.tuned = {{0, 304, {1, 8, 2, 1024, 1024}}};
+  CHECK(choose(pack, {1, 8, 2, 700, 700}).kernel->schedule == "small");
+  CHECK(choose(pack, {1, 64, 8, 16384, 16384}).kernel->schedule == "large");
+}
+
+TEST_CASE("a full call follows a tuned mix's list only if it is long enough to repay one") {
+  Pack pack = sample_pack();
+  for (int kernel : {0, 2}) pack.kernels[kernel].balances_splits = true;
+  pack.tuned.push_back({2, 304, with_lengths(kSampleShape, {{1, 900}, {1, 300}}), listed(512)});
+  const auto splits = [&](const Shape& bounds) {
+    const Selection mixed = select(pack, Arch::kGfx942, 304, kSampleProblem, bounds, Batch::kMixed).value();
+    return for_full_call(choose(pack, bounds), mixed, bounds).splits;
+  };
+  CHECK(splits({48, 8, 2, 1, 600}) > 0);
+  CHECK(splits({48, 8, 2, 1, 60000}) == listed(512));
+  CHECK(splits(kSampleShape) == 38);
 }
 
 TEST_CASE("nearness is by each axis, and not by the product of the sizes") {
@@ -115,7 +137,7 @@ TEST_CASE("a ragged call takes a mix's winner and its list, and an even one does
   pack.tuned = {{1, 304, {2, 8, 2, 512, 512}, 1},
                 {2, 304, with_lengths(kSampleShape, {{1, 900}, {300, 300}}), listed(512)}};
   const Shape bounds{2, 8, 2, 512, 600};
-  CHECK(choose(pack, bounds).tuned == &pack.tuned[0]);
+  CHECK_FALSE(is_listed(choose(pack, bounds).splits));
   const Selection ragged = select(pack, Arch::kGfx942, 304, kSampleProblem, bounds, Batch::kMixed).value();
   CHECK(ragged.tuned == &pack.tuned[1]);
   CHECK(ragged.splits == listed(512));

@@ -1,5 +1,5 @@
 attune_test(tuner
-  SOURCES measure/least_cost_test.cpp measure/supervisor_test.cpp
+  SOURCES measure/conditions_test.cpp measure/least_cost_test.cpp measure/supervisor_test.cpp
           packaging/packing_test.cpp
           search/search_test.cpp
           verify/gradient_reference_test.cpp verify/placement_test.cpp verify/reference_test.cpp

@@ -103,7 +103,7 @@ Finding self_test(const std::string& name, bool was_named, const Toolchain* tool
     job.tasks.push_back({problem, problem.backward() ? kTrainingShape : kTestShape, 1, {index}});
   }
   std::string failure;
-  const JobSummary summary = run_job(job, devices, 0, [&](std::span<const Measurement> rows) {
+  const JobSummary summary = run_job(job, devices, 0, [&](std::span<const Measurement> rows, const Job&) {
     for (const Measurement& row : rows) {
       if (is_failure(row.status)) failure = "; " + row.detail;
     }

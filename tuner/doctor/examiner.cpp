@@ -1,11 +1,13 @@
 #include "tuner/doctor/examiner.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <numeric>
 
 #include "tuner/doctor/report_file.h"
 #include "tuner/measure/crew.h"
+#include "tuner/measure/progress.h"
 
 namespace attune {
 namespace {
@@ -15,11 +17,14 @@ constexpr char kPartMessage = 'p';
 class Examiner final : public Crew {
  public:
   Examiner(const Examination& examination, const std::vector<std::string>& devices, double timeout_seconds)
-      : Crew(devices, timeout_seconds), examination_(examination) {}
+      : Crew(devices, timeout_seconds), examination_(examination), held_(devices.size()) {}
 
   // Returns the parts whose process was lost.
   std::map<int, PartResult> run(std::deque<int> parts) {
-    work_through(examination_.activity, std::move(parts));
+    waiting_ = std::move(parts);
+    progress_.emplace(examination_.activity, waiting_.size());
+    work();
+    progress_.reset();
     return lost_;
   }
 
@@ -46,22 +51,31 @@ class Examiner final : public Crew {
     }
   }
 
-  std::optional<Message> order_for(int part) override { return Message{kPartMessage, std::to_string(part)}; }
-
-  bool on_rows(int part, const std::vector<std::string>& rows) override {
-    examination_.done(part, {rows.at(0), rows.at(1), {rows.begin() + 2, rows.end()}});
-    return false;
+  std::optional<Message> order_for(size_t seat) override {
+    if (waiting_.empty()) return std::nullopt;
+    held_[seat] = waiting_.front();
+    waiting_.pop_front();
+    return Message{kPartMessage, std::to_string(held_[seat])};
   }
 
-  bool on_loss(int part, const Loss& loss) override {
+  void on_rows(size_t seat, const std::vector<std::string>& rows) override {
+    examination_.done(held_[seat], {rows.at(0), rows.at(1), {rows.begin() + 2, rows.end()}});
+    progress_->advance();
+  }
+
+  void on_loss(size_t seat, const Loss& loss) override {
+    const int part = held_[seat];
     const std::string cause = without_personal(loss.cause);
     lost_[part] = loss.suspect.empty() ? PartResult{"unfinished", cause}
                                        : PartResult{to_string(loss.status), loss.suspect + ": " + cause};
     examination_.done(part, lost_[part]);
-    return false;
+    progress_->advance();
   }
 
   const Examination& examination_;
+  std::deque<int> waiting_;
+  std::vector<int> held_;  // Each seat's part.
+  std::optional<Progress> progress_;
   std::map<int, PartResult> lost_;
 };
 

@@ -6,7 +6,7 @@
 #include "core/integer.h"
 #include "runtime/backward_program.h"
 #include "tuner/measure/stopwatch.h"
-#include "tuner/search/search.h"
+#include "tuner/search/ladders.h"
 #include "tuner/verify/elements.h"
 #include "tuner/verify/small_arrays.h"
 

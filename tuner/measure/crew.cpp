@@ -2,11 +2,13 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <sstream>
 #include <utility>
 
+#include "core/interruption.h"
 #include "runtime/device.h"
 
 namespace attune {
@@ -29,42 +31,49 @@ Crew::Crew(const std::vector<std::string>& devices, double timeout_seconds)
   for (const std::string& device : devices) seats_.emplace_back().device = device;
 }
 
-void Crew::work_through(const char* activity, std::deque<int> items) {
-  queue_ = std::move(items);
-  progress_.emplace(activity, queue_.size());
+void Crew::work() {
   while (true) {
-    std::vector<pollfd> descriptors;
-    std::vector<Seat*> busy;
-    for (Seat& seat : seats_) {
-      while (!seat.item && !queue_.empty()) assign(seat);
-      if (!seat.item) continue;
-      descriptors.push_back({seat.child->channel().descriptor(), POLLIN, 0});
-      busy.push_back(&seat);
+    // One seat's asking may change what there is for the others.
+    for (bool assigned = true; std::exchange(assigned, false);) {
+      for (size_t index = 0; index < seats_.size(); ++index)
+        assigned |= !seats_[index].is_busy && assign(index);
     }
-    if (busy.empty()) break;
-    poll(descriptors.data(), descriptors.size(), kPollMilliseconds);
-    for (size_t index = 0; index < busy.size(); ++index) {
-      Seat& seat = *busy[index];
-      if (descriptors[index].revents != 0) {
-        listen(seat);
-      } else if (seat.child->is_paused()) {
-        seat.silence = {};
-      } else if (const double limit = seat.suspect.empty() ? kHostTimeoutSeconds : timeout_seconds_;
-                 seat.silence.seconds() > limit) {
-        std::ostringstream cause;
-        cause << "no answer within " << limit << " s";
-        lose(seat, Status::kHang, cause.str());
-      }
-    }
+    if (std::ranges::none_of(seats_, &Seat::is_busy)) return;
+    while (!await_message()) continue;
   }
-  progress_.reset();
 }
 
-void Crew::assign(Seat& seat) {
-  const int item = queue_.front();
-  queue_.pop_front();
-  const std::optional<Message> order = order_for(item);
-  if (!order) return;
+// Returns whether an order has ended.
+bool Crew::await_message() {
+  std::vector<pollfd> descriptors;
+  std::vector<size_t> busy;
+  for (size_t index = 0; index < seats_.size(); ++index) {
+    if (!seats_[index].is_busy) continue;
+    descriptors.push_back({seats_[index].child->channel().descriptor(), POLLIN, 0});
+    busy.push_back(index);
+  }
+  poll(descriptors.data(), descriptors.size(), kPollMilliseconds);
+  if (is_interrupted()) throw Error("interrupted");
+  for (size_t place = 0; size_t index : busy) {
+    Seat& seat = seats_[index];
+    if (descriptors[place++].revents != 0) {
+      listen(index);
+    } else if (seat.child->is_paused()) {
+      seat.silence = {};
+    } else if (const double limit = seat.suspect.empty() ? kHostTimeoutSeconds : timeout_seconds_;
+               seat.silence.seconds() > limit) {
+      std::ostringstream cause;
+      cause << "no answer within " << limit << " s";
+      lose(index, Status::kHang, cause.str());
+    }
+  }
+  return std::ranges::count(seats_, true, &Seat::is_busy) < std::ssize(busy);
+}
+
+bool Crew::assign(size_t index) {
+  const std::optional<Message> order = order_for(index);
+  if (!order) return false;
+  Seat& seat = seats_[index];
   if (!seat.child) {
     seat.child.emplace([&](Channel& parent) {
       try {
@@ -73,50 +82,46 @@ void Crew::assign(Seat& seat) {
         parent.send(kDeviceErrorMessage, error);
       }
     });
-    seat.rows_told = told_.size();
+    seat.news_told = news_.size();
   }
   const Channel& channel = seat.child->channel();
-  while (seat.rows_told < told_.size()) channel.send(kRowMessage, told_[seat.rows_told++]);
+  while (seat.news_told < news_.size()) channel.send(kNewsMessage, news_[seat.news_told++]);
   channel.send(order->kind, order->text);
-  seat.item = item;
+  seat.is_busy = true;
+  seat.rows.clear();
+  seat.suspect.clear();
   seat.silence = {};
+  return true;
 }
 
-void Crew::listen(Seat& seat) {
+void Crew::listen(size_t index) {
+  Seat& seat = seats_[index];
   const auto message = seat.child->channel().receive();
   seat.silence = {};
   if (!message) {
     const int signal = seat.child->stop().signal;
     // Something else, such as the kernel's out-of-memory killer, may have ended it.
     if (!is_crash(signal)) seat.suspect.clear();
-    lose(seat, Status::kFault,
+    lose(index, Status::kFault,
          std::string("the measuring process died: ") + (signal != 0 ? strsignal(signal) : "it exited"));
   } else if (message->kind == kRowMessage) {
     seat.rows.push_back(message->text);
   } else if (message->kind == kSuspectMessage) {
     seat.suspect = message->text;
   } else if (message->kind == kDoneMessage) {
-    finish(seat, on_rows(*seat.item, seat.rows));
+    seat.is_busy = false;
+    on_rows(index, seat.rows);
   } else {
     if (message->kind != kDeviceErrorMessage) seat.suspect.clear();
-    lose(seat, Status::kFault, message->text);
+    lose(index, Status::kFault, message->text);
   }
 }
 
-void Crew::lose(Seat& seat, Status status, const std::string& cause) {
+void Crew::lose(size_t index, Status status, const std::string& cause) {
+  Seat& seat = seats_[index];
   seat.child.reset();
-  finish(seat, on_loss(*seat.item, {status, cause, seat.suspect}));
-}
-
-void Crew::finish(Seat& seat, bool again) {
-  const int item = *std::exchange(seat.item, std::nullopt);
-  seat.rows.clear();
-  seat.suspect.clear();
-  if (again) {
-    queue_.push_front(item);
-  } else {
-    progress_->advance();
-  }
+  seat.is_busy = false;
+  on_loss(index, {status, cause, seat.suspect});
 }
 
 }  // namespace attune

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <sstream>
 
+#include "core/pack.h"
 #include "core/text/row_text.h"
 #include "tuner/measure/bench.h"
+#include "tuner/measure/conditions.h"
 #include "tuner/measure/stopwatch.h"
 #include "tuner/measure/timing_model.h"
 #include "tuner/verify/check.h"
@@ -24,27 +25,25 @@ Run new_run(const Device& device, const std::string& compiler) {
 
 class Measurer {
  public:
-  Measurer(const Job& job, History history, const std::string& device, Channel& supervisor)
-      : job_(job),
-        history_(std::move(history)),
+  Measurer(Job job, const std::string& device, Channel& supervisor)
+      : job_(std::move(job)),
         supervisor_(supervisor),
         gpu_(device),
-        run_(new_run(gpu_.device(), job.compiler)) {}
+        run_(new_run(gpu_.device(), job_.compiler)),
+        read_conditions_(watch_conditions(gpu_.device())) {}
 
   void serve() {
     while (const auto message = supervisor_.receive()) {
-      if (message->kind == kRowMessage) {
-        history_.learn(parse_measurement(message->text));
+      if (message->kind == kNewsMessage) {
+        auto [index, kernel] = parse_kernel_news(message->text);
+        job_.kernels[index] = std::move(kernel);
         continue;
       }
-      size_t index = 0;
-      double seconds = 0;
-      std::istringstream(message->text) >> index >> seconds;
-      if (message->kind == kCheckMessage) {
-        check(index);
-      } else {
-        tune(job_.tasks[index], seconds);
-      }
+      const Order order = parse_order(message->text);
+      const std::vector<Measurement> rows = order.kind == Order::Kind::kCheck    ? std::vector{check(order)}
+                                            : order.kind == Order::Kind::kVerify ? std::vector{verify(order)}
+                                                                                 : time(order);
+      for (const Measurement& row : rows) supervisor_.send(kRowMessage, to_string(row));
       supervisor_.send(kDoneMessage);
     }
   }
@@ -62,113 +61,101 @@ class Measurer {
     return result;
   }
 
-  void check(int kernel) {
-    Measurement row = history_.row_for(run_, kernel);
+  Measurement check(const Order& order) {
+    const int kernel = order.candidates.front().kernel;
+    Measurement row = row_for(run_, job_.kernels[kernel]);
     try {
       loaded(kernel);
     } catch (const Error& error) {
       row.status = Status::kUncompiled;
       row.detail = error.what();
-      supervisor_.send(kRowMessage, to_string(row));
-      return;
+      return row;
     }
     const Accuracy accuracy = as_suspect(row, [&] { return check_edges(gpu_, loaded(kernel)); });
     row.status = accuracy.passed() ? Status::kChecked : Status::kWrong;
     row.error = accuracy.whole;
     row.detail = accuracy.failure;
-    if (const auto difference = accuracy.passed() ? difference_from_contract(kernel) : std::nullopt) {
+    const std::optional<int> standard = job_.tasks[order.task].contract_default;
+    if (const auto difference =
+            accuracy.passed() && standard ? difference_from(*standard, kernel) : std::nullopt) {
       row.status = Status::kDiffers;
       row.detail = *difference;
     }
-    supervisor_.send(kRowMessage, to_string(row));
-  }
-
-  std::optional<std::string> difference_from_contract(int kernel) {
-    const auto task = std::ranges::find_if(job_.tasks, [&](const Task& one) {
-      return one.contract_default && std::ranges::count(one.kernels, kernel) > 0;
-    });
-    if (task == job_.tasks.end()) return std::nullopt;
-    const int index = *task->contract_default;
-    if (!standards_.contains(index)) {
-      if (history_.settled(index) && !history_.passed(index))
-        throw Error("the contract's default variant has failed");
-      standards_.emplace(index, as_suspect(history_.row_for(run_, index), [&] {
-                           return standard_for_candidates(gpu_, job_.kernels[index]);
-                         }));
-    }
-    const auto difference = as_suspect(history_.row_for(run_, kernel), [&] {
-      return candidate_difference(gpu_, standards_.at(index), job_.kernels[kernel]);
-    });
-    if (!difference) return std::nullopt;
-    return "its bits are not those of " + job_.kernels[index].contract + " on " + *difference;
-  }
-
-  Measurement row_for(const Task& task, const Candidate& candidate) const {
-    Measurement row = history_.row_for(run_, candidate.kernel);
-    row.shape = to_string(task.shape);
-    row.splits = candidate.splits;
     return row;
   }
 
-  Ranking rank(const Task& task, const SearchSpace& space, double seconds) {
+  std::optional<std::string> difference_from(int index, int kernel) {
+    const Kernel& standard = job_.kernels[index];
+    if (!standards_.contains(index))
+      standards_.emplace(index, as_suspect(row_for(run_, standard),
+                                           [&] { return standard_for_candidates(gpu_, standard); }));
+    const auto difference = as_suspect(row_for(run_, job_.kernels[kernel]), [&] {
+      return candidate_difference(gpu_, standards_.at(index), job_.kernels[kernel]);
+    });
+    if (!difference) return std::nullopt;
+    return "its bits are not those of " + standard.contract + " on " + *difference;
+  }
+
+  std::vector<Measurement> time(const Order& order) {
+    const Task& task = job_.tasks[order.task];
     const Stopwatch stopwatch;
     Bench bench(gpu_, task.problem, task.shape, run_.source);
-    const Sampler sampler{.time_us =
-                              [&](Candidate candidate) {
-                                const LoadedKernel& kernel = loaded(candidate.kernel);
-                                return as_suspect(row_for(task, candidate),
-                                                  [&] { return bench.sample_us(kernel, candidate.splits); });
-                              },
-                          .spent = [&] { return seconds > 0 ? stopwatch.seconds() / seconds : 1; },
-                          .repeatable = gpu_.info().simulated};
-    return job_.options.exhaustive ? search_exhaustively(space, sampler) : search(space, sampler);
-  }
-
-  void tune(const Task& task, double seconds) {
-    const SearchSpace space = history_.search_space(task);
-    if (space.kernels.empty()) throw Error("none of its kernels compiled and passed its check");
-    const Ranking ranking = rank(task, space, seconds);
-    std::vector<Measurement> rows;
-    for (const Trial& trial : ranking) {
-      Measurement& row = rows.emplace_back(row_for(task, trial.candidate));
-      row.status = Status::kTimed;
-      row.baseline = trial.candidate == space.baseline();
-      row.samples = trial.samples_us.size();
-      row.median_us = trial.median_us();
-      row.spread = trial.spread();
+    const auto time_us = [&](Candidate candidate) {
+      const LoadedKernel& kernel = loaded(candidate.kernel);
+      return as_suspect(row_for(job_, run_, order.task, candidate),
+                        [&] { return bench.sample_us(kernel, candidate.splits); });
+    };
+    std::vector<Measurement> rows =
+        time_order(job_, order, run_,
+                   {time_us, [&] { return stopwatch.seconds() < order.seconds; }, gpu_.info().simulated});
+    const Conditions conditions = read_conditions_();
+    for (Measurement& row : rows) {
+      TimingNote note = timing_note(row);
+      static_cast<Conditions&>(note) = conditions;
+      row.detail = to_string(note);
     }
-    const Candidate best = ranking.front().candidate;
-    const Accuracy accuracy = check_sampled(gpu_, loaded(best.kernel), task.shape, best.splits, [&] {
-      supervisor_.send(kSuspectMessage, to_string(row_for(task, best)));
-    });
-    supervisor_.send(kSuspectMessage);
-    Measurement& winner = rows.front();
-    winner.status = accuracy.passed() ? Status::kVerified : Status::kWrong;
-    winner.error = accuracy.whole;
-    winner.detail = accuracy.failure;
-    // The winner goes last, so that whoever has it has its baseline too.
-    std::ranges::reverse(rows);
-    for (const Measurement& row : rows) supervisor_.send(kRowMessage, to_string(row));
+    return rows;
   }
 
-  const Job& job_;
-  History history_;
+  Measurement verify(const Order& order) {
+    const Candidate winner = order.candidates.front();
+    Measurement row = row_for(job_, run_, order.task, winner);
+    const Accuracy accuracy =
+        check_sampled(gpu_, loaded(winner.kernel), job_.tasks[order.task].shape, winner.splits,
+                      [&] { supervisor_.send(kSuspectMessage, to_string(row)); });
+    supervisor_.send(kSuspectMessage);
+    row.status = accuracy.passed() ? Status::kChecked : Status::kWrong;
+    row.error = accuracy.whole;
+    row.detail = accuracy.failure;
+    return row;
+  }
+
+  Job job_;
   Channel& supervisor_;
   Gpu gpu_;
   Run run_;
+  std::function<Conditions()> read_conditions_;
   std::map<int, LoadedKernel> loaded_;
   std::map<int, Standard> standards_;
 };
 
 }  // namespace
 
+std::string kernel_news(int index, const Kernel& kernel) {
+  return std::to_string(index) + " " + serialize(Pack{.kernels = {kernel}});
+}
+
+std::pair<int, Kernel> parse_kernel_news(const std::string& text) {
+  return {std::stoi(text), parse_pack(std::string_view(text).substr(text.find(' ') + 1)).kernels.at(0)};
+}
+
 Run probe_device(const std::string& name) {
   const auto describe = [&] { return to_string(Measurement{.run = new_run(*open_device(name), "")}); };
   return parse_measurement(in_child(describe)).run;
 }
 
-void run_measurer(const Job& job, History history, const std::string& device, Channel& supervisor) {
-  Measurer(job, std::move(history), device, supervisor).serve();
+void run_measurer(Job job, const std::string& device, Channel& supervisor) {
+  Measurer(std::move(job), device, supervisor).serve();
 }
 
 }  // namespace attune

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 
@@ -25,8 +26,8 @@ Progress::~Progress() {
   if (total_ > 0) print(bar(), "\n");
 }
 
-void Progress::advance() {
-  ++done_;
+void Progress::advance_to(size_t done) {
+  done_ = std::max(done_, done);
   draw();
 }
 

@@ -14,7 +14,9 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  void advance();
+  void advance() { advance_to(done_ + 1); }
+  // It never goes back.
+  void advance_to(size_t done);
   // Prints a line above the bar.
   void note(const std::string& line);
 

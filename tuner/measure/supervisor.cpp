@@ -1,146 +1,149 @@
 #include "tuner/measure/supervisor.h"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "core/temporary_folder.h"
 #include "core/text/row_text.h"
 #include "runtime/device.h"
 #include "tuner/measure/measurer.h"
+#include "tuner/measure/progress.h"
 
 namespace attune {
 namespace {
 
 constexpr double kGpuTimeoutSeconds = 60;
 constexpr double kSimulatorTimeoutSeconds = 300;
-// Held back, since even a task with no time left must time its baseline and check its winner.
-constexpr double kReserveShareOfBudget = 0.25;
-constexpr double kChecksShareOfBudget = 0.4;
-// The rest of a task's time is for checking its winner at full size.
-constexpr double kSearchShareOfTask = 0.8;
+constexpr size_t kPercent = 100;
+
+// A compiler has a seat as a device does. It answers a kernel's index with the kernel's news, or with an
+// empty row and the reason for its failure.
+constexpr const char* kCompilerSeat = "";
+constexpr char kCompileMessage = 'c';
+
+std::vector<std::string> seats_for(const Devices& devices, const Compilers& compilers) {
+  std::vector<std::string> seats = devices.names;
+  seats.resize(seats.size() + compilers.count, kCompilerSeat);
+  return seats;
+}
 
 class Supervisor final : public Crew {
  public:
-  using Store = std::function<void(std::span<const Measurement>)>;
-
-  Supervisor(const Job& job, const Devices& devices, double timeout_seconds, const Store& store)
-      : Crew(devices.names, timeout_seconds), job_(job), store_(store), history_(job, devices.kind) {
-    for (int task = 0; task < std::ssize(job.tasks); ++task) {
-      if (job.options.retune || !history_.finished(job.tasks[task])) tasks_.push_back(task);
-    }
-    summary_.already_tuned = job.tasks.size() - tasks_.size();
+  Supervisor(const Job& job, const Devices& devices, double timeout_seconds, const Store& store,
+             const Compilers& compilers, std::filesystem::path scratch)
+      : Crew(seats_for(devices, compilers), timeout_seconds),
+        device_(devices.kind),
+        store_(store),
+        compilers_(compilers),
+        scratch_(std::move(scratch)),
+        campaign_(job, devices.kind, compilers.count),
+        orders_(devices.names.size()),
+        compiling_(compilers.count) {
+    device_.compiler = job.compiler;
   }
 
   JobSummary run() {
-    work_through("checking", unsettled_kernels());
-    command_ = kTuneMessage;
-    work_through("tuning", tasks_);
-    return summary_;
+    work();
+    progress_.advance_to(kPercent);
+    return campaign_.summary();
   }
 
  private:
-  // Each task's best kernel comes before any task's second best.
-  std::deque<int> unsettled_kernels() const {
-    std::deque<int> kernels;
-    std::set<int> seen;
-    for (size_t rank = 0; rank < job_.kernels.size(); ++rank) {
-      for (int task : tasks_) {
-        const std::vector<int>& own = job_.tasks[task].kernels;
-        if (rank < own.size() && !history_.settled(own[rank]) && seen.insert(own[rank]).second) {
-          kernels.push_back(own[rank]);
-        }
-      }
-    }
-    return kernels;
-  }
-
-  bool worth_checking(int kernel) const {
-    if (job_.options.exhaustive || clock_.seconds() < kChecksShareOfBudget * job_.options.budget_seconds) {
-      return true;
-    }
-    return std::ranges::any_of(tasks_, [&](int index) {
-      const Task& task = job_.tasks[index];
-      const auto found = std::ranges::find(task.kernels, kernel);
-      if (found == task.kernels.end()) return false;
-      return found - task.kernels.begin() < task.essential ||
-             std::ranges::none_of(task.kernels, [&](int other) { return history_.passed(other); });
-    });
-  }
-
-  // Half of the time that is left is shared evenly among the waiting tasks, and half by weight.
-  double seconds_for(int task) const {
-    double weights = job_.tasks[task].weight;
-    for (int other : waiting()) weights += job_.tasks[other].weight;
-    const double share = (1.0 / (waiting().size() + 1) + job_.tasks[task].weight / weights) / 2;
-    const double left =
-        std::max(0.0, (1 - kReserveShareOfBudget) * job_.options.budget_seconds - clock_.seconds());
-    return kSearchShareOfTask * left * std::min(1.0, share * size());
-  }
+  const Job& job() const { return campaign_.job(); }
+  bool is_device(size_t seat) const { return seat < orders_.size(); }
 
   void serve(const std::string& device, Channel& supervisor) override {
-    run_measurer(job_, history_, device, supervisor);
+    if (device != kCompilerSeat) return run_measurer(job(), device, supervisor);
+    setenv("TMPDIR", scratch_.c_str(), /*replace=*/1);
+    while (const auto message = supervisor.receive()) {
+      if (message->kind != kCompileMessage) continue;
+      const int index = std::stoi(message->text);
+      const Built built = compilers_.build(job().kernels[index]);
+      supervisor.send(kRowMessage, built.kernel ? kernel_news(index, *built.kernel) : "");
+      supervisor.send(kRowMessage, built.failure);
+      supervisor.send(kDoneMessage);
+    }
   }
 
-  std::optional<Message> order_for(int item) override {
-    if (command_ == kCheckMessage && !worth_checking(item)) return std::nullopt;
-    const double seconds = command_ == kTuneMessage ? seconds_for(item) : 0;
-    return Message{command_, std::to_string(item) + " " + std::to_string(seconds)};
+  std::optional<Message> order_for(size_t seat) override {
+    if (!is_device(seat)) {
+      const std::optional<int> kernel = campaign_.next_to_compile();
+      if (!kernel) return std::nullopt;
+      return Message{kCompileMessage, std::to_string(compiling_[seat - orders_.size()] = *kernel)};
+    }
+    const double seconds = clock_.seconds();
+    const std::optional<Order> order = campaign_.next_order(seconds);
+    for (int task : campaign_.take_abandoned())
+      note_no_winner(task, "none of its kernels compiled and passed its check");
+    const double budget_seconds = job().options.budget_seconds;
+    const double spent = job().options.exhaustive || budget_seconds == 0 ? 0 : seconds / budget_seconds;
+    progress_.advance_to(
+        std::min(static_cast<size_t>(std::max(campaign_.share_done(), spent) * kPercent), kPercent - 1));
+    if (!order) return std::nullopt;
+    return Message{kOrderMessage, to_string(orders_[seat] = *order)};
   }
 
-  bool on_rows(int /*item*/, const std::vector<std::string>& texts) override {
+  void on_rows(size_t seat, const std::vector<std::string>& texts) override {
+    if (!is_device(seat)) return on_compiled(compiling_[seat - orders_.size()], texts.at(0), texts.at(1));
     std::vector<Measurement> rows;
     rows.reserve(texts.size());
     for (const std::string& text : texts) rows.push_back(parse_measurement(text));
-    return record(rows);
+    record(orders_[seat], std::move(rows));
   }
 
-  bool on_loss(int item, const Loss& loss) override {
+  void on_compiled(int index, const std::string& news, const std::string& failure) {
+    if (!news.empty()) {
+      tell_all(news);
+      return campaign_.on_built(index, parse_kernel_news(news).second);
+    }
+    const Measurement row = uncompiled_row(device_, job().kernels[index], failure);
+    store_({&row, 1}, job());
+    campaign_.on_built(index, std::nullopt);
+  }
+
+  void on_loss(size_t seat, const Loss& loss) override {
+    if (!is_device(seat)) throw Error("cannot compile: " + loss.cause);
+    const Order& order = orders_[seat];
     if (loss.suspect.empty()) {
-      give_up(item, loss.cause);
-      return false;
+      if (campaign_.give_up(order)) return note_no_winner(order.task, loss.cause);
+      return progress_.note("could not check " + job().kernels[order.candidates.front().kernel].schedule +
+                            ": " + loss.cause);
     }
     Measurement row = parse_measurement(loss.suspect);
     // A frozen container or a busy device can cause one timeout, so a kernel has hung only at its second.
     if (loss.status == Status::kHang && timed_out_.insert(row.code_digest).second) {
-      note("trying again: " + row.schedule + ": " + loss.cause);
-      return true;
+      progress_.note("trying again: " + row.schedule + ": " + loss.cause);
+      return record(order, {});
     }
     row.status = loss.status;
     row.detail = loss.cause + (loss.status == Status::kHang ? ", twice" : "");
-    return record({row});
+    record(order, {row});
   }
 
-  void give_up(int item, const std::string& cause) {
-    if (command_ == kCheckMessage)
-      return note("could not check " + job_.kernels[item].schedule + ": " + cause);
-    const Task& task = job_.tasks[item];
-    note("no winner for " + to_string(task.problem) + " " + summary(task.shape) + ": " + cause);
-    ++summary_.abandoned;
+  void note_no_winner(int index, const std::string& cause) {
+    const Task& task = job().tasks[index];
+    progress_.note("no winner for " + to_string(task.problem) + " " + summary(task.shape) + ": " + cause);
   }
 
-  // Returns whether to search the task again.
-  bool record(const std::vector<Measurement>& rows) {
-    if (!rows.empty()) store_(rows);
-    bool search_again = false;
+  void record(const Order& order, std::vector<Measurement> answer) {
+    const std::vector<Measurement> rows = campaign_.on_rows(order, std::move(answer), clock_.seconds());
+    if (!rows.empty()) store_(rows, job());
     for (const Measurement& row : rows) {
-      if (row.status == Status::kTimed) continue;
-      history_.learn(row);
-      tell_all(to_string(row));
-      if (row.status == Status::kVerified) ++summary_.tuned;
-      if (!is_failure(row.status)) continue;
-      note(to_string(row.status) + ": " + row.schedule + ": " + row.detail);
-      ++summary_.failed_kernels;
-      search_again = command_ == kTuneMessage;
+      if (is_failure(row.status))
+        progress_.note(to_string(row.status) + ": " + row.schedule + ": " + row.detail);
     }
-    return search_again;
   }
 
-  const Job& job_;
+  Run device_;
   const Store& store_;
-  History history_;
+  const Compilers& compilers_;
+  std::filesystem::path scratch_;
+  Campaign campaign_;
+  std::vector<Order> orders_;   // Each device's last.
+  std::vector<int> compiling_;  // Each compiler's last kernel.
   Stopwatch clock_;
-  std::deque<int> tasks_;
+  Progress progress_{"tuning", kPercent};
   std::set<std::string> timed_out_;  // The digests of code that has done so once.
-  JobSummary summary_;
-  char command_ = kCheckMessage;
 };
 
 }  // namespace
@@ -177,6 +180,7 @@ Devices find_devices(std::span<const std::string> names, int simulators) {
 std::string to_string(const JobSummary& summary) {
   return "shapes tuned: " + std::to_string(summary.tuned) +
          ", already tuned: " + std::to_string(summary.already_tuned) +
+         ", cut short: " + std::to_string(summary.cut_short.size()) +
          ", without a winner: " + std::to_string(summary.abandoned) +
          "; kernels that failed: " + std::to_string(summary.failed_kernels);
 }
@@ -187,14 +191,17 @@ void require_arch(const Devices& devices, Arch arch) {
                    devices.kind.arch);
 }
 
-JobSummary run_job(const Job& job, const Devices& devices, double timeout_seconds,
-                   const std::function<void(std::span<const Measurement>)>& store) {
+JobSummary run_job(const Job& job, const Devices& devices, double timeout_seconds, const Store& store,
+                   const Compilers& compilers) {
   require_arch(devices, job.arch);
   if (timeout_seconds == 0) {
     timeout_seconds =
         devices.kind.source == Source::kMeasured ? kGpuTimeoutSeconds : kSimulatorTimeoutSeconds;
   }
-  return Supervisor(job, devices, timeout_seconds, store).run();
+  // A compiler that is killed cannot remove its own files.
+  std::optional<TemporaryFolder> scratch;
+  if (compilers.count > 0) scratch.emplace();
+  return Supervisor(job, devices, timeout_seconds, store, compilers, scratch ? scratch->path() : "").run();
 }
 
 }  // namespace attune

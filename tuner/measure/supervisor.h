@@ -1,5 +1,5 @@
-// Runs a Job on a node's devices, with one measuring process for each. A process that faults or hangs is
-// replaced, its kernel is recorded as failed, and its task is searched again without that kernel.
+// Runs a Job's Campaign on a node: one measuring process for each device, and compilers beside them. A
+// process that faults or hangs is replaced, and its kernel is recorded as failed.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tuner/search/job.h"
+#include "core/built.h"
+#include "tuner/search/campaign.h"
 
 namespace attune {
 
@@ -27,18 +28,19 @@ Devices find_devices(std::span<const std::string> names, int simulators);
 // Throws InputError unless the devices run code for `arch`.
 void require_arch(const Devices& devices, Arch arch);
 
-struct JobSummary {
-  int tuned = 0;
-  int already_tuned = 0;
-  int abandoned = 0;  // Tasks that got no winner. Each is named on standard error.
-  int failed_kernels = 0;
+// For the Job's kernels that have no code. `build` runs in `count` processes of its own.
+struct Compilers {
+  int count = 0;
+  std::function<Built(const Kernel& described)> build;
 };
 
-std::string to_string(const JobSummary& summary);
+// Gets rows that belong together, and the Job as it then is, with the code that they name.
+using Store = std::function<void(std::span<const Measurement> rows, const Job& job)>;
 
-// `store` gets the rows of each finished check or task together. A kernel that twice runs for
-// `timeout_seconds` counts as hung; 0 chooses a limit that suits the device.
-JobSummary run_job(const Job& job, const Devices& devices, double timeout_seconds,
-                   const std::function<void(std::span<const Measurement>)>& store);
+// A kernel that twice runs for `timeout_seconds` counts as hung; 0 chooses a limit that suits the device.
+JobSummary run_job(const Job& job, const Devices& devices, double timeout_seconds, const Store& store,
+                   const Compilers& compilers = {});
+
+std::string to_string(const JobSummary& summary);
 
 }  // namespace attune

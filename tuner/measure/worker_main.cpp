@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <optional>
@@ -98,7 +99,7 @@ int run_worker(const Arguments& arguments) {
   const GrowingFile results(arguments.results);
   if (is_stream(arguments.results)) results.append(measurement_header() + '\n');
   History history(job, devices.kind);
-  const JobSummary summary = run_job(job, devices, arguments.timeout_seconds, [&](auto rows) {
+  const JobSummary summary = run_job(job, devices, arguments.timeout_seconds, [&](auto rows, const Job&) {
     std::string text;
     for (const Measurement& row : rows) {
       text.append(to_string(row)) += '\n';
@@ -108,6 +109,18 @@ int run_worker(const Arguments& arguments) {
   });
   if (!arguments.pack.empty()) write_file(arguments.pack, serialize(history.pack()));
   std::FILE* to = summary_stream(arguments.pack) == stderr ? stderr : summary_stream(arguments.results);
+  for (int index : summary.cut_short) {
+    const Task& task = job.tasks[index];
+    std::fprintf(to, "cut short: %s %s\n", to_string(task.problem).c_str(),
+                 attune::summary(task.shape).c_str());
+  }
+  if (!summary.cut_short.empty()) {
+    std::fputs(
+        std::ranges::all_of(job.kernels, has_code)
+            ? "A rerun goes on with those.\n"
+            : "The job holds only a part of the schedules. Emit it with a larger --budget to search all.\n",
+        to);
+  }
   std::fprintf(to, "%s\n", to_string(summary).c_str());
   return summary.abandoned > 0;
 }

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/scratch_limit.h"
+#include "runtime/launch_cost.h"
 #include "tuner/workload/training.h"
 
 namespace attune {
@@ -44,16 +46,30 @@ void add_training_targets(Targets& targets, std::vector<std::string>& notes) {
   }
 }
 
-// A default that does not compile, or that may be wrong, gives way to the template's next Schedule.
+// A template's ranked Schedules, and for prefill those of each smaller tile too: a short prompt has too few
+// large tiles to fill a chip.
+std::vector<std::vector<Recipe>> ways_to_defaults(const Toolchain& toolchain, Arch arch,
+                                                  const Problem& problem, const std::string& template_name) {
+  std::vector<Recipe> ranked;
+  std::map<int, std::vector<Recipe>, std::greater<>> by_rows;
+  for (const std::string& schedule : toolchain.schedules(arch, problem, template_name))
+    by_rows[toolchain.describe(ranked.emplace_back(Recipe{arch, problem, schedule})).rows_per_workgroup]
+        .push_back({arch, problem, schedule});
+  std::vector<std::vector<Recipe>> ways = {ranked};
+  if (ranked.empty() || template_name != "prefill" || !has_launch_cost(problem)) return ways;
+  for (const auto& [rows, recipes] : by_rows) {
+    if (rows < toolchain.describe(ranked.front()).rows_per_workgroup) ways.push_back(recipes);
+  }
+  return ways;
+}
+
+// A default that does not compile, or that may be wrong, gives way to the next Schedule of its list.
 void add_defaults(Packed& packed, const Toolchain& toolchain, const Targets& targets,
                   const Verdicts& verdicts, int jobs) {
   std::vector<std::vector<Recipe>> wanted;
   for (const auto& [arch, problem] : targets) {
-    for (const std::string& name : toolchain.templates(problem)) {
-      wanted.emplace_back();
-      for (auto& schedule : toolchain.schedules(arch, problem, name))
-        wanted.back().push_back({arch, problem, schedule});
-    }
+    for (const std::string& name : toolchain.templates(problem))
+      std::ranges::move(ways_to_defaults(toolchain, arch, problem, name), std::back_inserter(wanted));
   }
   const auto is_sound = [&](const Kernel& kernel) {
     if (!verdicts.condemned(kernel) && !verdicts.suspect(kernel)) return true;
@@ -62,7 +78,9 @@ void add_defaults(Packed& packed, const Toolchain& toolchain, const Targets& tar
     return false;
   };
   for (const std::optional<Kernel>& kernel : build_first(toolchain, wanted, jobs, is_sound)) {
-    if (kernel) packed.pack.defaults.push_back(packed.pack.add(*kernel));
+    if (!kernel) continue;
+    const int index = packed.pack.add(*kernel);
+    if (std::ranges::count(packed.pack.defaults, index) == 0) packed.pack.defaults.push_back(index);
   }
 }
 

@@ -20,13 +20,13 @@ struct Packed {
 // Throws InputError, with the remedy, if a winner is stale.
 void require_current(const Review& review);
 
-// Beside the winners it holds, for each chip and Problem that any row names, every template's default kernel,
+// Beside the winners it holds, for each chip and Problem that any row names, the default kernels,
 // and for a paged Problem those for any page size. `training` adds those of both passes of its
 // trained_problem. With a null `toolchain` it holds only trusted code. Throws InputError if nothing can be
 // packed.
 Packed make_pack(const Review& review, const Toolchain* toolchain, bool training = false);
 
-// Every template's default kernel for just these Problems, with nothing tuned. Throws if one gets no kernel.
+// The default kernels for just these Problems, with nothing tuned. Throws if one gets no kernel.
 // It warns on standard error of those over the scratch limit.
 Pack default_pack(const Toolchain& toolchain, Arch arch, std::span<const Problem> problems, int jobs);
 

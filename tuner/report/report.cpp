@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/work_list.h"
 #include "tuner/measure/least_cost.h"
+#include "tuner/measure/peaks.h"
 #include "tuner/report/charts.h"
 
 namespace attune {
@@ -26,27 +28,42 @@ th { color: var(--soft); font-weight: 600 } .text { text-align: left } code { fo
 .measured { color: var(--measured); fill: var(--measured) }
 .estimated { color: var(--estimated); font-style: italic; fill: none; stroke: var(--estimated); stroke-width: 1.5;
              pointer-events: all }
-svg { vertical-align: middle } svg text { fill: var(--soft); font-size: 12px } .roofline { max-width: 724px }
+svg { vertical-align: middle } svg text { fill: var(--soft); font-size: 12px } .chart { max-width: 724px; flex: 1 1 30em }
+svg .label { fill: var(--ink); font-size: 10px; paint-order: stroke; stroke: var(--paper); stroke-width: 3 }
+.leader { stroke: var(--soft); stroke-width: .5 } .bar { fill: var(--soft) } .cut-short { color: var(--default) }
+.charts { display: flex; flex-wrap: wrap; gap: 1em } h4 { margin-bottom: 0 }
 .grid { stroke: var(--line) } .roof { stroke: var(--ink); stroke-width: 1.5; fill: none }
 .candidate { stroke: var(--soft); opacity: .7 } .default { stroke: var(--default); stroke-width: 2 }
 )";
 
+struct RunFacts {
+  int64_t rows = 0;
+  std::set<int> clocks_mhz, memory_clocks_mhz;
+  std::string partition;
+};
+
 struct Contents {
   Standings standings;
-  std::map<std::pair<Contest, Run>, std::vector<double>> times_us;  // In each winner's own run.
+  std::map<Contest, Times> times;
   std::vector<Measurement> failures;
-  std::map<Run, int64_t> rows_by_run;
+  std::map<Run, RunFacts> runs;
 };
 
 Contents gather(const Database& database) {
   Contents contents{find_winners(database.decisive_rows())};
-  for (const Winner& winner : contents.standings.winners)
-    contents.times_us[{contest_of(winner.row), winner.row.run}];
+  std::map<Contest, const Winner*> winners;
+  for (const Winner& winner : contents.standings.winners) winners[contest_of(winner.row)] = &winner;
   database.for_each([&](const Measurement& row) {
-    ++contents.rows_by_run[row.run];
+    RunFacts& facts = contents.runs[row.run];
+    ++facts.rows;
     if (is_failure(row.status)) contents.failures.push_back(row);
-    const auto times = contents.times_us.find({contest_of(row), row.run});
-    if (has_time(row.status) && times != contents.times_us.end()) times->second.push_back(row.median_us);
+    if (!has_time(row.status)) return;
+    const Conditions conditions = timing_note(row);
+    facts.clocks_mhz.insert(conditions.clock_mhz);
+    facts.memory_clocks_mhz.insert(conditions.memory_clock_mhz);
+    facts.partition = conditions.partition;
+    const auto winner = winners.find(contest_of(row));
+    if (winner != winners.end()) add_if_comparable(*winner->second, row, contents.times[winner->first]);
   });
   std::ranges::sort(contents.failures);
   return contents;
@@ -76,22 +93,27 @@ Html winner_table(const Contents& contents, std::span<const Winner> winners) {
     const Cost cost = least_cost(parse_problem(row.problem), shape);
     const size_t number = std::ranges::find(schedules, row.schedule) - schedules.begin() + 1;
     if (number > schedules.size()) schedules.push_back(row.schedule);
+    std::vector<double> times_us;
+    for (const Timed& timed : contents.times.at(contest_of(row)))
+      times_us.push_back(timed.over_baseline * winner.baseline_us);
+    const std::optional<double> share = share_of_roofline(row);
     rows += html(
-        R"(<tr><td>{}</td><td>{}/{}</td><td>{}</td><td>{}</td><td>{:.2f}</td><td>{:.2f}</td><td>{:.2f}×</td>{})"
-        R"(<td>{:.1f}</td><td>{:.2f}</td><td>{}</td><td>{}</td><td>{}</td></tr>)",
-        shape.batch, shape.heads_q, shape.heads_kv, length_text(shape, shape.seqlen_q, shape.tokens_q()),
+        R"(<tr><th>{}</th><td>{}</td><td>{}/{}</td><td>{}</td><td>{}</td><td>{:.2f}</td><td>{:.2f}</td><td>{:.2f}×</td>{})"
+        R"(<td>{:.1f}</td><td>{:.2f}</td><td>{}</td><td class="text {}">{}</td><td>{}</td><td>{}</td><td>{}</td></tr>)",
+        &winner - winners.data() + 1, shape.batch, shape.heads_q, shape.heads_kv,
+        length_text(shape, shape.seqlen_q, shape.tokens_q()),
         length_text(shape, shape.seqlen_kv, shape.tokens_kv()), row.median_us, winner.baseline_us,
         winner.baseline_us / row.median_us, source_cell(row.run.source), cost.flops / row.median_us / 1e6,
-        cost.bytes / row.median_us / 1e6,
-        spread_strip(winner, contents.times_us.at({contest_of(row), row.run})), splits_text(row.splits),
-        number);
+        cost.bytes / row.median_us / 1e6, share ? fmt::format("{:.0f}%", 100 * *share) : "",
+        to_string(winner.search), to_string(winner.search), spread_strip(winner, times_us),
+        splits_text(row.splits), number);
   }
   Html legend;
   for (const std::string& schedule : schedules) legend += html("<li><code>{}</code></li>", schedule);
   Html section = table(
       html(
-          R"(<th>batch</th><th>heads</th><th>queries</th><th>keys</th><th>winner, µs</th><th>default, µs</th>)"
-          R"(<th>gain</th><th class="text">time is</th><th>TFLOP/s</th><th>TB/s</th>)"
+          R"(<th></th><th>batch</th><th>heads</th><th>queries</th><th>keys</th><th>winner, µs</th><th>default, µs</th>)"
+          R"(<th>gain</th><th class="text">time is</th><th>TFLOP/s</th><th>TB/s</th><th>roofline</th><th class="text">search</th>)"
           R"(<th class="text">candidates, 1× to {}×</th><th>splits</th><th>schedule</th>)",
           kSpreadRange),
       rows);
@@ -120,17 +142,53 @@ std::string pass_sentence(const Problem& problem) {
                             : "The forward pass.";
 }
 
+Html knob_section(std::span<const Times> times) {
+  constexpr double kLeastShown = 1.001;
+  Html rows;
+  std::string negligible;
+  const std::vector<KnobWorth> worths = knob_worths(times);
+  for (const KnobWorth& worth : worths) {
+    if (worth.mean < kLeastShown) {
+      negligible += (negligible.empty() ? "" : ", ") + worth.key;
+      continue;
+    }
+    std::string values;
+    for (const auto& [value, wins] : worth.wins)
+      values += fmt::format("{}{} ({})", values.empty() ? "" : ", ", value, wins);
+    rows += html(
+        R"(<tr><td class="text"><code>{}</code></td><td>{}</td><td>{:.1f}%</td><td>{:.1f}%</td><td class="long">{}</td></tr>)",
+        worth.key, bar(std::log(worth.mean) / std::log(worths.front().mean)), 100 * (worth.mean - 1),
+        100 * (worth.most - 1), values);
+  }
+  if (rows.markup.empty()) return {};
+  Html section = html(
+      "<h4>Which knobs mattered</h4><p>The time that would be lost if a knob had to keep its value in the "
+      "default, with the others free, among the candidates that were timed.</p>{}",
+      table(html(R"(<th class="text">knob</th><th></th><th>mean</th><th>most</th>)"
+                 R"(<th class="text">best values, with their numbers of shapes</th>)"),
+            rows));
+  if (!negligible.empty()) section += html("<p>Under 0.1%: {}.</p>", negligible);
+  return section;
+}
+
+Html problem_section(const Contents& contents, std::span<const Winner> winners) {
+  std::vector<Times> times;
+  for (const Winner& winner : winners) times.push_back(contents.times.at(contest_of(winner.row)));
+  const std::vector<GainStep> steps = gain_steps(times);
+  const std::string& problem = winners.front().row.problem;
+  return html(R"(<h3>{}</h3><p>{}</p><div class="charts">{}{}</div>{}{})", problem,
+              pass_sentence(parse_problem(problem)), roofline(winners),
+              steps.empty() ? Html{} : gain_chart(steps), winner_table(contents, winners),
+              knob_section(times));
+}
+
 Html chip_section(const Contents& contents, std::span<const Winner> winners) {
   const Run& run = winners.front().row.run;
-  Html section = html("<h2>{}: {}, {} compute units</h2><p>{}{}</p>{}", run.model, run.arch,
-                      run.compute_units, gain_sentence(winners, Source::kMeasured),
-                      gain_sentence(winners, Source::kEstimated), roofline(winners));
+  Html section = html("<h2>{}: {}, {} compute units</h2><p>{}{}</p>", run.model, run.arch, run.compute_units,
+                      gain_sentence(winners, Source::kMeasured), gain_sentence(winners, Source::kEstimated));
   std::map<std::string, std::vector<Winner>> problems;
   for (const Winner& winner : winners) problems[winner.row.problem].push_back(winner);
-  for (const auto& [problem, own] : problems) {
-    section += html("<h3>{}</h3><p>{}</p>{}", problem, pass_sentence(parse_problem(problem)),
-                    winner_table(contents, own));
-  }
+  for (const auto& [problem, own] : problems) section += problem_section(contents, own);
   return section;
 }
 
@@ -153,18 +211,26 @@ Html failure_section(const Contents& contents) {
   return section;
 }
 
+std::string range_text(std::set<int> values) {
+  values.erase(0);
+  if (values.size() < 2) return values.empty() ? "" : std::to_string(*values.begin());
+  return fmt::format("{} to {}", *values.begin(), *values.rbegin());
+}
+
 Html run_section(const Contents& contents) {
   Html rows;
-  for (const auto& [run, count] : contents.rows_by_run) {
+  for (const auto& [run, facts] : contents.runs) {
     rows +=
         html(R"(<tr><td class="text">{}</td><td class="text">{}</td>{}<td>{}</td><td class="text">{}</td>)"
-             R"(<td class="text">{}</td></tr>)",
-             run.id, run.model, source_cell(run.source), count, run.driver, run.compiler);
+             R"(<td class="text">{}</td><td>{}</td><td>{}</td><td class="text">{}</td></tr>)",
+             run.id, run.model, source_cell(run.source), facts.rows, run.driver, run.compiler,
+             range_text(facts.clocks_mhz), range_text(facts.memory_clocks_mhz), facts.partition);
   }
   return html(
       "<h2>Runs</h2>{}",
       table(html(R"(<th class="text">run</th><th class="text">device</th><th class="text">times are</th>)"
-                 R"(<th>rows</th><th class="text">driver</th><th class="text">compiler</th>)"),
+                 R"(<th>rows</th><th class="text">driver</th><th class="text">compiler</th>)"
+                 R"(<th>clock, MHz</th><th>memory, MHz</th><th class="text">partition</th>)"),
             rows));
 }
 
@@ -184,7 +250,8 @@ std::string render_report(const Database& database, const std::string& title) {
 <title>attune: {0}</title><style>{1}</style></head>
 <body><h1>attune: {0}</h1>
 <p><span class="measured">Measured</span> times, the solid points, come from a GPU. <span class="estimated">Estimated</span>
-times, the hollow points, come from the simulator's model and are not measurements. In a strip of candidates each tick
+times, the hollow points, come from the simulator's model and are not measurements. A point's number is its row in
+the table below. In a strip of candidates each tick
 is a candidate's time over the winner's, on a log scale, and the tall one is the default.</p>
 {2}
 {3}

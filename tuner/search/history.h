@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/pack.h"
+#include "core/timing_note.h"
 #include "tuner/search/job.h"
 #include "tuner/search/search.h"
 
@@ -18,19 +19,30 @@ class History {
   History(const Job& job, Run device);
 
   void learn(const Measurement& row);
+  // The Job's kernel has got its code.
+  void on_built(int kernel);
 
-  bool passed(int kernel) const;
-  bool settled(int kernel) const;  // It has passed or failed.
-  // This kind of device has a winner for the task, whose code has not changed.
-  bool finished(const Task& task) const;
-  // Has no kernels if none of the task's has passed.
+  // Empty if it has no code.
+  const std::string& digest_of(int kernel) const { return digests_[kernel]; }
+  bool passed(int kernel) const { return checked_.contains(digests_[kernel]) && !failed(kernel); }
+  bool failed(int kernel) const { return failed_.contains(digests_[kernel]); }
+
+  // This kind of device's newest winner for the task, if its code has not changed.
+  std::optional<Candidate> incumbent(const Task& task) const;
+  // The furthest that a search went whose winner is still current.
+  Search searched(const Task& task) const;
   SearchSpace search_space(const Task& task) const;
 
-  // The finished tasks' winners, with the Job's own code. Each task's baseline kernel is a default.
-  Pack pack() const;
+  struct Timed {
+    Candidate candidate;
+    const Measurement* row;
+  };
+  // The Job's own rows that this kind of device timed against this very baseline.
+  std::vector<Timed> timed(const Task& task, const Candidate& baseline) const;
+  uint32_t baseline_id(const Candidate& baseline) const;
 
-  // A row of `run` that names the kernel.
-  Measurement row_for(const Run& run, int kernel) const;
+  // The tasks' winners, with the Job's own code. Each task's baseline kernel is a default.
+  Pack pack() const;
 
  private:
   struct Winner {
@@ -38,9 +50,9 @@ class History {
     Measurement row;
   };
 
-  // The task's usable kernel with the winner's Schedule. If the winner is stale, its code differs.
-  std::optional<int> kernel_like(const Task& task, const Winner& winner) const;
-  std::optional<Candidate> incumbent(const Task& task) const;
+  // The task's kernel with the row's Schedule, unless it has failed. If the row is stale, its code differs.
+  std::optional<int> kernel_like(const Task& task, const Measurement& row) const;
+  std::optional<Candidate> as_current(const Task& task, const Winner& winner) const;
   // Where there is no incumbent: what won the same Shape with other code, or on another device.
   std::optional<Candidate> predecessor(const Task& task) const;
   bool is_own(const Run& run) const;
@@ -48,8 +60,10 @@ class History {
   const Job& job_;
   Run device_;
   std::vector<std::string> digests_;
+  std::multimap<std::string, int> by_schedule_;
   std::set<std::string> checked_, failed_;
-  std::vector<Winner> winners_;  // The newest last.
+  std::vector<Winner> winners_;                               // The newest last.
+  std::multimap<std::string, const Measurement*> own_times_;  // By Shape.
 };
 
 }  // namespace attune

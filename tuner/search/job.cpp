@@ -1,5 +1,6 @@
 #include "tuner/search/job.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -10,7 +11,7 @@
 namespace attune {
 namespace {
 
-constexpr ContainerFormat kFormat{"ATTUNEJB", 2, "job file"};
+constexpr ContainerFormat kFormat{"ATTUNEJB", 3, "job file"};
 
 void write_amount(ContainerWriter& writer, double amount) {
   std::array<char, 32> digits;
@@ -25,6 +26,16 @@ double read_amount(ContainerReader& reader, const char* name) {
 
 }  // namespace
 
+void Task::remove_kernels(const std::function<bool(int)>& is_unwanted) {
+  ranked -= static_cast<int>(std::count_if(kernels.begin(), kernels.begin() + ranked, is_unwanted));
+  std::erase_if(kernels, is_unwanted);
+}
+
+bool has_code(const Kernel& kernel) {
+  return std::ranges::none_of(kernel.entries,
+                              [](const auto& entry) { return entry.second.code.bytes().empty(); });
+}
+
 std::string serialize(const Job& job) {
   ContainerWriter writer(kFormat);
   writer.text(to_string(job.arch));
@@ -38,7 +49,7 @@ std::string serialize(const Job& job) {
     writer.text(to_string(task.problem));
     writer.text(to_string(task.shape));
     write_amount(writer, task.weight);
-    writer.number(task.essential);
+    writer.number(task.ranked);
     writer.number(task.contract_default.value_or(-1) + 1);
     writer.number(task.kernels.size());
     for (int kernel : task.kernels) writer.number(kernel);
@@ -60,7 +71,7 @@ Job parse_job(std::string_view bytes) {
     Task task{.problem = parse_problem(reader.text()),
               .shape = parse_shape(reader.text()),
               .weight = read_amount(reader, "a task's weight"),
-              .essential = reader.number()};
+              .ranked = reader.number()};
     if (const int successor = reader.number(0, static_cast<int>(job.kernels.size())); successor > 0) {
       task.contract_default = successor - 1;
       if (job.kernels[successor - 1].problem != task.problem) {
@@ -73,6 +84,9 @@ Job parse_job(std::string_view bytes) {
         throw InputError("the job file gives a task a kernel for another problem");
       }
     }
+    // Earlier formats hold only ranked kernels.
+    if (reader.version() < 3 || task.ranked > std::ssize(task.kernels))
+      task.ranked = static_cast<int>(task.kernels.size());
     if (task.shape.batch == 0 || task.shape.seqlen_q == 0 || task.weight == 0) {
       throw InputError("the job file has a task with nothing to compute");
     }

@@ -1,6 +1,7 @@
 // All that a machine with no compiler needs in order to tune: the code, the Shapes, and what is known so far.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,17 +18,18 @@ struct Task {
   Shape shape;
   double weight = 1;
   std::vector<int> kernels;  // Indices in the Job: the default first, and then the most promising.
-  int essential = 1;         // So many of them are tried however little time there is.
+  int ranked = 1;            // So many of them are tried before the search chooses for itself.
   // With invariant numerics, the kernel whose bits the others must give.
   std::optional<int> contract_default;
 
+  void remove_kernels(const std::function<bool(int kernel)>& is_unwanted);
   bool operator==(const Task&) const = default;
 };
 
 struct SearchOptions {
   double budget_seconds = 300;
-  bool retune = false;      // Search even where a winner is current.
-  bool exhaustive = false;  // Time every kernel and split count in full, whatever the budget.
+  bool retune = false;      // Search afresh, whatever has been timed or finished.
+  bool exhaustive = false;  // Time every kernel and split count, whatever the budget.
 
   bool operator==(const SearchOptions&) const = default;
 };
@@ -36,12 +38,14 @@ struct Job {
   Arch arch = Arch::kGfx942;
   std::string compiler;
   SearchOptions options;
-  std::vector<Kernel> kernels;
+  std::vector<Kernel> kernels;  // Those that have yet to be compiled are only described, and have no code.
   std::vector<Task> tasks;
-  std::vector<Measurement> history;  // Earlier checks, failures and winners, stale ones too.
+  std::vector<Measurement> history;  // Earlier checks, failures, times and winners, stale ones too.
 
   bool operator==(const Job&) const = default;
 };
+
+bool has_code(const Kernel& kernel);
 
 std::string serialize(const Job& job);
 

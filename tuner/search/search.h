@@ -1,80 +1,107 @@
-// The search for one Shape's fastest kernel and split count. It knows devices only through a Sampler.
+// The search for one Shape's fastest kernel and split count. It times nothing itself: it says which
+// candidates it wants, and is told their times. So stored rows resume it just as new ones advance it.
 //
-// It screens every kernel once, at the split count that suits the leader, and walks the split counts or the
-// work lists of those that come close; the best gets both. Successive halving then gives the better half more
-// samples until three are left. Those, the baseline and the incumbent are timed afresh, in turns, so that
-// neither luck nor drift picks the winner.
+// Kernels. It begins with the baseline, the hints and the ranked kernels. Then it chooses those that the
+// Surrogate gives the best chance of beating the leader, for being either promising or unknown. It ends when
+// none has a chance, or when it has chosen its allowance.
+//
+// Splits. Kernels that fill the chip alike are a family, and do best with the same splits. A family that
+// comes close walks its ladders once, and its kernels are then timed where it did best.
 #pragma once
 
-#include <compare>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
+#include <tuple>
 #include <vector>
 
-#include "core/launch_geometry.h"
 #include "core/shape.h"
-#include "core/work_list.h"
+#include "tuner/search/surrogate.h"
+#include "tuner/search/trials.h"
 
 namespace attune {
-
-// No forward candidate is timed with more.
-inline uint64_t max_timed_workspace_bytes(const Problem& problem) {
-  return problem.invariant() ? kMaxInvariantWorkspaceBytes : uint64_t{256} << 20;
-}
-
-struct Candidate {
-  int kernel = 0;
-  int splits = 1;
-
-  auto operator<=>(const Candidate&) const = default;
-};
-
-struct Trial {
-  Candidate candidate;
-  std::vector<double> samples_us;
-
-  double median_us() const;
-  double spread() const;  // The interquartile range, as a fraction of the median.
-};
 
 struct SearchSpace {
   std::span<const Kernel> all_kernels;
   std::vector<int> kernels;  // Those that may be tried. The first is the baseline's.
+  size_t ranked = 1;         // So many of the first are tried in any case.
   Shape shape;
   int compute_units = 1;
   std::optional<Candidate> incumbent;  // The Shape's earlier winner. It keeps its place on a tie.
   std::vector<Candidate> hints;        // Tried before the others.
-  std::set<int> winners_elsewhere;     // Kernels that win a tie next, which keeps packs small.
 
   Candidate baseline() const;
 };
 
-struct Sampler {
-  std::function<double(Candidate)> time_us;
-  std::function<double()> spent;  // The fraction of the budget that has gone.
-  bool repeatable = false;        // A second sample would equal the first.
+// A mix stands for other steps like it. A list's time does not depend on their order, and a grid's does: most
+// of all if it has no splits to give to a long sequence. So on a mix their times count as this much longer.
+double handicap(const Problem& problem, const Shape& shape, int splits);
+
+// What the searches of a Problem's other Shapes have learnt.
+struct Advice {
+  std::map<int, double> times;  // For each kernel, the logarithm of its expected time over the best.
+  std::set<int> leaders;
+  std::function<bool(int kernel)> is_built;
 };
 
-// Trials in order of preference: the finalists, and then the rest.
-using Ranking = std::vector<Trial>;
+class ShapeSearch {
+ public:
+  // An exhaustive search wants every candidate.
+  ShapeSearch(SearchSpace space, const Likeness& likeness, bool exhaustive);
 
-// The baseline and the incumbent are timed even if the budget has gone. With no budget, nothing else is.
-Ranking search(const SearchSpace& space, const Sampler& sampler);
+  const SearchSpace& space() const { return space_; }
 
-// Gives every kernel and split count as many samples as a finalist.
-Ranking search_exhaustively(const SearchSpace& space, const Sampler& sampler);
+  // `spread` is that of the samples, or 0.
+  void learn(const Candidate& candidate, double over_baseline, double spread);
+  // The kernel's times were those of other code.
+  void forget(int kernel);
+  // The kernel has failed.
+  void exclude(int kernel);
 
-// Whether its workspace is within max_timed_workspace_bytes, or in the backward pass whether a call would
-// use so many splits.
-bool can_be_timed(const Kernel& kernel, const Shape& shape, int splits);
+  // The candidates to time next, the most pressing first. Their kernels may have yet to be compiled.
+  const std::vector<Candidate>& wanted() const { return wanted_; }
+  // Chooses kernels, until `at_once` of those that it has chosen await their first time.
+  void choose(size_t at_once, const Advice& advice);
+  // What this search alone expects of each kernel, as of the last `choose`. It is Advice::times for others.
+  const std::map<int, double>& findings() const { return findings_; }
+  // Of its allowance of kernels.
+  double share_timed() const;
 
-// The split counts that are worth timing, in ascending order: those that just fill whole rounds of the chip,
-// powers of two, and with invariant numerics those that share out the segments or groups evenly. In
-// the backward pass they are divisors of a KV head's query heads.
-std::vector<int> split_ladder(const Kernel& kernel, const Shape& shape, int compute_units);
-// The same for work lists, from the longest pieces to the shortest. One of the two has a rung.
-std::vector<int> list_ladder(const Kernel& kernel, const Shape& shape, int compute_units);
+  std::optional<double> over_baseline(const Candidate& candidate) const;
+  Candidate leader() const;
+  // Those that may be the best, the fastest first, and those of `shared` kernels that may be as good.
+  std::vector<Candidate> contenders(const std::set<int>& shared) const;
+
+ private:
+  using Family = std::tuple<int64_t, int, bool>;
+
+  const Kernel& kernel_at(int index) const { return space_.all_kernels[index]; }
+  Family family_of(int kernel) const;
+  double cost(const Candidate& candidate) const;
+  std::vector<Candidate> by_cost() const;
+  double noise() const;
+  size_t allowance() const;
+
+  const std::vector<int>& ladder(int kernel, bool listed) const;
+  std::optional<Candidate> on_ladder(const Candidate& candidate) const;
+
+  void update_wanted();
+  void want(const std::optional<Candidate>& candidate);
+  void want_around(const Candidate& candidate, int rungs, const std::map<int, Candidate>& known);
+
+  SearchSpace space_;
+  const Likeness& likeness_;
+  bool exhaustive_;
+  std::vector<int> kernels_;  // Those of the space that suit the Shape.
+  std::vector<int> chosen_;
+  std::set<int> excluded_;
+  std::map<Candidate, double> times_;  // Over the baseline's.
+  std::vector<double> spreads_;
+  std::vector<Candidate> wanted_;
+  std::map<int, double> findings_;
+  mutable std::map<std::pair<int, bool>, std::vector<int>> ladders_;
+};
 
 }  // namespace attune

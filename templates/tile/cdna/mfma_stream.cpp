@@ -18,7 +18,7 @@ constexpr int kFp8Fragments = 4;
 
 }  // namespace
 
-void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right) {
+void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right, FragmentReader read_left) {
   const int width = sum.layout.sum_width;
   Registers vectors(sum.lane_rows());
   for (int row = 0; row < sum.lane_rows(); ++row) {
@@ -26,7 +26,8 @@ void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right) {
       vectors[row].push_back(concat(std::span(sum[row]).subspan(first, width)));
   }
   const bool joins = has_double_rate() && left[0].size() % kFp8Fragments == 0;
-  products_.push_back({vectors, left.registers, std::move(right), joins ? kFp8Fragments : 1});
+  products_.push_back(
+      {vectors, left.registers, std::move(right), std::move(read_left), joins ? kFp8Fragments : 1});
 }
 
 int MfmaStream::queued() const { return std::ranges::count(products_, false, &Product::emitted); }
@@ -48,6 +49,11 @@ void MfmaStream::read(const Item& item) const {
   for (int part = 0; part < product.together; ++part)
     parts[part] = product.read(item.column * size_, (item.position + part) * depth());
   place->second = concat(parts);
+  if (!product.read_left || item.column > 0) return;
+  for (int row = 0; row < std::ssize(product.fragments); ++row) {
+    for (int position = item.position; position < item.position + product.together; ++position)
+      product.fragments[row][position] = product.read_left(row * size_, position * depth());
+  }
 }
 
 void MfmaStream::multiply(const Item& item, const ir::Body& between) const {
@@ -77,9 +83,10 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   const int count = items.size();
   const int fragment_cycles =
       spec_.rows_per_wave * (items[0].product->together > 1 ? 2 : instructions_per_fragment());
+  const int for_latency = std::min(
+      ceil_div(kReadAheadCycles, fragment_cycles) + (spec_.spreads_copies ? 2 : 1), fragments_ahead_);
   // Even a lone MFMA's read must come before it.
-  const int ahead = std::min({ceil_div(kReadAheadCycles, fragment_cycles) + (spec_.spreads_copies ? 2 : 1),
-                              fragments_ahead_, std::max(count - 1, 1)});
+  const int ahead = std::clamp(for_latency + spec_.read_ahead, 1, std::max(count - 1, 1));
   // With no lag the products run one by one, so the reads go on into the next that has started.
   const auto next = std::ranges::find(products_, false, &Product::emitted);
   if (spec_.spreads_copies && spec_.stages == 2 && next != products_.end())
@@ -88,7 +95,7 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   // filler.
   const bool fills_all = spec_.spreads_copies;
   int gaps = fills_all ? count * fragment_cycles / size_ : count - ahead;
-  if (gaps == 0) filler.place(filler.size());
+  if (gaps == 0 || !spec_.interleaves) filler.place(filler.size());
   const auto fill_gap = [&] {
     if (gaps > 0) filler.place(ceil_div(filler.size(), gaps--));
   };

@@ -19,8 +19,9 @@ class MfmaStream {
   // What one fragment from each lane covers of the depth.
   int depth() const { return kChunkElements * wave_size(spec_.arch) / size_; }
 
-  // Queues sum += left * right, where each of left's registers is a fragment.
-  void add(const Tile& sum, const Tile& left, FragmentReader right);
+  // Queues sum += left * right, where each of left's registers is a fragment. With `read_left` they are only
+  // places, each of which is read along with the first of the right factor's fragments that it meets.
+  void add(const Tile& sum, const Tile& left, FragmentReader right, FragmentReader read_left = {});
   int queued() const;
 
   // Emits the oldest `products` of those queued. The operations of `filler` are spread through the gaps
@@ -39,7 +40,7 @@ class MfmaStream {
   struct Product {
     Registers sums;  // One vector for each MFMA's result.
     Registers fragments;
-    FragmentReader read;
+    FragmentReader read, read_left;
     int together;  // Fragments that one MFMA takes.
     bool emitted = false;
     std::map<std::pair<int, int>, Value> right;  // The fragments that have been read, by column and position.

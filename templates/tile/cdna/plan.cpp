@@ -13,6 +13,12 @@ Plan cdna_plan(const TargetSpec& spec) {
             .overlaid = spec.stages == 1 && spec.one_stream_at_a_time &&
                         (spec.waves_share_blocks() || spec.waves == 1)};
   plan.idle_between_products = plan.overlaid;
+  plan.direct_bytes = spec.direct_loads ? traits(spec.arch).direct_load_bytes : 0;
+  // Each wave has a place of its own for its rows.
+  for (const HeldSpec& held : spec.held) {
+    if (held.in_registers) continue;
+    plan.held.push_back(swizzled(spec, spec.waves * spec.rows_per_wave, held.padded_columns, kChunkBytes));
+  }
   for (const StreamSpec& stream : spec.streams) {
     if (plan.transposes(stream)) {
       plan.blocks.push_back(swizzled(spec, stream.padded_columns, spec.block_rows, kChunkElements * element));
@@ -34,18 +40,24 @@ Occupancy cdna_occupancy(const TargetSpec& spec, const Plan& plan, const Demand&
   // Beside the tiles: addresses, each row's state, and operands on their way from LDS. With the first figure
   // the compiler can keep every address in a register, and the second is the least that it can do with.
   constexpr int kOtherRegisters = 56, kLeastOtherRegisters = 20;
+  constexpr int kRowRegisters = 6;  // For each further row that a lane has.
+  // A held matrix in LDS has fragments on their way too, for each of a lane's rows.
+  constexpr int kRegistersAhead = 16;
+  const int for_held = plan.held.empty() ? 0 : spec.rows_per_wave / spec.matrix_rows * kRegistersAhead;
   const int registers =
-      demand.registers + demand.cold_registers + staging_registers(spec, plan.copy) + kOtherRegisters;
+      demand.registers + demand.cold_registers + staging_registers(spec, plan) + for_held + kOtherRegisters;
   const int waves_per_simd = std::clamp(kRegisterFile / registers, 1, 4);
-  const int workgroups = std::max(std::min(waves_per_simd * kSimdsPerUnit / spec.waves,
+  const int asked = spec.workgroups_per_unit;
+  const int workgroups = std::max(std::min(asked > 0 ? asked : waves_per_simd * kSimdsPerUnit / spec.waves,
                                            max_shared_bytes(spec.arch) / demand.shared_bytes),
                                   1);
   const int budget = kRegisterFile / ceil_div(workgroups * spec.waves, kSimdsPerUnit) / 8 * 8;
   // Staggering needs two waves on a SIMD, and gains more than it costs to recompute addresses.
-  const bool squeezed = registers > budget && spec.stagger;
+  const bool squeezed = registers > budget && (spec.stagger || asked > 0);
+  const int least_other = kLeastOtherRegisters + (spec.rows_per_wave / spec.matrix_rows - 1) * kRowRegisters;
   return {.threads = spec.waves * wave_size(spec.arch),
           .shared_bytes = demand.shared_bytes,
-          .registers = squeezed ? registers - kOtherRegisters + kLeastOtherRegisters : registers,
+          .registers = squeezed ? registers - kOtherRegisters + least_other : registers,
           .workgroups_per_unit = workgroups,
           .register_budget = budget,
           .fragments_ahead = registers - demand.cold_registers > budget       ? 2

@@ -45,6 +45,11 @@ class Cdna final : public Target {
     sweep_ = sweep;
     next_values_.emplace(load_values(sweep.blocks.begin));
     staging_.emplace(spec, plan, sweep, wave, /*blank_lagging=*/double_buffered());
+    for (int stream = 0; stream < std::ssize(spec.streams); ++stream) {
+      if (plan.sends_directly(spec.streams[stream]) && spec.streams[stream].lag == 0)
+        staging_->send(stream, stage_.get() + block_offset(stream), sweep.blocks.begin);
+    }
+    for (size_t index = 0; index < plan.held.size(); ++index) park_held(static_cast<int>(index));
     if (!double_buffered()) return;
     staging_->move_on();
     staging_->look_up(sweep.blocks.begin + 2);
@@ -53,9 +58,10 @@ class Cdna final : public Target {
   }
 
   // With two stages, between two barriers every wave reads one and fills the other. Early waves meet the
-  // barrier before their products, and late waves after. With one stage, `acquire` writes each block.
+  // barrier before their products, and late waves after. With one stage, `acquire` writes each block. A
+  // third stage takes the place of the registers, for the blocks that are on their way.
   void begin_step(std::optional<Value> block) override {
-    next_ = block ? std::optional(*block + spec.stages) : std::nullopt;
+    next_ = block ? std::optional(*block + std::min(spec.stages, 2)) : std::nullopt;
     values_ = next_values_->get();
     // At a low priority, the lanes' lookups could wait out the other wave's whole step.
     if (plan.copy.gathered) set_priority(kMultiplying);
@@ -76,7 +82,8 @@ class Cdna final : public Target {
     const int products = stream_.queued() - holds_back;
     if (next_ && double_buffered() && spec.lag() > 0) {
       const auto late_barrier = [&] {
-        if_late(fmt::format("s_setprio {}\ns_waitcnt lgkmcnt(0)\ns_barrier", int{kFinishing}));
+        if_late((spec.priorities ? fmt::format("s_setprio {}\n", int{kFinishing}) : "") +
+                "s_waitcnt lgkmcnt(0)\ns_barrier");
       };
       const Value mark = b.i32(0);
       fill_stage(other_stage(), *next_);
@@ -86,6 +93,8 @@ class Cdna final : public Target {
       emit(products);
     }
     if (!holds_back) leave_stage();
+    // No load may land in LDS once the sweep is over.
+    if (!next_ && spec.direct_loads) await_loads(b, 0);
     vector_work_mark_ = b.i32(0);
   }
 
@@ -126,8 +135,10 @@ class Cdna final : public Target {
   void multiply(Pending& product) override {
     const Factor& right = product.right;
     const Tile left = in_registers(product.left);
+    const bool is_parked = product.left.place == Operand::Place::kHeld && !plan.held.empty();
     stream_.add(product.sum ? *product.sum : Tile::zeros(b, plan.layout, left.rows(), right.outer().count),
-                left, reader_at_use(right, left.layout));
+                left, reader_at_use(right, left.layout),
+                is_parked ? parked_reader(product.left.index) : nullptr);
     if (spec.lag() > 0 && !double_buffered() && spec.streams[right.index].lag == 0) emit(1);
     if (spec.lag() == 0 && stream_.queued() == 1) vector_work_mark_ = b.i32(0);
   }
@@ -196,8 +207,38 @@ class Cdna final : public Target {
     return tile;
   }
 
-  bool double_buffered() const { return spec.stages == 2; }
-  Value other_stage() const { return (spec.stages - 1) * plan.stage_bytes() - stage_.get(); }
+  // A held matrix that has no room in registers waits behind the stages. Each lane reads back what it wrote,
+  // and neighbouring lanes' fragments are neighbours.
+  Value parked_offset(int index, int row, int first_column) const {
+    const int element = element_bytes(spec.type), columns = spec.held[index].padded_columns;
+    int before = spec.stages * plan.stage_bytes();
+    for (int other = 0; other < index; ++other) before += plan.held[other].bytes();
+    return wave * (spec.rows_per_wave * columns * element) + lane_ * (kChunkElements * element) +
+           (before + (row * columns + first_column * spec.matrix_rows) * element);
+  }
+
+  void park_held(int index) const {
+    for (int row = 0; const Values& fragments : held_[index].registers) {
+      for (int column = 0; Value fragment : fragments) {
+        b.store_shared(parked_offset(index, row, column), fragment);
+        column += stream_.depth();
+      }
+      row += spec.matrix_rows;
+    }
+  }
+
+  FragmentReader parked_reader(int index) const {
+    return [=, this](int row, int column) {
+      return b.load_shared(chunk_type(spec.type), parked_offset(index, row, column));
+    };
+  }
+
+  bool double_buffered() const { return spec.stages > 1; }
+  Value stage_after(Value stage) const {
+    const int last = (spec.stages - 1) * plan.stage_bytes();
+    return spec.stages <= 2 ? last - stage : select(stage < last, stage + plan.stage_bytes(), 0);
+  }
+  Value other_stage() const { return stage_after(stage_.get()); }
   Value is_late() const { return spec.stagger ? wave >= spec.waves / 2 : b.constant(ir::kBool, 0); }
 
   int block_offset(int stream) const {
@@ -212,7 +253,7 @@ class Cdna final : public Target {
   bool takes_turns() const { return spec.spreads_copies && spec.waves == 8; }
 
   void set_priority(Priority priority) const {
-    if (spec.stagger || takes_turns())
+    if (spec.priorities && (spec.stagger || takes_turns()))
       b.intrinsic("llvm.amdgcn.s.setprio", {}, {b.constant(ir::kI16, int{priority})});
   }
 
@@ -234,7 +275,23 @@ class Cdna final : public Target {
   }
 
   void fill_stage(Value stage, Value next) {
+    if (spec.direct_loads) return fill_stage_directly(stage, next);
     for (int stream = 0; stream < std::ssize(spec.streams); ++stream) fill(stream, stage, next);
+  }
+
+  // `stage` was sent its blocks a step ago. Loads return in order, so the wait for those comes before the
+  // loads of a stream that must be transposed, and after the wait that writing such a stream makes.
+  void fill_stage_directly(Value stage, Value next) {
+    std::vector<int> sent, staged;
+    for (int stream = 0; stream < std::ssize(spec.streams); ++stream)
+      (plan.sends_directly(spec.streams[stream]) ? sent : staged).push_back(stream);
+    for (int stream : staged) staging_->write(stream, stage + block_offset(stream));
+    int loads = 0;
+    for (int stream : sent)
+      loads +=
+          staging_->send(stream, stage_after(stage) + block_offset(stream), next, spec.streams[stream].lag);
+    await_loads(b, loads);
+    for (int stream : staged) staging_->load(stream, next, spec.streams[stream].lag);
   }
 
   // With no lag, a step's first product hides the copies of the later streams, and its last those of the

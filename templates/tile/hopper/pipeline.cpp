@@ -227,6 +227,9 @@ void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looke
   const CopyPlan& copy = plan.copy;
   const SharedLayout& tile = plan.blocks[stream];
   Ring& ring = streams[stream];
+  std::optional<Value> policy;
+  if (spec.evicts_first)
+    policy = b.assembly("createpolicy.fractional.L2::evict_first.b64 $0;", "=l", {ir::kI64}, {})[0];
   for (int index = 0; index < copy.rows_per_lane(); ++index) {
     const int offset = copy.row_offset(index);
     const Value source =
@@ -234,7 +237,7 @@ void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looke
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
     copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source,
-             spec.streams[stream].columns);
+             spec.streams[stream].columns, /*zeros_from=*/{}, policy);
   }
   ring.publish();
 }
@@ -259,7 +262,8 @@ void HopperPipeline::copy_pieces(int stream, Value looked_up) {
 }
 
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              int columns, std::optional<Value> zeros_from) const {
+                              int columns, std::optional<Value> zeros_from,
+                              std::optional<Value> cache_policy) const {
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
   const Value first = tile_offset + tile.offset(row, own * element);
@@ -269,12 +273,18 @@ void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value
     const Value from = whole ? step(address, own, element)
                              : step(address, kRowCopy.column(lane, column, columns), element) - byte;
     Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
-    const bool clears = zeros_from.has_value();
-    if (clears) operands.push_back(select(own + column < *zeros_from, b.i32(chunk_bytes), 0));
-    b.assembly(
-        fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};",
-                    chunk_bytes == kChunkBytes ? "cg" : "ca", panel, byte, chunk_bytes, clears ? ", $2" : ""),
-        clears ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
+    std::string text = fmt::format("cp.async.{}.shared.global{} [$0+{}], [$1+{}], {}",
+                                   chunk_bytes == kChunkBytes ? "cg" : "ca",
+                                   cache_policy ? ".L2::cache_hint" : "", panel, byte, chunk_bytes);
+    std::string constraints = "r,l,";
+    const auto append = [&](Value operand, const char* constraint) {
+      text += fmt::format(", ${}", operands.size());
+      constraints += constraint;
+      operands.push_back(operand);
+    };
+    if (zeros_from) append(select(own + column < *zeros_from, b.i32(chunk_bytes), 0), "r,");
+    if (cache_policy) append(*cache_policy, "l,");
+    b.assembly(text + ";", constraints + "~{memory}", {}, operands);
   }
 }
 

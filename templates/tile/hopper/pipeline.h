@@ -71,7 +71,7 @@ class HopperPipeline : public Target {
   void copy_pieces(int stream, Value looked_up);
   // The row has `columns`. What lies from `zeros_from` on is cleared, and without it may be anything finite.
   void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
-                std::optional<Value> zeros_from = {}) const;
+                std::optional<Value> zeros_from = {}, std::optional<Value> cache_policy = {}) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 

@@ -60,7 +60,7 @@ Occupancy hopper_occupancy(const TargetSpec& spec, const Plan& plan, const Deman
   const int shared_bytes = demand.shared_bytes + barrier_bytes(spec);
   const int registers = demand.registers + demand.cold_registers + kOtherRegisters;
   const int to_copy = plan.through_registers
-                          ? round_up(staging_registers(spec, plan.copy) + kOtherStagingRegisters, 8)
+                          ? round_up(staging_registers(spec, plan) + kOtherStagingRegisters, 8)
                           : kPlainCopyRegisters;
   const auto with_workgroups = [&](int workgroups) {
     const int warpgroups = ceil_div(spec.waves, kWarpgroupWaves) + 1;
@@ -78,10 +78,13 @@ Occupancy hopper_occupancy(const TargetSpec& spec, const Plan& plan, const Deman
     }
     return needs;
   };
+  const int most_workgroups = std::max(kUnitBytes / (shared_bytes + kReservedBytes), 1);
+  if (spec.workgroups_per_unit > 0)
+    return with_workgroups(std::min(spec.workgroups_per_unit, most_workgroups));
   const Occupancy pair = with_workgroups(2);
   // ptxas fits each wgmma's registers within those at launch, which are only 128 with two workgroups.
-  const bool two_fit = !demand.wide_sums && spec.waves <= kWarpgroupWaves && pair.shortfall() == 0 &&
-                       2 * (shared_bytes + kReservedBytes) <= kUnitBytes;
+  const bool two_fit =
+      !demand.wide_sums && spec.waves <= kWarpgroupWaves && pair.shortfall() == 0 && most_workgroups >= 2;
   return two_fit ? pair : with_workgroups(1);
 }
 

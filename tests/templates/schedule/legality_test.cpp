@@ -52,6 +52,39 @@ TEST_CASE("an illegal variant is refused with its reason") {
   CHECK_THROWS_AS(candidate_schedules(Arch::kGfx942, {.head_dim = 584}, Template::kDecode), InputError);
 }
 
+TEST_CASE("a refinement is refused where it would change nothing, or cannot be built") {
+  const Problem small_pages{.kv = KvStorage::kPaged, .page_size = 1};
+  CHECK(reason(Arch::kGfx950, "stages=3,direct_loads=1") == "legal");
+  CHECK_THAT(reason(Arch::kGfx950, "direct_loads=1"), Contains("needs 3 stages"));
+  CHECK_THAT(reason(Arch::kGfx950, "stages=3,direct_loads=1", small_pages), Contains("pages this small"));
+  CHECK_THAT(reason(Arch::kGfx942, "queries=registers"), Contains("queries=auto is registers"));
+  CHECK_THAT(reason(Arch::kGfx942, "priorities=products"), Contains("priorities=auto is products"));
+  CHECK_THAT(reason(Arch::kGfx942, "workgroups_per_unit=1"), Contains("gives 1 here"));
+  CHECK_THAT(reason(Arch::kGfx942, "workgroups_per_unit=2"), Contains("shared memory holds fewer"));
+  CHECK_THAT(reason(Arch::kGfx942, "evicts_first=1"), Contains("only decode"));
+  CHECK_THAT(reason(Arch::kSm90a, "heads_together=8"), Contains("not persistent"));
+  CHECK_THAT(reason(Arch::kSm90a, "read_ahead=1"), Contains("for AMD"));
+  for (const std::string key : {"read_ahead", "workgroups_per_unit", "heads_together", "list_cuts"}) {
+    for (const char* value : {"=-16", "=2147483632"})
+      CHECK_THAT(reason(Arch::kGfx950, key + value), Contains(key));
+  }
+}
+
+TEST_CASE("head size 128 on pages of 16 has a wide space on every target, which begins with the ranking") {
+  const Problem problem{.kv = KvStorage::kPaged, .page_size = 16, .causal = GENERATE(false, true)};
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    for (const auto& [kind, least] : {std::pair(Template::kPrefill, 200), std::pair(Template::kDecode, 50)}) {
+      std::vector<Schedule> space = schedule_space(arch, problem, kind);
+      CHECK(std::ssize(std::set(space.begin(), space.end())) >= least);
+      CHECK(std::ranges::none_of(
+          space, [&](const Schedule& one) { return why_illegal({arch, problem, one}).has_value(); }));
+      const std::vector<Schedule> ranked = candidate_schedules(arch, problem, kind);
+      space.resize(ranked.size());
+      CHECK(space == ranked);
+    }
+  }
+}
+
 TEST_CASE("the backward pass has a legal default at every pair of head sizes") {
   for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
     for (const char* features : {"causal=1", "key_mask=1,bias=fp32"}) {

@@ -26,7 +26,7 @@ struct Outcome {
 Outcome outcome_of(const Job& job, int processes = 1, double timeout_seconds = 0) {
   Outcome outcome;
   const Devices devices = find_devices(std::vector<std::string>{"sim:mi300x"}, processes);
-  outcome.summary = run_job(job, devices, timeout_seconds, [&](auto rows) {
+  outcome.summary = run_job(job, devices, timeout_seconds, [&](auto rows, const Job&) {
     outcome.rows.insert(outcome.rows.end(), rows.begin(), rows.end());
   });
   return outcome;
@@ -35,6 +35,7 @@ Outcome outcome_of(const Job& job, int processes = 1, double timeout_seconds = 0
 Job job_for(std::vector<Kernel> kernels) {
   Job job{.kernels = std::move(kernels), .tasks = {{kSmallProblem, kShape}}};
   for (int index = 0; index < std::ssize(job.kernels); ++index) job.tasks[0].kernels.push_back(index);
+  job.tasks[0].ranked = static_cast<int>(job.kernels.size());
   return job;
 }
 
@@ -80,9 +81,11 @@ TEST_CASE("an invariant candidate whose bits are not the default variant's is re
   windowed.window_left = 9000;
   Kernel planted = small_kernel(windowed);
   planted.problem = problem;
-  const Job job{.kernels = {planted, default_kernel(installed_toolchain(), Arch::kGfx942, problem, "prefill"),
-                            small_kernel(problem)},
-                .tasks = {{.problem = problem, .shape = kShape, .kernels = {0, 1}, .contract_default = 2}}};
+  const Job job{
+      .kernels = {planted, default_kernel(installed_toolchain(), Arch::kGfx942, problem, "prefill"),
+                  small_kernel(problem)},
+      .tasks = {
+          {.problem = problem, .shape = kShape, .kernels = {0, 1}, .ranked = 2, .contract_default = 2}}};
   REQUIRE(parse_job(serialize(job)) == job);
   const Outcome outcome = outcome_of(job);
   REQUIRE(outcome.with(Status::kDiffers).size() == 1);
@@ -116,10 +119,9 @@ TEST_CASE("a kernel that slips through the small cases fails at full size, and t
   const Kernel flawed = GENERATE(without_mask(), with_sinks());
   Job job = job_for({flawed, small_kernel()});
   job.options.budget_seconds = 0;
-  job.tasks[0].essential = 2;
   job.tasks[0].shape = {1, 1, 1, 16, 32};
   const Run device = find_devices(std::vector<std::string>{"sim:mi300x"}, 1).kind;
-  job.history = {History(job, device).row_for(device, 0)};
+  job.history = {row_for(device, job.kernels[0])};
   const Outcome outcome = outcome_of(job);
   CHECK(outcome.summary.failed_kernels == 1);
   REQUIRE(outcome.with(Status::kVerified).size() == 1);
@@ -143,7 +145,7 @@ TEST_CASE("a stale winner, a neighbour's and another chip's seed the search, and
   const Job job = job_for({small_kernel()});
   const Run device{"id", "gfx942", 304, "model"};
   History history(job, device);
-  Measurement row = history.row_for(device, 0);
+  Measurement row = row_for(device, job.kernels[0]);
   history.learn(row);
   row.status = Status::kVerified;
   row.shape = to_string(kShape);
@@ -154,7 +156,7 @@ TEST_CASE("a stale winner, a neighbour's and another chip's seed the search, and
   SECTION("another timing model") { row.run.driver = "older"; }
   SECTION("a neighbour") { row.shape = to_string(Shape{2, 4, 1, 1, 1000}); }
   history.learn(row);
-  CHECK_FALSE(history.finished(job.tasks[0]));
+  CHECK_FALSE(history.incumbent(job.tasks[0]));
   CHECK(history.search_space(job.tasks[0]).hints.size() == 1);
   history.learn(current);
   CHECK(history.search_space(job.tasks[0]).incumbent == Candidate{0, 7});

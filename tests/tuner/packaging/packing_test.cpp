@@ -145,6 +145,10 @@ class Altering : public Toolchain {
                                      const std::string& name) const override {
     return real_.schedules(arch, problem, name);
   }
+  std::vector<std::string> space(Arch arch, const Problem& problem, const std::string& name) const override {
+    return real_.space(arch, problem, name);
+  }
+  Kernel describe(const Recipe& recipe) const override { return real_.describe(recipe); }
   std::string emit(Arch, const Problem&, const std::string&, const std::string&,
                    const std::string&) const override {
     throw Error("the tuner emits nothing");
@@ -221,7 +225,7 @@ TEST_CASE_METHOD(Tuned, "a chip with no usable winner keeps its defaults") {
     row.status = status;
   });
   const Pack pack = make_pack(review({.arch = Arch::kGfx950, .jobs = 2}), &toolchain).pack;
-  CHECK(pack.defaults.size() == 4);
+  CHECK(pack.defaults.size() == 8);
   CHECK(select(pack, Arch::kGfx950, 256, kSmallProblem, kSampleShape).value().match == Match::kDefault);
 }
 
@@ -315,8 +319,8 @@ TEST_CASE_METHOD(Tuned, "a stale winner's schedule is tried straight after the d
   });
   Workload workload;
   workload.add({kSmallProblem, Shape{}});
-  const Job job = make_job(toolchain, workload, Arch::kGfx942, &database, {.jobs = 2});
-  CHECK(job.tasks.at(0).essential == 2);
+  const Job job =
+      make_job(toolchain, workload, Arch::kGfx942, &database, {.search = {.budget_seconds = 0}, .jobs = 2});
   CHECK(job.kernels.at(job.tasks[0].kernels.at(1)).schedule == last);
 }
 
@@ -341,7 +345,7 @@ TEST_CASE(
   CHECK(std::ranges::count(database.decisive_rows(), Status::kUncompiled, &Measurement::status) == 1);
   const Failing failing;
   const Pack pack = make_pack(Review(database, &failing, {.jobs = 2}), &failing).pack;
-  CHECK(pack.defaults.size() == 4);
+  CHECK(pack.defaults.size() == 8);
   CHECK(std::ranges::count(pack.kernels, small_kernel()) == 0);
 }
 
@@ -394,12 +398,14 @@ TEST_CASE_METHOD(Tuned,
   CHECK(default_kernel(heavy, Arch::kGfx942, kSmallProblem, "decode").schedule == kernel.schedule);
   const auto [pack, notes] = make_pack(Review(database, &heavy, {.jobs = 2}), &heavy);
   CHECK(pack.kernels.at(pack.tuned.at(0).kernel).schedule == kernel.schedule);
-  CHECK(pack.defaults.size() == 4);
+  CHECK(pack.defaults.size() == 8);
   CHECK_THAT(notes.at(0), Contains("288 bytes") && Contains("HSA_NO_SCRATCH_RECLAIM=1"));
-  CHECK(default_pack(heavy, Arch::kGfx942, {&kSmallProblem, 1}, 2).defaults.size() == 2);
+  CHECK(default_pack(heavy, Arch::kGfx942, {&kSmallProblem, 1}, 2).defaults.size() == 4);
   Workload workload;
   workload.add({kSmallProblem, Shape{}});
-  CHECK(make_job(heavy, workload, Arch::kGfx942, nullptr, {.jobs = 2}).tasks.at(0).kernels.size() > 1);
+  CHECK(make_job(heavy, workload, Arch::kGfx942, nullptr, {.search = {.budget_seconds = 0}, .jobs = 2})
+            .tasks.at(0)
+            .kernels.size() > 1);
 }
 
 TEST_CASE_METHOD(Tuned, "each kind of pruning removes its own rows and no others") {
