@@ -15,7 +15,7 @@ target_link_libraries(attune_toolchain PRIVATE attune_compiler)
 target_link_options(attune_toolchain PRIVATE LINKER:--exclude-libs,ALL)
 
 attune_component(attune_tuner
-  SOURCES job_outline.cpp toolchain.cpp tune.cpp
+  SOURCES defaults.cpp job_outline.cpp toolchain.cpp tune.cpp
           doctor/calibration.cpp doctor/doctor.cpp doctor/examiner.cpp doctor/kernel_checks.cpp
           doctor/kernels_under_test.cpp doctor/problems_under_test.cpp doctor/report_file.cpp
           doctor/standard_shapes.cpp doctor/thorough.cpp

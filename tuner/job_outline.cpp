@@ -4,22 +4,11 @@
 #include <set>
 
 #include "core/scratch_limit.h"
+#include "tuner/defaults.h"
 #include "tuner/measure/progress.h"
 #include "tuner/search/order.h"
 
 namespace attune {
-
-std::vector<Recipe> ranked_recipes(const Toolchain& toolchain, Arch arch, const WorkItem& item) {
-  std::multimap<size_t, Recipe> by_rank;
-  for (const std::string& name : toolchain.templates_for(item.problem, item.shape)) {
-    for (size_t rank = 0; const std::string& schedule : toolchain.schedules(arch, item.problem, name))
-      by_rank.emplace(rank++, Recipe{arch, item.problem, schedule});
-  }
-  std::vector<Recipe> recipes;
-  recipes.reserve(by_rank.size());
-  for (const auto& [rank, recipe] : by_rank) recipes.push_back(recipe);
-  return recipes;
-}
 
 void keep_within_scratch_limit(const Job& job, Task& task) {
   const auto exceeds = [&](int kernel) {
@@ -61,7 +50,7 @@ void JobOutline::add_task(const WorkItem& item) {
   const auto add = [&](int kernel) {
     if (added.insert(kernel).second) task.kernels.push_back(kernel);
   };
-  const std::vector<Recipe> ranked = ranked_recipes(toolchain_, job_.arch, item);
+  const std::vector<Recipe> ranked = ranked_recipes(toolchain_, job_.arch, item.problem, item.shape);
   if (!ranked.empty()) add(index_of(ranked.front()));
   const std::string problem = to_string(item.problem), shape = to_string(item.shape);
   for (const Measurement& row : job_.history) {

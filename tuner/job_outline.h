@@ -12,9 +12,6 @@
 
 namespace attune {
 
-// The ranked Schedules of the item's templates, in turns. The first is its default.
-std::vector<Recipe> ranked_recipes(const Toolchain& toolchain, Arch arch, const WorkItem& item);
-
 // Where one of its compiled kernels is within the scratch limit, the task loses those that are not.
 void keep_within_scratch_limit(const Job& job, Task& task);
 

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "core/scratch_limit.h"
+#include "tuner/defaults.h"
 #include "tuner/job_outline.h"
 #include "tuner/measure/progress.h"
 
@@ -187,7 +188,8 @@ Job make_refresh_job(const Toolchain& toolchain, const Review& review, std::span
   std::erase_if(job.history, [](const Measurement& row) { return row.status == Status::kVerified; });
   std::vector<std::vector<Recipe>> baselines;
   baselines.reserve(items.size());
-  for (const WorkItem& item : items) baselines.push_back(ranked_recipes(toolchain, arch, item));
+  for (const WorkItem& item : items)
+    baselines.push_back(ranked_recipes(toolchain, arch, item.problem, item.shape));
   const auto defaults = build_first(toolchain, baselines, review.options().jobs, [&](const Kernel& kernel) {
     return !review.verdicts().condemned(kernel);
   });

@@ -3,11 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "core/scratch_limit.h"
-#include "runtime/launch_cost.h"
+#include "tuner/defaults.h"
 #include "tuner/workload/training.h"
 
 namespace attune {
@@ -44,23 +43,6 @@ void add_training_targets(Targets& targets, std::vector<std::string>& notes) {
       targets.insert({{arch, problem}, {arch, with_pass(problem, Pass::kBackward)}});
     }
   }
-}
-
-// A template's ranked Schedules, and for prefill those of each smaller tile too: a short prompt has too few
-// large tiles to fill a chip.
-std::vector<std::vector<Recipe>> ways_to_defaults(const Toolchain& toolchain, Arch arch,
-                                                  const Problem& problem, const std::string& template_name) {
-  std::vector<Recipe> ranked;
-  std::map<int, std::vector<Recipe>, std::greater<>> by_rows;
-  for (const std::string& schedule : toolchain.schedules(arch, problem, template_name))
-    by_rows[toolchain.describe(ranked.emplace_back(Recipe{arch, problem, schedule})).rows_per_workgroup]
-        .push_back({arch, problem, schedule});
-  std::vector<std::vector<Recipe>> ways = {ranked};
-  if (ranked.empty() || template_name != "prefill" || !has_launch_cost(problem)) return ways;
-  for (const auto& [rows, recipes] : by_rows) {
-    if (rows < toolchain.describe(ranked.front()).rows_per_workgroup) ways.push_back(recipes);
-  }
-  return ways;
 }
 
 // A default that does not compile, or that may be wrong, gives way to the next Schedule of its list.

@@ -18,12 +18,13 @@ constexpr const char* kStyle = R"(
 @media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --soft: #9aa5b4; --line: #343c48; --paper: #14181e;
         --measured: #55d0a2; --estimated: #f0a850; --default: #ff7c94 } }
 body { font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper); margin: 2em auto;
-       padding: 0 1em; max-width: 76em; overflow-wrap: anywhere }
+       padding: 0 1em; max-width: 96em; overflow-wrap: anywhere }
 h2 { margin-top: 2em; border-bottom: 1px solid var(--line) } h3 { font: 600 13px monospace; margin-top: 2em }
 p { color: var(--soft); max-width: 60em } .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 8px; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--line) }
 th { color: var(--soft); font-weight: 600 } .text { text-align: left } code { font-size: 12px }
+.length { white-space: normal; min-width: 7em; overflow-wrap: normal }
 .long { text-align: left; white-space: normal; min-width: 16em }
 .measured { color: var(--measured); fill: var(--measured) }
 .estimated { color: var(--estimated); font-style: italic; fill: none; stroke: var(--estimated); stroke-width: 1.5;
@@ -98,7 +99,7 @@ Html winner_table(const Contents& contents, std::span<const Winner> winners) {
       times_us.push_back(timed.over_baseline * winner.baseline_us);
     const std::optional<double> share = share_of_roofline(row);
     rows += html(
-        R"(<tr><th>{}</th><td>{}</td><td>{}/{}</td><td>{}</td><td>{}</td><td>{:.2f}</td><td>{:.2f}</td><td>{:.2f}×</td>{})"
+        R"(<tr><th>{}</th><td>{}</td><td>{}/{}</td><td class="length">{}</td><td class="length">{}</td><td>{:.2f}</td><td>{:.2f}</td><td>{:.2f}×</td>{})"
         R"(<td>{:.1f}</td><td>{:.2f}</td><td>{}</td><td class="text {}">{}</td><td>{}</td><td>{}</td><td>{}</td></tr>)",
         &winner - winners.data() + 1, shape.batch, shape.heads_q, shape.heads_kv,
         length_text(shape, shape.seqlen_q, shape.tokens_q()),

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "runtime/selection.h"
 #include "tuner/search/knobs.h"
 #include "tuner/search/ladders.h"
 
@@ -35,7 +36,13 @@ constexpr size_t kMostContenders = 8;
 }  // namespace
 
 Candidate SearchSpace::baseline() const {
-  return {kernels.front(), default_splits_or_list(all_kernels[kernels.front()], shape, compute_units)};
+  const Kernel& kernel = all_kernels[kernels.front()];
+  const Pack untuned{.kernels = {kernel}, .defaults = {0}};
+  const std::optional<Selection> selection =
+      select(untuned, kernel.arch, compute_units, kernel.problem, shape);
+  // No plan takes a kernel of another contract, such as an earlier release's job may hold.
+  return {kernels.front(),
+          selection ? selection->splits : default_splits_or_list(kernel, shape, compute_units)};
 }
 
 double handicap(const Problem& problem, const Shape& shape, int splits) {

@@ -32,6 +32,7 @@ struct SearchSpace {
   std::optional<Candidate> incumbent;  // The Shape's earlier winner. It keeps its place on a tie.
   std::vector<Candidate> hints;        // Tried before the others.
 
+  // With the splits that an untuned plan would give it.
   Candidate baseline() const;
 };
 
