@@ -20,7 +20,7 @@ Plan::Plan(std::shared_ptr<Context> context, const attune_plan_desc& desc)
 void Plan::add_programs(const Selection& even, const Selection& mixed, void* stream) {
   const Shape& bounds = described_.bounds;
   const int wanted = described_.splits;
-  const Selection& full = for_full_call(even, mixed, bounds);
+  const Selection full = for_full_call(even, mixed, bounds);
   selection_ = full;
   rows_per_tile_ = full.kernel->rows_per_workgroup;
   prefers_list_ = wanted == 0 && is_listed(full.splits);

@@ -157,7 +157,7 @@ std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, 
   return other;
 }
 
-const Selection& for_full_call(const Selection& even, const Selection& mixed, const Shape& bounds) {
+Selection for_full_call(const Selection& even, const Selection& mixed, const Shape& bounds) {
   const bool follows_mix = mixed.tuned != nullptr && mixed.tuned->shape.is_mixed() && bounds.batch > 1 &&
                            even.match != Match::kExact && (even.repays_list || !is_listed(mixed.splits));
   return follows_mix ? mixed : even;

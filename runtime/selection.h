@@ -31,7 +31,7 @@ std::optional<Selection> select(const Pack& pack, Arch arch, int compute_units, 
 
 // Of a plan's two, the one for a call that fills its bounds. The keys of a batch seldom have one length, so a
 // tuned mix stands for it unless it was tuned as it is.
-const Selection& for_full_call(const Selection& even, const Selection& mixed, const Shape& bounds);
+Selection for_full_call(const Selection& even, const Selection& mixed, const Shape& bounds);
 
 // "template=decode,... with 8 splits: the winner for a near shape, batch=..., by measured times"
 std::string to_string(const Selection& selection);

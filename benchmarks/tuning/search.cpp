@@ -89,6 +89,7 @@ class Field {
       return trials[place].over_baseline * handicap_of(candidates_[place]);
     };
     std::vector<Trial> best;
+    best.reserve(sides_.size());
     for (const std::vector<size_t>& side : sides_) best.push_back(trials[std::ranges::min(side, {}, cost)]);
     return best;
   }

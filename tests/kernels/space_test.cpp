@@ -97,7 +97,7 @@ void expect_right_and_distinct(const std::string& device, const std::vector<Kern
   };
   run_in_children(shares, static_cast<int>(shares), failures, [&](size_t, const ChildResult& result) {
     CHECK(result.succeeded);
-    CHECK(result.output == "");
+    CHECK_THAT(result.output, Catch::Equals(""));
     return true;
   });
   std::printf("%s: %zu kernels ran\n", device.c_str(), kernels.size());
@@ -144,7 +144,7 @@ TEST_CASE("no knob changes an invariant bit") {
     }
     return text;
   });
-  CHECK(differences == "");
+  CHECK_THAT(differences, Catch::Equals(""));
   std::printf("%s: %zu kernels were compared\n", device.c_str(), kernels.size());
 }
 

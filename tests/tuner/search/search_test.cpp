@@ -133,7 +133,7 @@ TEST_CASE_METHOD(Landscape, "through noise and a drifting clock the winner is wi
 TEST_CASE_METHOD(Landscape, "lucky first samples do not win, and noise alone does not unseat the default") {
   run.source = Source::kMeasured;
   int lucky = 3;
-  std::mt19937 random(1);
+  std::mt19937 random(GENERATE(1, 2, 3));
   std::normal_distribution<double> noise(1, 0.03);
   job.tasks[0].ranked = 2;
   const Choice choice = winner([&](const Task&, const Kernel& kernel, int) {
