@@ -22,8 +22,8 @@ body { font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var
 h2 { margin-top: 2em; border-bottom: 1px solid var(--line) } h3 { font: 600 13px monospace; margin-top: 2em }
 p { color: var(--soft); max-width: 60em } .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: 3px 8px; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--line) }
-th { color: var(--soft); font-weight: 600 } .text { text-align: left } code { font-size: 12px }
+th, td { padding: 3px 6px; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--line) }
+th { color: var(--soft); font-weight: 600; white-space: normal; overflow-wrap: normal } .text { text-align: left } code { font-size: 12px }
 .length { white-space: normal; min-width: 7em; overflow-wrap: normal }
 .long { text-align: left; white-space: normal; min-width: 16em }
 .measured { color: var(--measured); fill: var(--measured) }
