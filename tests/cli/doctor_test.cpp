@@ -44,7 +44,7 @@ TEST_CASE_METHOD(FlawedGpu, "a thorough examination passes a sound GPU, and says
   CHECK(report.at("finished") == true);
   CHECK(Json::parse(printed).at("findings") == report.at("findings"));
   CHECK_THAT(printed,
-             Contains("2 of 2 kernels passed") && Contains("2 of 2 kernels give the simulator's bits"));
+             Contains("4 of 4 kernels passed") && Contains("4 of 4 kernels give the simulator's bits"));
   CHECK_THAT(report.at("kernels").dump(),
              Contains(R"(["edges","random batches","ragged steps","repeats","merge",)"
                       R"("append","index check","simulator's bits"])"));
