@@ -43,11 +43,16 @@ std::vector<Measurement> history_of(std::vector<Measurement> rows, std::span<con
   return history;
 }
 
+// Each item's Problem and Shape, as a row spells them.
+std::set<std::pair<std::string, std::string>> stored_names(const Workload& workload) {
+  std::set<std::pair<std::string, std::string>> names;
+  for (const WorkItem& item : workload.items()) names.emplace(to_string(item.problem), to_string(item.shape));
+  return names;
+}
+
 // Those from which the workload's searches can go on.
 void add_timed_rows(const Database& database, const Workload& workload, Job& job) {
-  std::set<std::pair<std::string, std::string>> wanted;
-  for (const WorkItem& item : workload.items())
-    wanted.emplace(to_string(item.problem), to_string(item.shape));
+  const auto wanted = stored_names(workload);
   const std::string arch = to_string(job.arch);
   database.for_each([&](const Measurement& row) {
     if (row.status == Status::kTimed && row.run.arch == arch && wanted.contains({row.problem, row.shape}) &&
@@ -216,9 +221,7 @@ JobSummary run_into(Database& database, const Job& job, const Devices& devices, 
 }
 
 Standings standings_for(const Database& database, const Workload& workload, const Run& device) {
-  std::set<std::pair<std::string, std::string>> wanted;
-  for (const WorkItem& item : workload.items())
-    wanted.emplace(to_string(item.problem), to_string(item.shape));
+  const auto wanted = stored_names(workload);
   std::vector<Measurement> rows = database.decisive_rows();
   std::erase_if(
       rows, [&](auto& row) { return has_time(row.status) && !wanted.contains({row.problem, row.shape}); });

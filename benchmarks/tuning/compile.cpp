@@ -52,11 +52,7 @@ int benchmark(std::span<char*> words) {
         const Recipe recipe{arch, problem, schedule};
         const double busy_before = processor_seconds();
         const Stopwatch clock;
-        std::optional<Kernel> kernel;
-        toolchain.build({&recipe, 1}, 1, [&](size_t, Built built) {
-          kernel = std::move(built.kernel);
-          return true;
-        });
+        const std::optional<Kernel> kernel = build_one(toolchain, recipe).kernel;
         seconds.push_back(clock.seconds());
         busy_seconds.push_back(processor_seconds() - busy_before);
         if (kernel && is_amd(arch))
