@@ -1,6 +1,7 @@
 // The space that the tuner searches: the product of each knob's values, cut by the legality rule and by the
-// register estimate. A value is here if it wins on some shape, on Hopper or under plausible constants of the
-// timing model. The legality rule takes more, which `attune generate` builds.
+// register estimate. Most values win on some shape, on Hopper or under plausible constants of the timing
+// model. Two on AMD do not: evicts_first, which the model cannot judge, and queries in LDS, which are there
+// to free registers. The legality rule takes more, which `attune generate` builds.
 #include <functional>
 #include <set>
 #include <utility>
