@@ -25,6 +25,14 @@ bool is_even_slope(const std::vector<Samples::Sample>& samples) {
   return jump == samples.end();
 }
 
+// Whether some of the workgroup's waves do much less than others, as in a tile that has few rows.
+bool is_partly_idle(const Blocks& blocks, const Trace& trace) {
+  std::vector<uint64_t> instructions;
+  instructions.reserve(trace.waves.size());
+  for (const auto& path : trace.waves) instructions.push_back(Trace{{path}}.instructions(blocks));
+  return 2 * std::ranges::min(instructions) < std::ranges::max(instructions);
+}
+
 // Point `index` of `count`, a power of two. Each axis gets one point in each of `count` equal strips. Along x
 // the points also move about inside their strips, because kernels fold several indices into x.
 uint64_t lattice_point(const Geometry& geometry, uint64_t index, uint64_t count) {
@@ -64,6 +72,12 @@ Samples::Samples(const Launch& launch, const Blocks& blocks) : geometry_(launch.
   const uint64_t factor = has_one_axis && !is_even_slope(samples_) ? kListedFactor : 1;
   take(std::clamp(std::bit_floor(traced * kStepBudget * factor / tracer.steps()),
                   more - less > more / 8 ? kLeastUnevenSamples : 2, kMostSamples * factor));
+  // A few samples would miss the workgroups that are partly idle, or let one stand for far too many. Those
+  // come first in a grid, or all through it.
+  const auto idle =
+      std::ranges::count_if(samples_, [&](const Sample& one) { return is_partly_idle(blocks, one.trace); });
+  if (idle < std::ssize(samples_) && (idle > 0 || is_partly_idle(blocks, tracer.trace(0))))
+    take(kMostSamples);
 
   const double roughness[] = {sort_along(0), sort_along(1), sort_along(2)};
   axis_ = std::ranges::min_element(roughness) - roughness;

@@ -108,6 +108,21 @@ TEST_CASE("unequal workgroups are sampled fairly") {
   CHECK(falling == Approx(time_us(body, kWorkgroups / 2, {.workgroups = kWorkgroups})).epsilon(0.03));
 }
 
+TEST_CASE("a few workgroups whose waves are mostly idle count for their share") {
+  constexpr uint32_t kWorkgroups = 100 * kComputeUnits;
+  const std::string body = loop(repeat(kMatrix, 16));
+  // In the first tenth of the grid, only the first wave does the work.
+  const std::string idling = fmt::format(
+      "v_readfirstlane_b32 s7, v0 / s_cmp_lt_u32 s2, {} / s_cselect_b32 s7, s7, 0 / s_cmp_eq_u32 s7, 0 / "
+      "s_cselect_b32 s6, s6, 1 / ",
+      kWorkgroups / 10);
+  const auto matrix_cycles = [&](const std::string& start) {
+    return profile_of(start + body, 400, {.workgroups = kWorkgroups, .threads = 512})["matrix_cycles"]
+        .get<double>();
+  };
+  CHECK(matrix_cycles(idling) / matrix_cycles("") == Approx(0.9 + 0.1 / 8).epsilon(0.005));
+}
+
 TEST_CASE("the clock falls when the whole chip's matrix pipes are busy") {
   const std::string body = repeat(kMatrix, 4);
   CHECK(cycles_per_iteration(body, {.workgroups = kComputeUnits, .threads = 256}) >
