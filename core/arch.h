@@ -41,6 +41,7 @@ struct ArchTraits {
   bool lane_swaps;         // One instruction swaps registers between lanes that are 16 or 32 apart.
   bool rounds_to_bf16;     // One instruction rounds two f32 values to bf16.
   bool widens_fp8;         // One instruction converts two fp8 values to either 16-bit type.
+  bool transposing_fp8_reads = false;  // As transposing_reads, for an 8-bit matrix.
   int transcendental_slots = 1;  // An exponential holds up its wave as long as this many plain instructions.
   int direct_load_bytes = 0;     // The most that a lane's bounded load can put straight into shared memory.
 
@@ -79,6 +80,7 @@ inline constexpr std::array kArchTraits = {
                .lane_swaps = true,
                .rounds_to_bf16 = true,
                .widens_fp8 = true,
+               .transposing_fp8_reads = true,
                .transcendental_slots = 2,
                .direct_load_bytes = 16,
                .bounded_loads = true,

@@ -56,7 +56,11 @@ LaunchGeometry::LaunchGeometry(const Kernel& kernel, const Shape& bounds, int ma
     partials_per_row_ = splits_own_groups_ ? groups : segments;
     const bool fits = rows <= kMaxInvariantWorkspaceBytes / partial_bytes / partials_per_row_;
     if (partials_per_row_ == 1 || !fits) splits_ = 1;
-    slices = splits_own_groups_ ? 1 : groups;
+    // A few rows' results would all pass through one unit's cache. Slices that stay idle spread them out.
+    constexpr int64_t kWantedThreads = 64 * kCombineThreads, kMostIdleSlices = 16;
+    const int64_t threads = std::max<int64_t>(rows * kernel.problem.head_dim_v / kCombineChannels, 1);
+    slices = static_cast<int>(std::max<int64_t>(splits_own_groups_ ? 1 : groups,
+                                                std::min(kWantedThreads / threads, kMostIdleSlices)));
   }
   row_tiles_ = row_tiles(kernel, bounds);
   attention_grid_ = {

@@ -5,6 +5,7 @@
 #include <mlir/Dialect/SCF/IR/SCF.h>
 
 #include <stdexcept>
+#include <utility>
 
 #include "generator/dialects.h"
 #include "generator/mlir_state.h"
@@ -79,7 +80,9 @@ std::vector<std::pair<std::string, std::string>> kernel_attributes(Arch arch, co
 int issue_slots(Arch arch, mlir::Operation& op) {
   if (auto call = mlir::dyn_cast<LLVM::CallIntrinsicOp>(op))
     return call.getIntrin() == "llvm.amdgcn.exp2" ? traits(arch).transcendental_slots : 1;
-  if (mlir::isa<LLVM::InlineAsmOp, mlir::arith::ExtUIOp, mlir::arith::TruncIOp>(op)) return 0;
+  // A pin is empty. The rest are direct loads, each with a move to M0 and a wait state.
+  if (auto assembly = mlir::dyn_cast<LLVM::InlineAsmOp>(op)) return assembly.getAsmString().empty() ? 0 : 3;
+  if (mlir::isa<mlir::arith::ExtUIOp, mlir::arith::TruncIOp>(op)) return 0;
   if (op.getNumResults() != 1 || !op.getResult(0).getType().isInteger(64)) return 1;
   return mlir::isa<mlir::arith::MulIOp>(op) ? 3 : 2;
 }
@@ -275,9 +278,9 @@ void Builder::with_pinned_inputs(Value thread_index, const Body& body, Site site
                                         LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), mlir::ArrayAttr())
             .getRes();
   }
-  pinned_thread_index_ = thread_index;
+  const std::optional<Value> outer = std::exchange(pinned_thread_index_, thread_index);
   body();
-  pinned_thread_index_.reset();
+  pinned_thread_index_ = outer;
   state_->argument_base = arguments;
 }
 

@@ -36,6 +36,13 @@ bool has_swap(const Builder& b, int distance) {
   return traits(b.arch()).lane_swaps && (distance == 16 || distance == 32);
 }
 
+Value dpp(Value word, int control, Site site) {
+  Builder& b = word.builder();
+  const Value all = b.i32(0xF, site);
+  return b.intrinsic("llvm.amdgcn.update.dpp", {kI32},
+                     {word, word, b.i32(control, site), all, all, b.constant(kBool, {1, site})}, site)[0];
+}
+
 Value ptx_shuffle(std::string_view name, Value word, Value lane, Site site) {
   Builder& b = word.builder();
   return b.intrinsic(name, {kI32}, {b.i32(kAllLanes, site), word, lane, b.i32(kLastLane, site)}, site)[0];
@@ -94,14 +101,17 @@ Value pin(Value value, Site site) {
   return b.assembly("", constraints, {value.type()}, {value}, site)[0];
 }
 
+void without_hoisting(Builder& b, const Body& body, Site site) {
+  constexpr int kMostThreads = 1024;
+  b.with_pinned_inputs(Operand(pin(thread_index(b, site), site), site) & (kMostThreads - 1), body, site);
+}
+
 // Lowering turns off LLVM's hoisting for a loop that rarely repeats. The back end hoists too, but not past a
 // pin.
 void seldom_repeat(Builder& b, const std::function<Value()>& body, Site site) {
-  constexpr int kMostThreads = 1024;
   const auto turn = [&] {
     Value again;
-    const Value thread = Operand(pin(thread_index(b, site), site), site) & (kMostThreads - 1);
-    b.with_pinned_inputs(thread, [&] { again = b.rarely(body(), site); }, site);
+    without_hoisting(b, [&] { again = b.rarely(body(), site); }, site);
     return again;
   };
   b.repeat(turn, site);
@@ -138,6 +148,15 @@ void load_bounded_to_shared(int bytes, Value shared_offset, Value base, Value of
              {b.shared_pointer(shared_offset, site).bits_as(kI32, site), offset_bytes, buffer}, site);
 }
 
+// The instruction adds its immediate to both addresses.
+void load_to_shared(int bytes, Value shared_offset, Value address, int more_bytes, Site site) {
+  Builder& b = address.builder();
+  const Value place = b.shared_pointer(Operand(shared_offset, site) - more_bytes, site).bits_as(kI32, site);
+  b.assembly(
+      fmt::format("s_nop 0\nglobal_load_lds_dword{} $1, off offset:{}", bytes == 16 ? "x4" : "", more_bytes),
+      "{m0},v,~{memory}", {}, {place, address}, site);
+}
+
 void await_loads(Builder& b, int later, Site site) {
   constexpr int kMostCounted = 63;
   b.assembly(fmt::format("s_waitcnt vmcnt({})", std::min(later, kMostCounted)), "~{memory}", {}, {}, site);
@@ -166,11 +185,7 @@ Value exchange(Value value, const Operand& distance) {
   }
   // Within four neighbours, DPP needs no trip through LDS. Its control lists each lane's source.
   if (const int64_t* near = std::get_if<int64_t>(&distance.content); near != nullptr && *near < 4) {
-    const Value control = b.i32(0b11100100 ^ (*near * 0b01010101), site), all = b.i32(0xF, site);
-    return b
-        .intrinsic("llvm.amdgcn.update.dpp", {kI32},
-                   {word, word, control, all, all, b.constant(kBool, {1, site})}, site)[0]
-        .bits_as(value.type(), site);
+    return dpp(word, 0b11100100 ^ static_cast<int>(*near * 0b01010101), site).bits_as(value.type(), site);
   }
   const Value source_bytes = Operand(distance ^ lane_index(b, site), site) * 4;
   return b.op("rocdl.ds_bpermute", {kI32}, {source_bytes, word}, site)[0].bits_as(value.type(), site);
@@ -183,10 +198,18 @@ Value combine_lanes(Value value, int distance, Value (*combine)(const Operand&, 
 }
 
 Value reduce_lanes(Value value, Value (*combine)(const Operand&, const Operand&), Site site) {
-  for (int distance = 1; distance < wave_size(value.builder().arch()); distance *= 2) {
+  constexpr int kDppRowLanes = 16, kMirrorHalfRow = 0x141, kMirrorRow = 0x140;
+  Builder& b = value.builder();
+  const int lanes = wave_size(b.arch());
+  for (int distance = 1; distance < (is_amd(b.arch()) ? 4 : lanes); distance *= 2)
     value = combine_lanes(value, distance, combine, site);
-  }
-  return first_lane(value, site);
+  if (!is_amd(b.arch())) return first_lane(value, site);
+  // None of this takes a trip through LDS.
+  for (int control : {kMirrorHalfRow, kMirrorRow}) value = combine({value, site}, dpp(value, control, site));
+  Value all = first_lane(value, site);
+  for (int lane = kDppRowLanes; lane < lanes; lane += kDppRowLanes)
+    all = combine({all, site}, b.op("rocdl.readlane", {kI32}, {value, b.i32(lane, site)}, site)[0]);
+  return all;
 }
 
 std::array<Value, 2> sum_lanes(Value value, Site site) {

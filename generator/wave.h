@@ -28,6 +28,9 @@ void barrier(Builder& b, Site site = Site::current());
 // instruction. Pure arithmetic otherwise drifts toward its uses, across any wait or barrier.
 Value pin(Value value, Site site = Site::current());
 
+// Builds `body` so that what it makes of the thread's index is made there, and not once ahead of a loop.
+void without_hoisting(Builder& b, const Body& body, Site site = Site::current());
+
 // Builder::repeat, where a second time is rare. Nothing is hoisted out of the loop, to hold a register all
 // through it.
 void seldom_repeat(Builder& b, const std::function<Value()>& body, Site site = Site::current());
@@ -43,6 +46,9 @@ Value load_bounded(Type type, Value base, Value offset_bytes, Value live_bytes, 
 // not know that it is in flight, so await_loads must come before the barrier that publishes it.
 void load_bounded_to_shared(int bytes, Value shared_offset, Value base, Value offset_bytes, Value live_bytes,
                             Site site = Site::current());
+// The same from any address for each lane, plus a small `more_bytes`.
+void load_to_shared(int bytes, Value shared_offset, Value address, int more_bytes = 0,
+                    Site site = Site::current());
 // On AMD, waits for all of the wave's loads but the last `later`.
 void await_loads(Builder& b, int later, Site site = Site::current());
 

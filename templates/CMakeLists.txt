@@ -12,6 +12,7 @@ attune_component(attune_templates
           backward/spill.cpp
           cache/append.cpp cache/check_indices.cpp
           forward/combine.cpp forward/decode.cpp forward/kernel.cpp forward/merge.cpp forward/prefill.cpp
+          forward/relay.cpp
           schedule/candidates.cpp schedule/footprint.cpp schedule/legality.cpp schedule/schedule.cpp
           schedule/refinements.cpp schedule/space.cpp
           schedule/list_builder.cpp schedule/list_reader.cpp schedule/scheduler.cpp schedule/splits.cpp

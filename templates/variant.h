@@ -28,6 +28,8 @@ struct Variant {
     return is_fp8(problem.dtype) && uses_wgmma() ? DataType::kFp16 : problem.dtype;
   }
 
+  DataType weights_dtype() const { return schedule.fp8_weights ? problem.dtype : product_dtype(); }
+
   // The head sizes that the products work on. Q is padded with zeros, and O's extra channels are dropped.
   int padded_head_dim() const { return round_up(problem.head_dim, 32); }
   int padded_head_dim_v() const {
@@ -36,6 +38,14 @@ struct Variant {
                       : std::bit_ceil<unsigned>(std::max(problem.head_dim_v, 32 * parts));
   }
   int channels_per_wave() const { return padded_head_dim_v() / schedule.channel_parts; }
+
+  // The channels of Q and K that a wave multiplies. Shares are whole panels of shared memory, so the last
+  // waves may be left without one.
+  int depth_per_wave() const {
+    return schedule.shares_scores ? round_up(ceil_div(padded_head_dim(), schedule.waves), 64)
+                                  : padded_head_dim();
+  }
+  int depth_parts() const { return padded_head_dim() / depth_per_wave(); }
 
   auto operator<=>(const Variant&) const = default;
 };

@@ -12,15 +12,14 @@ Variant variant_of(const Recipe& recipe) {
   return {recipe.arch, recipe.problem, parse_schedule(recipe.schedule)};
 }
 
-// A whole name leaves out the keys that are at their own defaults. Changes are made to the first ranked
-// Schedule that they suit, so those that were written for an earlier release's default still work.
+// A whole name leaves out the keys that are at their own defaults. Changes are made to the first Schedule of
+// the space that they suit, so those that were written for an earlier release's default still work.
 Schedule schedule_from(const std::string& text, Arch arch, const Problem& problem, Template kind) {
-  const std::vector<Schedule> ranked = candidate_schedules(arch, problem, kind);
-  if (ranked.empty() || to_string(parse_schedule(text)) == text) return parse_schedule(text, {.kind = kind});
-  const auto suited = std::ranges::find_if(ranked, [&](const Schedule& base) {
-    return !why_illegal({arch, problem, parse_schedule(text, base)});
-  });
-  return parse_schedule(text, suited != ranked.end() ? *suited : ranked.front());
+  const std::vector<Schedule> bases = schedule_space(arch, problem, kind);
+  if (bases.empty() || to_string(parse_schedule(text)) == text) return parse_schedule(text, {.kind = kind});
+  const auto suited = std::ranges::find_if(
+      bases, [&](const Schedule& base) { return !why_illegal({arch, problem, parse_schedule(text, base)}); });
+  return parse_schedule(text, suited != bases.end() ? *suited : bases.front());
 }
 
 template <class Value>

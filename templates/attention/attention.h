@@ -7,6 +7,7 @@
 #include "templates/attention/scores.h"
 #include "templates/attention/segments.h"
 #include "templates/attention/softmax.h"
+#include "templates/tile/target.h"
 
 namespace attune::inline kernel_parts {
 
@@ -18,9 +19,16 @@ class Attention {
     std::optional<Value> restarts;  // Whether a new invariant segment begins with it, if one can.
   };
 
-  Attention(const Variant& variant, const WorkItem& work, const WavePart& part, const TotalPlaces& totals);
+  Attention(const Variant& variant, const Target& target, const WorkItem& work, const WavePart& part,
+            const TotalPlaces& totals);
 
-  // From a block's products of Q and K to its masked scores, or on to its weights.
+  // From a block's products of Q and K to its weights, as a product takes them. The second needs an output
+  // that holds all earlier blocks, and readies it for these weights.
+  Tile first_weights(const Tile& products, Value block);
+  Tile next_weights(const Tile& products, Value block);
+
+  // The parts of that, for a kernel that does something between them: the masked scores, or on to the
+  // weights.
   Tile score(const Tile& products, Value block) const;
   Step weigh(const Tile& products, Value block);
   // The weights with dropout's mask, which `weigh` has applied already. Their sums are taken without it.
@@ -31,7 +39,9 @@ class Attention {
   void prepare_output(const Step& step);
 
   // For each lane row, once the sweep is over.
-  std::vector<RowState> states() const { return softmax_.finish(softmax_.progress(), output.get()); }
+  std::vector<RowState> states() const {
+    return softmax_.finish(softmax_.progress(), target_.in_order(output.get()));
+  }
   // Writes the results of a wave that has seen all of its work item's keys.
   void store();
 
@@ -39,7 +49,10 @@ class Attention {
   TileVar output;
 
  private:
+  void correct_output(const Values& corrections);
+
   Variant variant_;
+  const Target& target_;
   WorkItem work_;
   Scores scores_;
   Mask mask_;

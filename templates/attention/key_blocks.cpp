@@ -8,9 +8,14 @@ Range<Value> split_blocks(const Problem& problem, const Range<Value>& keys, int 
                           const Allotment& allotment) {
   const Value splits = max(allotment.splits, 1), groups = allotment.owns_groups;
   const Range<Value> all = {keys.begin / keys_per_block, ceil_div(keys.end, keys_per_block)};
-  if (!problem.invariant()) return share_of(all, split, splits);
+  // A division takes long, and most launches have no splits.
+  const auto share = [&](const Range<Value>& whole) {
+    return either<Range<Value>>(
+        splits > 1, [&] { return share_of(whole, split, splits); }, [&] { return whole; });
+  };
+  if (!problem.invariant()) return share(all);
   const Range<Value> own =
-      share_of({partial_of(keys.begin, groups), partial_of(max(keys.end - 1, 0), groups) + 1}, split, splits);
+      share({partial_of(keys.begin, groups), partial_of(max(keys.end - 1, 0), groups) + 1});
   return {max(first_key_of_partial(own.begin, groups) / keys_per_block, all.begin),
           min(first_key_of_partial(own.end, groups) / keys_per_block, all.end)};
 }
@@ -35,7 +40,11 @@ KeyBlocks::KeyBlocks(const Problem& problem, int keys_per_block, Range<Value> vi
     skipped_blocks_ = first_window_block_ - sink_blocks;
     begin = begin - select(equal(split, 0), sink_blocks, 0);
   }
-  any = begin < end;
+}
+
+std::vector<Value*> KeyBlocks::values() {
+  if (problem_.sink_tokens == 0) return {&begin, &end};
+  return {&begin, &end, &first_window_block_, &skipped_blocks_};
 }
 
 Value KeyBlocks::first_key(Value block) const {

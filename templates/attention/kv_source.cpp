@@ -32,9 +32,9 @@ RowSource kv_source(const WorkItem& work) {
   const Sequence& sequence = work.sequence;
   RowSource source{work.blocks.keys.end, [&](int stream) { return kv_tensor(work, stream); }};
   if (problem.paged()) {
-    source.page_of = [&](Value key) {
+    source.page_entry = [&](Value key) {
       const Value token = sequence.first_key_token + key;
-      return load_index(sequence.page_table, token / page_size(b, problem));
+      return step(sequence.page_table, token / page_size(b, problem), sizeof(int32_t));
     };
     source.last_page = argument(b, &KernelArgs::last_page);
   }

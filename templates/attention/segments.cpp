@@ -6,7 +6,7 @@
 namespace attune::inline kernel_parts {
 
 Channels channels_of(const Variant& variant, const WavePart& part, Value lane) {
-  return Channels::of_tile(part.layout, lane, part.first_channel, variant.padded_head_dim_v(),
+  return Channels::of_tile(part.output_layout, lane, part.first_channel, variant.padded_head_dim_v(),
                            variant.problem.head_dim_v);
 }
 
@@ -57,7 +57,7 @@ void Segments::take_last(const States& states) {
     });
   }
   const auto store_any = [&] {
-    b.when(work_.blocks.any, [&] { store(current(), work_.blocks.first_key(work_.blocks.end - 1)); });
+    b.when(work_.blocks.any(), [&] { store(current(), work_.blocks.first_key(work_.blocks.end - 1)); });
   };
   b.when(work_.sequence.splits > 1, store_any, [&] { store(current(), std::nullopt); });
 }

@@ -30,6 +30,7 @@ struct Allotment {
 };
 
 struct Sequence : Allotment {
+  Sequence() = default;  // For WorkItem::from_words.
   // A whole one, with no splits.
   Sequence(const Variant& variant, Value index);
   // It uses no more splits than it has a use for, and with 1 it has no partial results. All lanes of a wave

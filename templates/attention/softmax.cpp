@@ -9,8 +9,9 @@
 namespace attune::inline kernel_parts {
 namespace {
 
-// Weights stay below 2^kLimitLog2, which even fp8 holds.
-constexpr double kLimitLog2 = 7.75;
+// Weights stay below 2^kLimitLog2, which even fp8 holds. Where maxima are skipped, it must hold a sum of
+// them.
+constexpr double kLimitLog2 = 7.75, kSummedFp8LimitLog2 = 5.75;
 // fp8 has few small numbers, so all its weights are multiplied by 2 to this power until `finish`.
 constexpr double kFp8LiftLog2 = 5;
 // A weight's exponent is normally one fma: score * scale - reference * scale. If the second term is larger
@@ -36,6 +37,18 @@ Value sum_in_pairs(std::span<const Value> values, size_t run) {
   return first + sum_in_pairs(values.subspan(half), run);
 }
 
+// As many weights at the limit as the type's largest number holds. So a sum of these that is small enough has
+// no weight that overflows, and one that is not has a weight that moves its reference.
+size_t weights_per_test(DataType dtype) {
+  return dtype == DataType::kE4m3fnuz ? 4 : dtype == DataType::kE4m3fn ? 8 : 256;
+}
+
+Values lane_maxima(const Tile& scores) {
+  Values all;
+  for (const Values& row : scores.registers) all.push_back(reduce(row, ir::max));
+  return all;
+}
+
 Values column(const std::vector<Values>& lists, int index) {
   Values values;
   for (const Values& list : lists) values.push_back(list[index]);
@@ -44,11 +57,13 @@ Values column(const std::vector<Values>& lists, int index) {
 
 }  // namespace
 
-OnlineSoftmax::OnlineSoftmax(const MatrixLayout& layout, DataType dtype, Numerics numerics,
-                             const Values& scales)
+OnlineSoftmax::OnlineSoftmax(const Variant& variant, const MatrixLayout& layout, const Values& scales)
     : layout_(layout),
-      weights_per_sum_(numerics == Numerics::kInvariant ? kKeysPerSum / layout.lanes_per_row : SIZE_MAX),
-      lift_log2_(is_fp8(dtype) ? kFp8LiftLog2 : 0),
+      weights_per_sum_(variant.problem.invariant() ? kKeysPerSum / layout.lanes_per_row : SIZE_MAX),
+      limit_log2_(is_fp8(variant.weights_dtype()) && variant.schedule.skips_maxima ? kSummedFp8LimitLog2
+                                                                                   : kLimitLog2),
+      weights_per_test_(weights_per_test(variant.weights_dtype())),
+      lift_log2_(is_fp8(variant.weights_dtype()) ? kFp8LiftLog2 : 0),
       scales_(scales),
       any_huge_(scales[0].builder().constant(ir::kBool, 1)) {
   for (Value scale : scales) {
@@ -70,7 +85,7 @@ Value OnlineSoftmax::exponent(int row, Value score) const {
   return fma(score, scales_log2_[row], shifts_[row].get());
 }
 
-Value OnlineSoftmax::outgrows(int row, Value score) const { return exponent(row, score) > kLimitLog2; }
+Value OnlineSoftmax::outgrows(int row, Value score) const { return exponent(row, score) > limit_log2_; }
 
 Value OnlineSoftmax::is_huge(int row, Value reference) const {
   return (magnitude(reference * scales_log2_[row]) > kHugeLog2) | equal(reference, kEmptyReference);
@@ -94,51 +109,116 @@ Value OnlineSoftmax::move_reference(int row, Value largest, Value restarts) {
   return correction;
 }
 
+// Returns each row's correction. A huge row's scores, less its reference, go into `shifted`.
+Values OnlineSoftmax::move_references(const Tile& scores, const Values& largest, Value restarts,
+                                      TileVar& shifted) {
+  Builder& b = restarts.builder();
+  Values factors(largest.size());
+  Value huge = b.constant(ir::kBool, 0);
+  for (int row = 0; row < scores.lane_rows(); ++row) {
+    factors[row] = move_reference(row, across_row(largest[row], ir::max), restarts);
+    sums_[row].set(sums_[row].get() * factors[row]);
+    huge = huge | is_huge(row, references_[row].get());
+  }
+  any_huge_.set(any_lane(huge));
+  b.when(b.rarely(any_huge_.get()), [&] {
+    Tile changed = scores;
+    for (int row = 0; row < scores.lane_rows(); ++row) {
+      const Value reference = subtracted(row);
+      for (Value& score : changed[row]) score = score - reference;
+    }
+    shifted.set(changed);
+  });
+  return factors;
+}
+
+Tile OnlineSoftmax::exponentials(Tile scores) const {
+  for (int row = 0; row < scores.lane_rows(); ++row) {
+    for (Value& weight : scores[row]) weight = exp2(exponent(row, weight));
+  }
+  return scores;
+}
+
+// A sum needs every weight, so pinning it stops the exponentials from sinking past the next wait.
+void OnlineSoftmax::add_to_sums(const Values& sums) {
+  for (size_t row = 0; row < sums_.size(); ++row) sums_[row].set(pin(sums_[row].get() + sums[row]));
+}
+
 OnlineSoftmax::Step OnlineSoftmax::update(const Tile& scores, Value restarts) {
   Builder& b = restarts.builder();
-  const int lane_rows = scores.lane_rows();
-  Values largest;
-  Value outgrown = b.constant(ir::kBool, 0);
-  for (int row = 0; row < lane_rows; ++row) {
-    largest.push_back(reduce(scores[row], ir::max));
-    outgrown = outgrown | outgrows(row, largest[row]);
-  }
   const Registers before = progress();
+  const Values largest = lane_maxima(scores);
+  Value outgrown = b.constant(ir::kBool, 0);
+  for (int row = 0; row < scores.lane_rows(); ++row) outgrown = outgrown | outgrows(row, largest[row]);
   const Value moved = restarts | any_huge_.get() | any_lane(outgrown);
   TileVar shifted(scores);
-  Vars corrections(Values(lane_rows, b.f32(1)));
-  b.when(b.rarely(moved), [&] {
-    Values factors(lane_rows);
-    Value huge = b.constant(ir::kBool, 0);
-    for (int row = 0; row < lane_rows; ++row) {
-      factors[row] = move_reference(row, across_row(largest[row], ir::max), restarts);
-      sums_[row].set(sums_[row].get() * factors[row]);
-      huge = huge | is_huge(row, references_[row].get());
-    }
-    corrections.set(factors);
-    any_huge_.set(any_lane(huge));
-    b.when(b.rarely(any_huge_.get()), [&] {
-      Tile changed = scores;
-      for (int row = 0; row < lane_rows; ++row) {
-        const Value reference = subtracted(row);
-        for (Value& score : changed[row]) score = score - reference;
-      }
-      shifted.set(changed);
-    });
-  });
+  Vars corrections(Values(scores.lane_rows(), b.f32(1)));
+  b.when(b.rarely(moved), [&] { corrections.set(move_references(scores, largest, restarts, shifted)); });
+  const Tile weights = exponentials(shifted.get());
+  add_to_sums(sums_of(weights));
+  return {weights, moved, corrections.get(), before};
+}
 
-  Step step{shifted.get(), moved, corrections.get(), before};
-  for (int row = 0; row < lane_rows; ++row) {
-    for (Value& weight : step.weights[row]) weight = exp2(exponent(row, weight));
-    // The sum needs every weight, so pinning it stops the exponentials from sinking past the next wait.
-    sums_[row].set(pin(sums_[row].get() + sum_in_pairs(step.weights[row], weights_per_sum_)));
+// It takes a run of keys at a time, so that few weights are ever held as f32.
+OnlineSoftmax::Rounded OnlineSoftmax::weigh_and_round(const Tile& scores, const Rounding& round) const {
+  const size_t run = kKeysPerSum / layout_.lanes_per_row, part = std::min(run, weights_per_test_);
+  Rounded result{.weights = {.layout = layout_, .registers = Registers(scores.lane_rows())}};
+  for (int row = 0; row < scores.lane_rows(); ++row) {
+    Values parts;
+    for (size_t first = 0; first < scores[row].size(); first += run) {
+      Values weights;
+      for (size_t index = first; index < std::min(first + run, scores[row].size()); ++index)
+        weights.push_back(exp2(exponent(row, scores[row][index])));
+      for (size_t index = 0; index < weights.size(); index += part)
+        parts.push_back(
+            reduce(std::span(weights).subspan(index, std::min(part, weights.size() - index)), ir::operator+));
+      const Tile some = round({layout_, ir::kF32, {weights}});
+      result.weights.type = some.type;
+      result.weights[row].insert(result.weights[row].end(), some[0].begin(), some[0].end());
+      keep_order(parts[0].builder());
+    }
+    result.sums.push_back(sum_in_pairs(parts, 1));
+    if (weights_per_test_ > run) parts = {result.sums.back()};
+    result.tested.insert(result.tested.end(), parts.begin(), parts.end());
   }
-  return step;
+  return result;
+}
+
+Tile OnlineSoftmax::update_hopefully(const Tile& scores, const Rounding& round,
+                                     const std::function<void(const Values&)>& correct) {
+  Builder& b = scales_[0].builder();
+  const Rounded guess = weigh_and_round(scores, round);
+  TileVar weights(guess.weights);
+  // Sums are not negative, so they have the order of their bits. Integers need no check for signalling NaNs.
+  Value largest = guess.tested[0].bits_as(ir::kI32);
+  for (Value sum : guess.tested) largest = max(largest, sum.bits_as(ir::kI32));
+  const Value limit =
+      select(any_huge_.get(), 0,
+             b.f32(std::exp2(limit_log2_) * static_cast<double>(weights_per_test_)).bits_as(ir::kI32));
+  Vars sums(guess.sums);
+  b.when(b.rarely(any_lane(equal(unsigned_min(largest, limit), limit))), [&] {
+    TileVar shifted(scores);
+    const Values corrections =
+        move_references(scores, lane_maxima(scores), b.constant(ir::kBool, 0), shifted);
+    const Rounded exact = weigh_and_round(shifted.get(), round);
+    sums.set(exact.sums);
+    weights.set(exact.weights);
+    correct(corrections);
+  });
+  add_to_sums(sums.get());
+  return weights.get();
+}
+
+void OnlineSoftmax::adopt(const Registers& progress) {
+  for (size_t row = 0; row < sums_.size(); ++row) {
+    references_[row].set(progress[row][0]);
+    sums_[row].set(progress[row][1]);
+  }
 }
 
 Values OnlineSoftmax::maxima(const Tile& scores) const {
-  Values all;
-  for (const Values& row : scores.registers) all.push_back(across_row(reduce(row, ir::max), ir::max));
+  Values all = lane_maxima(scores);
+  for (Value& largest : all) largest = across_row(largest, ir::max);
   return all;
 }
 

@@ -1,6 +1,7 @@
 #include "templates/attention/spec.h"
 
 #include "templates/attention/scores.h"
+#include "templates/tile/plan.h"
 
 namespace attune::inline kernel_parts {
 
@@ -21,42 +22,55 @@ TargetSpec target_spec(const Variant& variant) {
   const bool waves_own_keys = schedule.key_parts() == schedule.waves;
   // A key mask moves key 0 to any place in a page.
   const bool has_aligned_pages = problem.page_size != kAnyPageSize && !problem.key_mask;
-  return {.arch = arch,
-          .type = variant.product_dtype(),
-          .waves = schedule.waves,
-          .rows = schedule.rows_per_workgroup(),
-          .rows_per_wave = schedule.rows_per_wave,
-          .matrix_rows = schedule.matrix_rows,
-          .block_rows = schedule.keys_per_block,
-          .stages = schedule.stages,
-          .stagger = schedule.stagger,
-          .streams = {{problem.kv_dtype(), problem.head_dim, channels, /*waves_own_rows=*/waves_own_keys},
-                      {.type = problem.kv_dtype(),
-                       .columns = problem.head_dim_v,
-                       .padded_columns = variant.padded_head_dim_v(),
-                       .waves_own_rows = waves_own_keys && schedule.channel_parts == 1,
-                       .sums_over_rows = true,
-                       // Prefill takes a block's V a step after its K, so that softmax holds up neither.
-                       .lag = is_prefill ? 1 : 0,
-                       .interleaved = problem.layout == KvLayout::kVectorized}},
-          .held = {{problem.dtype, problem.head_dim, channels, has_room_for_q}},
-          .page_rows = !problem.paged()    ? 0
-                       : has_aligned_pages ? problem.page_size
-                                           : 1,
-          .hides_rows = problem.key_mask,
-          .one_stream_at_a_time = true,
-          .streams_within_first = problem.v_in_k,
-          // Double-buffer Q, except in invariant mode, which keeps its running total in that shared memory.
-          .prefetches_held = schedule.persistent && !problem.invariant(),
-          .heavy_vector_work = schedule.priorities == Priorities::kAuto
-                                   ? heavy_vector_work
-                                   : schedule.priorities == Priorities::kRanked,
-          .direct_loads = schedule.direct_loads,
-          .interleaves = schedule.interleaves,
-          .priorities = schedule.priorities != Priorities::kNone,
-          .evicts_first = schedule.evicts_first,
-          .read_ahead = schedule.read_ahead,
-          .workgroups_per_unit = schedule.workgroups_per_unit};
+  TargetSpec spec{
+      .arch = arch,
+      .type = variant.product_dtype(),
+      .waves = schedule.waves,
+      .rows = schedule.rows_per_workgroup(),
+      .rows_per_wave = schedule.rows_per_wave,
+      .matrix_rows = schedule.matrix_rows,
+      .block_rows = schedule.keys_per_block,
+      .stages = schedule.stages,
+      .stagger = schedule.stagger,
+      .streams = {{problem.kv_dtype(), problem.head_dim, channels, /*waves_own_rows=*/waves_own_keys},
+                  {.type = problem.kv_dtype(),
+                   .columns = problem.head_dim_v,
+                   .padded_columns = variant.padded_head_dim_v(),
+                   .waves_own_rows = waves_own_keys && schedule.channel_parts == 1,
+                   .sums_over_rows = true,
+                   .lag = schedule.has_lag() ? 1 : 0,
+                   .interleaved = problem.layout == KvLayout::kVectorized,
+                   .stays_narrow = schedule.fp8_weights}},
+      .held = {{problem.dtype, std::min(problem.head_dim, variant.depth_per_wave()), variant.depth_per_wave(),
+                has_room_for_q}},
+      .page_rows = !problem.paged()    ? 0
+                   : has_aligned_pages ? problem.page_size
+                                       : 1,
+      .hides_rows = problem.key_mask,
+      .one_stream_at_a_time = true,
+      .streams_within_first = problem.v_in_k,
+      // Double-buffer Q, except in invariant mode, which keeps its running total in that shared memory.
+      .prefetches_held = schedule.persistent && !problem.invariant(),
+      .heavy_vector_work = schedule.priorities == Priorities::kAuto
+                               ? heavy_vector_work
+                               : schedule.priorities == Priorities::kRanked,
+      .direct_loads = schedule.direct_loads,
+      .interleaves = schedule.interleaves,
+      .priorities = schedule.priorities != Priorities::kNone,
+      .evicts_first = schedule.evicts_first,
+      .read_ahead = schedule.read_ahead,
+      .workgroups_per_unit = schedule.workgroups_per_unit};
+  // With no lag, a block of K that holds V serves both products.
+  const bool holds_v = problem.v_in_k && spec.lag() == 0 && variant.padded_head_dim_v() <= channels;
+  if (holds_v && can_keep_rows(spec, variant.channels_per_wave())) {
+    spec.streams[kStreamK].waves_own_rows = spec.streams[kStreamV].waves_own_rows;
+    spec.streams.pop_back();
+    spec.keeps_rows = true;
+    sum_both_ways(spec, kStreamK);
+  }
+  spec.spreads_copies =
+      spec.lag() == 0 && (spec.direct_loads || (spec.gathers_columns() && !schedule.shares_scores));
+  return spec;
 }
 
 }  // namespace attune::inline kernel_parts

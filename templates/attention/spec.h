@@ -6,7 +6,7 @@
 
 namespace attune::inline kernel_parts {
 
-// Their places in the spec.
+// Their places in the spec. Where V is read out of K's blocks, it has no stream of its own.
 inline constexpr int kHeldQ = 0, kStreamK = 0, kStreamV = 1;
 
 TargetSpec target_spec(const Variant& variant);

@@ -90,15 +90,23 @@ void Total::add(const Source& later) {
       rows_[lane_row].set(flatten(step.added(now(), state)));
     }
   } else {
+    const int at_once = kElementsAtOnce * (elements_ > 64 ? 2 : 1);
+    std::vector<std::pair<int, Range<int>>> pieces;
+    for (int lane_row = 0; lane_row < lane_rows_; ++lane_row) {
+      for (int first = 0; first < elements_; first += at_once)
+        pieces.emplace_back(lane_row, Range<int>{first, std::min(first + at_once, elements_)});
+    }
+    // Each piece is read while the one before it is folded.
     const auto write_all = [&](bool folds) {
-      for (int lane_row = 0; lane_row < lane_rows_; ++lane_row) {
-        const int at_once = kElementsAtOnce * (elements_ > 64 ? 2 : 1);
-        for (int first = 0; first < elements_; first += at_once) {
-          const Range<int> some = {first, std::min(first + at_once, elements_)};
-          const RowState state = later(lane_row, some);
-          write(lane_row, first, folds ? fold_onto(read(lane_row, some), state) : state,
-                some.end == elements_);
-        }
+      RowState next = folds ? read(0, pieces[0].second) : RowState{}, first_of_row;
+      for (size_t index = 0; index < pieces.size(); ++index) {
+        const auto [lane_row, some] = pieces[index];
+        if (some.begin == 0) first_of_row = next;
+        const RowState earlier{first_of_row.reference, first_of_row.sum, next.output};
+        if (folds && index + 1 < pieces.size())
+          next = read(pieces[index + 1].first, pieces[index + 1].second);
+        const RowState state = later(lane_row, some);
+        write(lane_row, some.begin, folds ? fold_onto(earlier, state) : state, some.end == elements_);
       }
     };
     b_.when(filled(), [&] { write_all(true); }, [&] { write_all(false); });

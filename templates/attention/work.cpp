@@ -29,4 +29,38 @@ WorkItem::WorkItem(const Schedule& schedule, const RowTile& tile, Value split)
               max(row(split.builder().i32(schedule.rows_per_workgroup() - 1)).visible.end, 0)},
              split, sequence) {}
 
+WorkItem::WorkItem(const Variant& variant)
+    : RowTile{variant.problem}, blocks(variant.problem, variant.schedule.keys_per_block) {}
+
+std::vector<Value*> WorkItem::values() {
+  Sequence& own = sequence;
+  std::vector<Value*> all = blocks.values();
+  all.insert(all.end(), {&head_kv, &first_row, &rows, &split, &own.index, &own.first_token, &own.seqlen_kv,
+                         &own.first_place, &own.splits, &own.first_partial, &own.partials_per_row});
+  if (problem.invariant()) all.push_back(&own.owns_groups);
+  if (problem.dropout) all.push_back(&own.first_query);
+  if (problem.key_mask || problem.tree_mask || problem.bias != BiasType::kNone)
+    all.push_back(&own.first_column);
+  if (problem.tree_mask) all.push_back(&own.tree_columns);
+  return all;
+}
+
+Values WorkItem::words() const {
+  WorkItem copy = *this;
+  Values all;
+  for (const Value* value : copy.values()) all.push_back(*value);
+  if (problem.tree_mask)
+    std::ranges::copy(sequence.tree_mask.bits_as(ir::kI32[2]).elements(), std::back_inserter(all));
+  return all;
+}
+
+WorkItem WorkItem::from_words(const Variant& variant, const std::function<Values(int)>& get) {
+  WorkItem item(variant);
+  const std::vector<Value*> values = item.values();
+  const Values words = get(static_cast<int>(values.size()) + (variant.problem.tree_mask ? 2 : 0));
+  for (size_t index = 0; index < values.size(); ++index) *values[index] = words[index];
+  if (variant.problem.tree_mask) item.sequence.tree_mask = concat(std::span(words).last(2)).bits_as(ir::kI64);
+  return item;
+}
+
 }  // namespace attune::inline kernel_parts

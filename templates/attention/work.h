@@ -35,8 +35,16 @@ struct RowTile {
 struct WorkItem : RowTile {
   WorkItem(const Schedule& schedule, const RowTile& tile, Value split);
 
+  // All that a wave needs to compute the item, but not to copy its keys, as i32 words. And back from those.
+  Values words() const;
+  static WorkItem from_words(const Variant& variant, const std::function<Values(int count)>& get);
+
   Value split;
   KeyBlocks blocks;
+
+ private:
+  explicit WorkItem(const Variant& variant);
+  std::vector<Value*> values();
 };
 
 }  // namespace attune::inline kernel_parts

@@ -155,13 +155,13 @@ void query_gradients(Builder& b, const Variant& variant) {
     const std::unique_ptr<Target> target = make_target(b, spec.target, spec.needs);
     const auto for_each_sweep = [&](const std::function<void(const Sweep&)>& copy) {
       const WorkItem work = row_item(b, variant);
-      b.when((work.rows > 0) & work.blocks.any, [&] { copy(sweep_with_d_o(work)); });
+      b.when((work.rows > 0) & work.blocks.any(), [&] { copy(sweep_with_d_o(work)); });
     };
     const auto compute = [&] {
       const WorkItem work = row_item(b, variant);
       b.when(work.rows > 0, [&] {
         TileVar d_q = empty_sum(*target, variant);
-        b.when(work.blocks.any, [&] { recompute(*target, spec, work, d_q); });
+        b.when(work.blocks.any(), [&] { recompute(*target, spec, work, d_q); });
         store_d_q(*target, variant, work.sequence, d_q.get(), [&](Value index) { return work.row(index); });
       });
     };

@@ -13,13 +13,6 @@ namespace {
 
 constexpr int kFloatBytes = sizeof(float);
 
-void step_alone(Target& target, Attention& attention, const Tile& products, const Operand& v, Value block) {
-  const Attention::Step step = attention.weigh(products, block);
-  attention.prepare_output(step);
-  attention.output.set(
-      target.finish(target.start(attention.output.get(), target.to_operand(step.weights), v)));
-}
-
 // Each wave sends lists of which the last is its rows' maxima, or their sums. This collects those.
 std::vector<Values> last_lists(std::span<const Registers> each_wave) {
   std::vector<Values> lists;
@@ -86,22 +79,35 @@ void step_together(const Variant& variant, Target& target, Attention& attention,
   }
 }
 
+// Every wave adds the shares in one order, and so gets the same weights.
+Tile sum_of_shares(const Variant& variant, Target& target, const Tile& own) {
+  const std::vector<Registers> shares =
+      target.exchange(footprint(variant).weights_offset_bytes, own.registers);
+  Tile sum{own.layout, own.type, shares[0]};
+  for (int part = 1; part < variant.depth_parts(); ++part) {
+    for (int row = 0; row < sum.lane_rows(); ++row)
+      std::ranges::transform(sum[row], shares[part][row], sum[row].begin(), std::plus());
+  }
+  return sum;
+}
+
 void sweep(const Variant& variant, Target& target, const Qkv& qkv, const WorkItem& work,
            Attention& attention) {
-  target.begin_sweep(sweep_of(work));
-  work.split.builder().loop(work.blocks.begin, work.blocks.end, 1, [&](Value block) {
-    target.begin_step(block);
-    const Tile products = target.finish(target.start({}, qkv.q, qkv.k.transposed()));
+  Sweep sweep = sweep_of(work);
+  sweep.held[kHeldQ] = [&, whole = sweep.held[kHeldQ]](Value row) {
+    return step(whole(row), attention.part.first_depth, element_bytes(variant.problem.dtype));
+  };
+  sweep_in_order(target, sweep, [&](Value block) {
+    Tile products = target.finish(target.start({}, qkv.q, qkv.k.transposed()));
+    if (variant.schedule.shares_scores) products = sum_of_shares(variant, target, products);
     variant.schedule.shares_weights ? step_together(variant, target, attention, products, qkv.v, block)
-                                    : step_alone(target, attention, products, qkv.v, block);
-    target.end_step();
+                                    : weigh_and_add(target, attention, products, qkv.v, block);
   });
-  target.end_sweep();
 }
 
 void share_states(const WavePart& part, const WaveStates& shared, const std::vector<RowState>& states) {
   Builder& b = part.slice.builder();
-  const MatrixLayout& layout = part.layout;
+  const MatrixLayout& layout = part.output_layout;
   const Value lane = lane_index(b), channel = part.first_channel + layout.first_column(lane);
   for (int lane_row = 0; lane_row < part.lane_rows; ++lane_row) {
     const RowState& state = states[lane_row];
@@ -132,7 +138,7 @@ RowState fold_slices(const WaveStates& shared, int slices, Value row, const Chan
 void decode(Builder& b, const Variant& variant) {
   const Schedule& schedule = variant.schedule;
   const auto body = [&](Target& target, const Qkv& qkv, const WorkItem& work, Attention& attention) {
-    b.when(work.blocks.any, [&] { sweep(variant, target, qkv, work, attention); });
+    b.when(work.blocks.any(), [&] { sweep(variant, target, qkv, work, attention); });
     if (!schedule.divides_keys()) return attention.store();
 
     // The states overwrite the blocks in shared memory, so every wave must be done with those.

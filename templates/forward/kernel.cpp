@@ -8,6 +8,22 @@
 
 namespace attune::inline kernel_parts {
 
+void weigh_and_add(Target& target, Attention& attention, const Tile& products, const Operand& v,
+                   Value block) {
+  const Tile weights = attention.next_weights(products, block);
+  attention.output.set(target.finish(target.start(attention.output.get(), weights, v)));
+}
+
+void sweep_in_order(Target& target, const Sweep& sweep, const std::function<void(Value)>& step) {
+  target.begin_sweep(sweep);
+  target.wave.builder().loop(sweep.blocks.begin, sweep.blocks.end, 1, [&](Value block) {
+    target.begin_step(block);
+    step(block);
+    target.end_step();
+  });
+  target.end_sweep();
+}
+
 ir::Entry attention_entry(const Variant& variant) {
   const Footprint needs = footprint(variant);
   return {.name = "attune_" + to_string(variant.schedule.kind),
@@ -24,10 +40,12 @@ void build_attention(Builder& b, const Variant& variant, const ItemBody& body) {
     const std::unique_ptr<Target> target = make_target(b, target_spec(variant), needs);
     const WavePart part(variant, target->wave, target->first_row);
     const Extent keys{part.first_key, variant.schedule.keys_per_wave()};
-    const Qkv qkv{
-        target->held(kHeldQ), target->block(kStreamK, keys),
-        target->block(kStreamV, variant.schedule.shares_weights ? std::nullopt : std::optional(keys),
-                      Extent{part.first_channel, variant.channels_per_wave()})};
+    const int v_stream = static_cast<int>(target->spec.streams.size()) - 1;
+    Qkv qkv{target->held(kHeldQ),
+            target->block(kStreamK, keys, Extent{part.first_depth, variant.depth_per_wave()}),
+            target->block(v_stream, variant.schedule.shares_weights ? std::nullopt : std::optional(keys),
+                          Extent{part.first_channel, variant.channels_per_wave()})};
+    qkv.k.is_kept = v_stream == kStreamK;
     const Scheduler scheduler(*target, variant);
     const auto prologue = [&] {
       // Only our own combine, which follows a split launch, is asked to start early.
@@ -35,11 +53,11 @@ void build_attention(Builder& b, const Variant& variant, const ItemBody& body) {
         b.when(argument(b, &KernelArgs::combine_workgroups) > 0, [&] { let_next_kernel_start(b); });
     };
     const auto for_each_sweep = [&](const std::function<void(const Sweep&)>& copy) {
-      scheduler.for_each(
-          [&](const WorkItem& work) { b.when(work.blocks.any, [&] { copy(sweep_of(work)); }); });
+      scheduler.for_each_to_copy(
+          [&](const WorkItem& work) { b.when(work.blocks.any(), [&] { copy(sweep_of(work)); }); });
     };
     const auto compute = [&](const WorkItem& work) {
-      Attention attention(variant, work, part, needs.totals);
+      Attention attention(variant, *target, work, part, needs.totals);
       body(*target, qkv, work, attention);
     };
     target->run({prologue, for_each_sweep, [&] { scheduler.for_each(compute); }});

@@ -14,6 +14,12 @@ struct Qkv {
   Operand q, k, v;
 };
 
+// For a sweep with no lag: weighs a block's `products` of Q and K, and adds the weighted V to the output.
+void weigh_and_add(Target& target, Attention& attention, const Tile& products, const Operand& v, Value block);
+
+// A sweep with no lag. `step` makes each block's products.
+void sweep_in_order(Target& target, const Sweep& sweep, const std::function<void(Value block)>& step);
+
 // The name and the launch bounds of a variant's attention kernel.
 ir::Entry attention_entry(const Variant& variant);
 

@@ -1,6 +1,7 @@
 // The ranked schedules: the defaults, and where a search begins. Each list is in order of preference, and
 // legality picks from it what suits a head size. Its first entries are those that bench-defaults finds to
 // serve the most shapes between them.
+#include <functional>
 #include <span>
 
 #include "core/error.h"
@@ -15,21 +16,52 @@ constexpr Template kPrefill = Template::kPrefill, kDecode = Template::kDecode,
                    kBackward = Template::kBackward;
 
 // Only this many legal schedules are ranked. A list's later ones serve Problems that rule out the earlier.
-constexpr size_t kMostPrefill = 6, kMostDecode = 5;
+constexpr size_t kMostPrefill = 9, kMostDecode = 5;
 
 constexpr Schedule banded(Schedule schedule) {
   schedule.heads_together = 8;
   return schedule;
 }
 
+constexpr Schedule hopeful(Schedule schedule) {
+  schedule.skips_maxima = true;
+  return schedule;
+}
+
+constexpr Schedule direct(Schedule schedule) {
+  schedule.direct_loads = true;
+  return schedule;
+}
+
+constexpr Schedule unlagged(Schedule schedule) {
+  schedule.lags = false;
+  return schedule;
+}
+
+constexpr Schedule sharing_scores(Schedule schedule) {
+  schedule.channel_parts = schedule.waves;
+  schedule.shares_scores = true;
+  return schedule;
+}
+
+constexpr Schedule all_in_fp8(Schedule schedule) {
+  schedule.fp8_weights = true;
+  return schedule;
+}
+
 // Template, waves, rows for each wave, keys in a block, stages, matrix rows, stagger, persistent, channel
 // parts, shares weights.
 constexpr std::array kCdna = std::to_array<Schedule>({
+    hopeful({kPrefill, 8, 32, 64, 2, 16, true}),
+    hopeful({kPrefill, 8, 64, 64, 2, 16, true}),
+    banded(hopeful(direct({kPrefill, 8, 32, 128, 3, 16, true}))),
+    banded(hopeful(direct({kPrefill, 8, 32, 64, 3, 16, true}))),
     {kPrefill, 8, 32, 64, 2, 32, true},
     {kPrefill, 8, 32, 128, 2, 32, true},
     {kPrefill, 8, 32, 32, 2, 32, true},
     {kPrefill, 8, 16, 64, 2, 16, true},
     {kPrefill, 4, 16, 64, 2, 16},
+    banded(hopeful({kPrefill, 8, 48, 32, 2, 16, true})),
     banded({kPrefill, 8, 32, 64, 2, 16, true}),
     {kPrefill, 4, 32, 32, 2, 32},
     {kPrefill, 4, 32, 64, 1, 32},
@@ -54,7 +86,24 @@ constexpr std::array kCdna = std::to_array<Schedule>({
     {kDecode, 2, 32, 32, 1, 32, false, false, 2},
 });
 
+// These go first for MLA. With no lag a block of its latent is staged once, and serves as both K and V.
+constexpr std::array kCdnaLatent = std::to_array<Schedule>({
+    unlagged(direct({kPrefill, 4, 32, 32, 3, 16})),
+    banded(unlagged(direct({kPrefill, 4, 16, 32, 3, 16}))),
+    unlagged({kPrefill, 4, 32, 32, 1, 16}),
+    banded(unlagged({kPrefill, 4, 16, 32, 1, 16})),
+    unlagged({kPrefill, 4, 16, 32, 1, 16, false, false, 2}),
+    sharing_scores({kDecode, 4, 16, 32, 1, 16}),
+    sharing_scores(direct({kDecode, 4, 16, 32, 3, 16})),
+    sharing_scores(direct({kDecode, 4, 32, 32, 3, 16})),
+    sharing_scores({kDecode, 4, 32, 32, 1, 16}),
+});
+
 constexpr std::array kHopper = std::to_array<Schedule>({
+    hopeful({kPrefill, 12, 16, 128, 3, 64, true, true}),
+    hopeful({kPrefill, 12, 16, 80, 3, 64, true, true}),
+    hopeful({kPrefill, 12, 16, 64, 3, 64, true, true}),
+    all_in_fp8(unlagged({kPrefill, 12, 16, 128, 2, 64, false, true})),
     {kPrefill, 12, 16, 128, 3, 64, true, true},
     {kPrefill, 12, 16, 80, 3, 64, true, true},
     {kPrefill, 12, 16, 64, 3, 64, true, true},
@@ -62,11 +111,14 @@ constexpr std::array kHopper = std::to_array<Schedule>({
     {kPrefill, 8, 16, 128, 2, 64, false, true},
     {kPrefill, 4, 16, 80, 3, 64},
     banded({kPrefill, 12, 16, 80, 2, 64, true}),
+    {kPrefill, 8, 16, 80, 2, 64, true, true},
     {kPrefill, 8, 16, 64, 2, 64, false, true},
     {kPrefill, 4, 16, 64, 2, 64, false, false},
     {kPrefill, 8, 16, 128, 2, 64, false, false},
     {kPrefill, 12, 16, 64, 3, 16, false, true},
     {kPrefill, 8, 16, 80, 2, 64, false, true},
+    unlagged({kPrefill, 8, 16, 64, 2, 64, false, false, 2, true}),
+    unlagged({kPrefill, 8, 16, 32, 2, 64, false, false, 2, true}),
     {kPrefill, 8, 16, 64, 2, 64, false, true, 2},
     {kPrefill, 8, 16, 32, 2, 64, false, true, 2},
     {kPrefill, 4, 16, 32, 2, 64},
@@ -86,6 +138,18 @@ constexpr std::array kHopper = std::to_array<Schedule>({
     {kDecode, 4, 16, 32, 2, 16, false, false, 4},
 });
 
+bool has_wide_output(const Problem& problem) { return problem.head_dim_v > 256; }
+
+std::vector<Schedule> listed_for(Arch arch, const Problem& problem) {
+  const auto usual = by_family<std::span<const Schedule>>(arch, kCdna, kHopper);
+  std::vector<Schedule> listed(usual.begin(), usual.end());
+  if (is_amd(arch) && problem.v_in_k && has_wide_output(problem))
+    listed.insert(listed.begin(), kCdnaLatent.begin(), kCdnaLatent.end());
+  // ALiBi's scores rise with every block, so each step's weights would be made twice.
+  if (problem.alibi) std::erase_if(listed, std::mem_fn(&Schedule::skips_maxima));
+  return listed;
+}
+
 }  // namespace
 
 std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Template kind) {
@@ -94,7 +158,7 @@ std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Tem
   if (problem.backward())
     return kind == kBackward ? backward_candidates(arch, problem) : std::vector<Schedule>{};
   std::vector<Schedule> legal;
-  for (const Schedule& schedule : by_family<std::span<const Schedule>>(arch, kCdna, kHopper)) {
+  for (const Schedule& schedule : listed_for(arch, problem)) {
     if (schedule.kind == kind && !why_illegal({arch, problem, schedule})) legal.push_back(schedule);
   }
   // Those that are likely to spill are dropped. If all are, the one that lacks the fewest registers stays.
@@ -132,7 +196,8 @@ std::vector<Template> templates_for(const Problem& problem, const Shape& shape) 
   // Decode reads K and V once for each tile of at most 32 rows; prefill's smallest tile has 64.
   const int64_t rows = int64_t{shape.seqlen_q} * shape.group_size();
   if (!shape.is_decode()) return {kPrefill};
-  if (rows <= 16) return {kDecode};
+  // A wide head's loads take so long that they hide the padding's products.
+  if (rows <= 16 && !has_wide_output(problem)) return {kDecode};
   if (rows <= 32) return {kDecode, kPrefill};
   return {kPrefill, kDecode};
 }

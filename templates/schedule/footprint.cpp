@@ -2,6 +2,7 @@
 
 #include "core/scratch_limit.h"
 #include "templates/attention/spec.h"
+#include "templates/forward/relay.h"
 #include "templates/forward/wave_states.h"
 
 namespace attune::inline kernel_parts {
@@ -11,15 +12,20 @@ namespace {
 int tile_registers(const Variant& variant, bool holds_q) {
   const auto& [arch, problem, schedule] = variant;
   const int element = element_bytes(variant.product_dtype());
-  const int queries = holds_q ? variant.padded_head_dim() * element : 0;
+  const int queries = holds_q ? variant.depth_per_wave() * element : 0;
   const bool biased = problem.bias != BiasType::kNone;
-  // Scores, weights and bias; or later in a step that shares them, all the waves' weights.
-  const int per_key = 4 + element + (biased ? 4 : 0);
+  // Scores, weights and bias; or later in a step that shares them, all the waves' weights. fp8_weights are
+  // left out: they spill a few registers, which costs less than a warpgroup.
+  const int per_key = 4 + (schedule.fp8_weights ? 0 : element) + (biased ? 4 : 0);
   const int for_keys = std::max(schedule.keys_per_wave() * per_key,
                                 schedule.shares_weights ? schedule.keys_per_block * element : 0);
-  const int row_bytes = queries + for_keys + variant.channels_per_wave() * 4;
+  // A product in fp8 has a sum of its own, which without a lag takes the scores' place.
+  const int sums = schedule.fp8_weights && schedule.lags ? 2 : 1;
+  const int row_bytes = queries + for_keys + sums * variant.channels_per_wave() * 4;
   const int features = (problem.tree_mask ? 16 : 0) + (problem.alibi ? 4 : 0) + (biased ? 8 : 0);
-  return schedule.rows_per_wave * row_bytes / 4 / wave_size(arch) + features;
+  // Skipping the maxima keeps the scores while a run of their weights is made.
+  const int for_skipping = schedule.skips_maxima ? by_family(arch, /*cdna=*/12, /*hopper=*/0) : 0;
+  return schedule.rows_per_wave * row_bytes / 4 / wave_size(arch) + features + for_skipping;
 }
 
 // What the variant needs with its totals in those places. It gives them their offsets.
@@ -69,12 +75,17 @@ Footprint footprint(const Variant& variant) {
   const int staged = plan.tile_bytes(schedule.stages);
   const int chunk_each =
       schedule.waves * wave_size(variant.arch) * kChunkBytes;  // For all computing threads.
-  // Waves exchange their maxima, and then their weights and sums, after the product with K and before V's.
-  const int maxima_offset = plan.idle_between_products ? 0 : staged,
-            weights_offset = maxima_offset + chunk_each;
-  const int weight_bytes = schedule.rows_per_wave * schedule.keys_per_block * element_bytes(spec.type);
-  const int exchange_end = schedule.shares_weights ? weights_offset + weight_bytes + chunk_each : 0;
-  const int tiles = std::max({staged, WaveStates(variant).bytes, exchange_end});
+  // Waves exchange what they share after the product with K and before V's. Decode's maxima go first.
+  const int maxima_offset = plan.idle_between_products && schedule.shares_weights ? 0 : staged;
+  const int weights_offset =
+      maxima_offset + (schedule.kind == Template::kDecode && schedule.shares_weights ? chunk_each : 0);
+  const int scores = schedule.rows_per_wave * schedule.keys_per_block;
+  const int exchanged = schedule.shares_scores     ? schedule.waves * scores * int{sizeof(float)}
+                        : !schedule.shares_weights ? 0
+                        : schedule.kind == Template::kPrefill
+                            ? relay_bytes(variant)
+                            : scores * element_bytes(spec.type) + chunk_each;
+  const int tiles = std::max({staged, WaveStates(variant).bytes, weights_offset + exchanged});
   // The compiler keeps one more chunk beside what a kernel declares.
   const int most_private_bytes =
       scratch_limit_bytes(variant.arch, most_compute_units(variant.arch)) - kChunkBytes;

@@ -66,11 +66,56 @@ Reason why_not_on_hopper(const Variant& variant) {
   if (plan.through_registers && !std::has_single_bit<unsigned>(schedule.keys_per_block)) {
     return "keys_per_block must be a power of two for fp8, vectorized pages or a key mask";
   }
-  if (plan.overlaid && schedule.stages < 2) return "V within K needs 2 stages";
+  if (plan.overlaid && schedule.lags && schedule.stages < 2) return "V within K needs 2 stages";
   if (!variant.uses_wgmma() && !is_fp8(variant.problem.dtype))
     return "only fp8 prefill has a use for matrix_rows=16";
   if (schedule.stagger && !variant.uses_wgmma()) return "stagger needs matrix_rows=64";
   if (schedule.stagger && schedule.waves < 8) return "stagger needs at least 8 waves";
+  return std::nullopt;
+}
+
+Reason why_not_sharing(const Variant& variant) {
+  const Schedule& schedule = variant.schedule;
+  if (schedule.kind == Template::kDecode) {
+    if (schedule.channel_parts == schedule.waves && variant.problem.invariant()) return std::nullopt;
+    return "in decode shares_weights needs invariant numerics, and as many channel_parts as waves";
+  }
+  // The waves that share weights meet at barriers, so none of them may sit a sweep out.
+  if (variant.uses_wgmma() && schedule.slices() == kWarpgroupWaves && schedule.channel_parts > 1 &&
+      !schedule.lags)
+    return std::nullopt;
+  return "in prefill shares_weights needs matrix_rows=64, one warpgroup for each of the channel_parts, and "
+         "lags=0";
+}
+
+Reason why_not_sharing_scores(const Variant& variant) {
+  const auto& [arch, problem, schedule] = variant;
+  if (by_family(arch, /*cdna=*/false, /*hopper=*/true) || schedule.kind != Template::kDecode ||
+      schedule.channel_parts != schedule.waves || problem.invariant())
+    return "shares_scores needs fast decode on AMD, with as many channel_parts as waves";
+  if (is_fp8(problem.dtype) || variant.depth_parts() < 2 || problem.head_dim % variant.depth_per_wave() != 0)
+    return "shares_scores needs 16-bit queries whose channels divide into equal multiples of 64";
+  return std::nullopt;
+}
+
+Reason why_not_fp8_weights(const Variant& variant) {
+  const auto& [arch, problem, schedule] = variant;
+  if (!is_fp8(problem.dtype) || !variant.uses_wgmma() || schedule.keys_per_block != 128 ||
+      schedule.channel_parts > 1)
+    return "fp8_weights needs fp8 queries, matrix_rows=64, keys_per_block=128 and one channel part";
+  if (problem.head_dim % 128 != 0 || problem.head_dim_v % 128 != 0 || problem.key_mask || problem.v_in_k ||
+      problem.layout == KvLayout::kVectorized)
+    return "fp8_weights needs head sizes that are multiples of 128, and takes no key mask, vectorized pages "
+           "or V within K";
+  return std::nullopt;
+}
+
+Reason why_not_skipping(const Variant& variant) {
+  const Schedule& schedule = variant.schedule;
+  if (schedule.has_lag() && !schedule.stagger)
+    return "with a lag skips_maxima needs stagger, since softmax then waits for both products";
+  if (schedule.shares_weights || variant.problem.dropout || variant.problem.invariant())
+    return "skips_maxima takes no shares_weights, dropout or invariant numerics";
   return std::nullopt;
 }
 
@@ -82,8 +127,8 @@ Reason why_not_invariant(const Variant& variant) {
   const int matrix_rows = std::max(problem.head_dim, problem.head_dim_v) > 256 ? 16 : 32;
   if (schedule.divides_keys())
     return "with invariant numerics waves cannot divide the keys; raise channel_parts";
-  const int least = schedule.shares_weights ? std::max(keys, kKeysPerSum * schedule.waves) : keys;
   const int most = keys * schedule.key_parts();
+  const int least = schedule.key_parts() > 1 ? std::max(keys, kKeysPerSum * schedule.waves) : most;
   if (schedule.keys_per_block < least || schedule.keys_per_block > most) {
     return least == most
                ? fmt::format("the invariant contract has keys_per_block={}", least)
@@ -107,13 +152,12 @@ Reason why_illegal(const Variant& variant) {
     return "spills_scores, queries_per_block and the dkdv keys are for the backward pass";
   if (Reason reason = unless_one_of("channel_parts", variant.schedule.channel_parts, {1, 2, 4}))
     return reason;
-  if (variant.schedule.shares_weights &&
-      (variant.schedule.kind != Template::kDecode ||
-       variant.schedule.channel_parts != variant.schedule.waves || !variant.problem.invariant())) {
-    return "shares_weights needs invariant decode, with as many channel_parts as waves";
-  }
-  if (variant.schedule.stagger && variant.schedule.kind != Template::kPrefill)
-    return "only prefill can stagger";
+  if (Reason reason = schedule.shares_weights ? why_not_sharing(variant) : std::nullopt) return reason;
+  if (Reason reason = schedule.shares_scores ? why_not_sharing_scores(variant) : std::nullopt) return reason;
+  if (Reason reason = schedule.fp8_weights ? why_not_fp8_weights(variant) : std::nullopt) return reason;
+  if (Reason reason = schedule.skips_maxima ? why_not_skipping(variant) : std::nullopt) return reason;
+  if (!schedule.lags && schedule.kind != Template::kPrefill) return "lags is for prefill";
+  if (schedule.stagger && !schedule.has_lag()) return "only prefill can stagger, and only with a lag";
   if (variant.schedule.persistent &&
       by_family(variant.arch, /*cdna=*/true, /*hopper=*/variant.schedule.kind != Template::kPrefill)) {
     return "only prefill on sm_90a can be persistent";

@@ -19,6 +19,8 @@ Variant without(Variant variant, Key Schedule::* key) {
 
 Reason why_not_queries(const Variant& variant) {
   if (variant.schedule.queries == Queries::kAuto) return std::nullopt;
+  if (variant.uses_wgmma() && !variant.schedule.lags)
+    return "with lags=0 wgmma reads its queries from shared memory";
   if (is_cdna(variant) && variant.schedule.kind != Template::kPrefill)
     return "on AMD only prefill can move its queries";
   const auto in_registers = [](const Variant& one) { return target_spec(one).held[kHeldQ].in_registers; };
@@ -45,14 +47,17 @@ Reason why_not_direct(const Variant& variant) {
   if (!variant.schedule.direct_loads) return std::nullopt;
   const TargetSpec spec = target_spec(variant);
   const Plan plan = make_plan(spec);
-  if (spec.streams[kStreamK].type != spec.type || spec.hides_rows || plan.copy.gathered)
-    return "direct_loads takes no narrower cache, key mask, vectorized pages or pages this small";
+  if (spec.streams[kStreamK].type != spec.type || spec.hides_rows || spec.streams.back().interleaved)
+    return "direct_loads takes no narrower cache, key mask or vectorized pages";
+  if (plan.copy.gathered && plan.copy.transposing)
+    return "on this chip direct_loads takes no pages this small";
   for (size_t stream = 0; stream < spec.streams.size(); ++stream) {
     if (!plan.sends_directly(spec.streams[stream])) continue;
     const SharedLayout& tile = plan.blocks[stream];
     const int row_bytes = spec.streams[stream].columns * element_bytes(spec.type);
     if (tile.piece_bytes % plan.direct_bytes != 0 || row_bytes % plan.direct_bytes != 0 ||
-        plan.copy.span * tile.panel_bytes < plan.copy.lanes * plan.direct_bytes)
+        plan.copy.span * tile.panel_bytes < plan.copy.lanes * plan.direct_bytes ||
+        (plan.copy.gathered && plan.copy.lanes_per_row * plan.direct_bytes != tile.panel_bytes))
       return "a wave's share of a page is too small or too finely swizzled for direct_loads";
   }
   return std::nullopt;
@@ -63,7 +68,7 @@ Reason why_not_evicting(const Variant& variant) {
   if (variant.schedule.kind != Template::kDecode)
     return "only decode reads K and V once, as evicts_first needs";
   const Plan plan = make_plan(target_spec(variant));
-  if (is_cdna(variant) ? plan.copy.gathered : plan.through_registers)
+  if (is_cdna(variant) ? plan.copy.gathered || variant.schedule.direct_loads : plan.through_registers)
     return "this cache is read by loads that take no evicts_first";
   return std::nullopt;
 }
@@ -93,8 +98,9 @@ Reason why_not_refined(const Variant& variant) {
   const bool is_prefill = schedule.kind == Template::kPrefill;
   if (!is_cdna(variant) && schedule.read_ahead != 0) return "read_ahead is for AMD";
   if (Reason reason = unless_one_of("read_ahead", schedule.read_ahead, {-1, 0, 1, 2})) return reason;
-  if ((schedule.direct_loads || !schedule.interleaves) && !(is_cdna(variant) && is_prefill))
-    return "direct_loads and interleaves are for prefill on AMD";
+  if (schedule.direct_loads && (!is_cdna(variant) || schedule.kind == Template::kBackward))
+    return "direct_loads is for the forward pass on AMD";
+  if (!schedule.interleaves && !(is_cdna(variant) && is_prefill)) return "interleaves is for prefill on AMD";
   if (Reason reason = why_not_priorities(variant)) return reason;
   if (Reason reason = unless_one_of("heads_together", schedule.heads_together, {0, 8, 16, 32, 64}))
     return reason;

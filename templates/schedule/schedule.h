@@ -50,8 +50,17 @@ struct Schedule {
   // cannot hold, and for invariant decode, whose keys may not be divided.
   int channel_parts = 1;
 
-  // Those waves do not repeat each other's work: each weighs a part of the keys, and they exchange weights.
+  // Those waves do not repeat each other's work. In decode each weighs a part of the keys, and they exchange
+  // weights. In prefill the first of them weighs all the keys, and hands the weights on.
   bool shares_weights = false;
+
+  // Or, in decode on AMD, they divide the channels of Q and K too, and add up their shares of each score.
+  bool shares_scores = false;
+
+  bool fp8_weights = false;  // With wgmma on fp8, only Q and K are widened. The product with V stays in fp8.
+  bool lags = true;  // Prefill takes a block's V a step after its K, so that softmax holds up neither.
+  bool skips_maxima =
+      false;  // Weights are made at once, and made again if their sums show that one is too large.
 
   // In the backward pass the keys above are the dQ kernel's, and these are those of the kernel for dK and dV.
   // Each of its waves has `rows_per_wave` keys, and `dkdv_parts` waves with the same keys divide the
@@ -82,6 +91,7 @@ struct Schedule {
   }
   int key_parts() const { return kind != Template::kDecode ? 1 : shares_weights ? waves : slices(); }
   int keys_per_wave() const { return keys_per_block / key_parts(); }
+  bool has_lag() const { return kind == Template::kPrefill && lags; }
   int keys_per_workgroup() const { return dkdv_waves / dkdv_parts * rows_per_wave; }
   // Decode's time follows each sequence's length alone, so it gives the long ones more of a launch's splits.
   bool balances_splits() const { return kind == Template::kDecode; }

@@ -5,7 +5,29 @@
 
 namespace attune::inline kernel_parts {
 
+// In a persistent kernel the copying waves find each item, and post it. They run ahead, so the matrix units
+// do not wait while that is done. An item with no rows ends the series.
+void Scheduler::for_each_to_copy(const Body& body) const {
+  if (!variant_.schedule.persistent) return find_each(body);
+  size_t words = 0;
+  find_each([&](const WorkItem& work) {
+    words = work.words().size();
+    target_.post(work.words());
+    body(work);
+  });
+  target_.post(Values(words, b_.i32(0)));
+}
+
 void Scheduler::for_each(const Body& body) const {
+  if (!variant_.schedule.persistent) return find_each(body);
+  b_.repeat([&] {
+    const WorkItem work = WorkItem::from_words(variant_, [&](int count) { return target_.collect(count); });
+    b_.when(work.rows > 0, [&] { without_hoisting(b_, [&] { body(work); }); });
+    return work.rows > 0;
+  });
+}
+
+void Scheduler::find_each(const Body& body) const {
   const bool persistent = variant_.schedule.persistent;
   const Value workgroup = workgroup_index(b_, ir::Axis::kX);
   // With a list the item's number, and otherwise the round.
@@ -40,8 +62,16 @@ void Scheduler::for_each(const Body& body) const {
       extra_rows.set(select(goes_on, extra_rows.get() + grid_rows, 0));
       if (persistent) cursor.set(select(goes_on, at, at + 1));
 
-      const WorkItem work(variant_.schedule, {variant_.problem, sequence, share.head_kv, first_row, rows},
-                          split);
+      RowTile tile{variant_.problem, sequence, share.head_kv, first_row, rows};
+      if (persistent) {
+        // A short tile takes as long as a whole one. So it is the sequence's first, which sees the fewest
+        // keys.
+        const int whole = variant_.schedule.rows_per_workgroup();
+        const Value lacking = select(listed, 0, whole - 1 - max(rows_left - 1, 0) % whole);
+        tile.first_row = max(first_row - lacking, 0);
+        tile.rows = select(listed, rows, first_row + whole - lacking - tile.first_row);
+      }
+      const WorkItem work(variant_.schedule, tile, split);
       b_.when(rows > 0, [&] { body(work); });
       if (persistent)
         b_.when(listed, [&] { cursor.set(target_.broadcast([&] { return ListReader(b_).draw(); })); });
@@ -73,19 +103,20 @@ Scheduler::Turn Scheduler::paired_turn(Value round) const {
   const Value workgroups = workgroup_count(b_);
   const Value tiles = argument(b_, &KernelArgs::row_tiles);
   const Value per_tile = argument(b_, &KernelArgs::splits) * argument(b_, &KernelArgs::heads_kv);
-  const Value pairs_per_sequence = ceil_div(tiles, 2) * per_tile;
-  const Value pairs = pairs_per_sequence * argument(b_, &KernelArgs::batch);
+  const Value pairs = ceil_div(tiles, 2) * per_tile * argument(b_, &KernelArgs::batch);
   return either<Turn>(
       round / 2 * workgroups < pairs,
       [&] {
         const auto dealt = deal(round, workgroup_index(b_, ir::Axis::kX), workgroups, pairs);
         const Value pair = dealt.pair, is_light = dealt.half > 0;
-        const Value heavy = pair % pairs_per_sequence / per_tile;
+        const Value tile_pair = divide(divide(pair, &KernelArgs::by_heads_kv), &KernelArgs::by_splits);
+        const Value sequence = tile_pair / ceil_div(tiles, 2),
+                    heavy = tile_pair - sequence * ceil_div(tiles, 2);
         const Value tile = select(is_light, tiles - 1 - heavy, heavy);
         // The middle one of an odd number of tiles is its own partner.
         const Value exists = (dealt.half < 2) & ((is_light ^ 1) | differ(tile, heavy));
         return Turn{select(exists, b_.i32(Turn::kVisit), b_.i32(Turn::kSkip)),
-                    tile * per_tile + pair % per_tile, pair / pairs_per_sequence};
+                    (tile - tile_pair) * per_tile + pair, sequence};
       },
       [&] { return Turn{b_.i32(Turn::kStop), round, round}; });
 }

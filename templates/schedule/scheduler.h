@@ -17,11 +17,14 @@ class Scheduler {
   Scheduler(Target& target, const Variant& variant)
       : b_(target.wave.builder()), target_(target), variant_(variant) {}
 
-  // Runs `body` for each of this workgroup's items that has rows. All lanes must be active. Waves that copy
-  // and waves that compute each make their own call, and get the same items in the same order.
+  // These run `body` for each of this workgroup's items that has rows. All lanes must be active. Waves that
+  // only copy make the first call, and those that compute the second. Both get the same items in one order.
+  void for_each_to_copy(const Body& body) const;
   void for_each(const Body& body) const;
 
  private:
+  void find_each(const Body& body) const;
+
   // What a workgroup does next. With a list, `x` is the item's number.
   struct Turn {
     enum { kVisit, kSkip, kStop };
@@ -48,12 +51,12 @@ struct Dealt {
 // except that the last pairs are spread over any workgroups that would be idle.
 template <class Int>
 Dealt<Int> deal(const Int& round, const Int& workgroup, const Int& workgroups, const Int& pairs) {
-  using std::min;
+  using std::max, std::min;
   const Int first = round / 2 * workgroups;
   const Int count = min(workgroups, pairs - first);
   // Each two rounds go along the workgroups and back, and likewise along the `count` pairs and back.
   const Int place = workgroup + round % 2 * (2 * (workgroups - workgroup) - 1);
-  const Int half = place / count;
+  const Int half = min(max(place - count + 1, 0), 1) + min(max(place - 2 * count + 1, 0), 1);
   return {first + place + half * (2 * (count - place) - 1), half};
 }
 

@@ -48,9 +48,14 @@ void share_weights(Schedule& schedule) {
   schedule.shares_weights = true;
 }
 
-void stagger_eight(Schedule& schedule) {
-  schedule.waves = 8;
-  schedule.stagger = true;
+// On AMD skipping the maxima has always won where it suits the Problem. The ranked tilings have the other
+// way.
+Setting stagger_eight(bool skips_maxima) {
+  return [=](Schedule& schedule) {
+    schedule.waves = 8;
+    schedule.stagger = true;
+    schedule.skips_maxima = skips_maxima;
+  };
 }
 
 // A launch has a grid or a work list, so no kernel needs a setting for both.
@@ -77,12 +82,12 @@ struct Knobs {
   std::vector<Knob> tiling, refining;
 };
 
-Knobs cdna_knobs(Template kind) {
+Knobs cdna_knobs(const Schedule& first) {
   using S = Schedule;
-  switch (kind) {
+  switch (first.kind) {
     case Template::kPrefill:
-      return {{{with(&S::waves, 4), stagger_eight},
-               {rows(16, 16), rows(32, 16), rows(48, 16), rows(32, 32)},
+      return {{{with(&S::waves, 4), stagger_eight(first.skips_maxima)},
+               {rows(16, 16), rows(32, 16), rows(48, 16), rows(64, 16), rows(32, 32)},
                knob(&S::keys_per_block, {32, 64, 128}),
                {with(&S::stages, 2), load_directly}},
               {knob(&S::queries, {Queries::kAuto, Queries::kShared}), knob(&S::workgroups_per_unit, {0, 2}),
@@ -112,15 +117,16 @@ Knobs cdna_knobs(Template kind) {
   std::abort();
 }
 
-Knobs hopper_knobs(Template kind) {
+Knobs hopper_knobs(const Schedule& first) {
   using S = Schedule;
-  switch (kind) {
+  switch (first.kind) {
     case Template::kPrefill:
       return {{knob(&S::waves, {4, 8, 12}),
                {rows(16, kWgmmaRows), rows(16, 16)},
                knob(&S::keys_per_block, {64, 80, 96, 128}),
                knob(&S::stages, {2, 3})},
               {knob(&S::stagger, {false, true}), knob(&S::persistent, {false, true}),
+               knob(&S::skips_maxima, {false, true}),
                knob(&S::queries, {Queries::kAuto, Queries::kRegisters, Queries::kShared}), order_of_work()}};
     case Template::kDecode:
       return {
@@ -188,7 +194,7 @@ bool gives_up_speed_in_vain(const Variant& variant, const Schedule& default_sche
 std::vector<Schedule> schedule_space(Arch arch, const Problem& problem, Template kind) {
   std::vector<Schedule> space = candidate_schedules(arch, problem, kind);
   if (space.empty()) return space;
-  const Knobs knobs = by_family(arch, cdna_knobs, hopper_knobs)(kind);
+  const Knobs knobs = by_family(arch, cdna_knobs, hopper_knobs)(space.front());
   std::vector<Schedule> tilings = space;
   std::ranges::copy(product({{.kind = kind}}, knobs.tiling), std::back_inserter(tilings));
   std::set<Schedule> seen(space.begin(), space.end());

@@ -1,7 +1,8 @@
 attune_component(attune_tile
-  SOURCES column_values.cpp elements.cpp plan.cpp row_addresses.cpp staging.cpp target.cpp tile.cpp
+  SOURCES column_values.cpp elements.cpp mailbox.cpp plan.cpp row_addresses.cpp staging.cpp target.cpp tile.cpp
           cdna/fragments.cpp cdna/mfma_stream.cpp cdna/plan.cpp cdna/target.cpp
-          hopper/mma.cpp hopper/pipeline.cpp hopper/plan.cpp hopper/ring.cpp hopper/wgmma.cpp
+          hopper/conversion.cpp hopper/mma.cpp hopper/pipeline.cpp hopper/plan.cpp
+          hopper/ring.cpp hopper/wgmma.cpp
   USES attune_core attune_generator
   HIDES fmt::fmt-header-only)
 # The rest of templates/ is not on this component's include path. core/ is, so its attention types are banned.

@@ -80,6 +80,8 @@ struct SharedLayout {
   // Neighbouring rows' patterns are this many pieces apart. A tile can then be read free of conflicts both a
   // piece from each of many rows, and that many pieces from each of a few.
   int pieces_together = 1;
+  // The patterns within such a group change this many times less often. It suits reads that skip some rows.
+  int spread = 1;
 
   int bytes() const { return rows * row_bytes; }
   int panel_stride_bytes() const { return rows * panel_bytes; }
@@ -89,7 +91,7 @@ struct SharedLayout {
     const Int place = shuffles_rows ? row ^ row / kChunkElements % kChunkElements : row;
     const Int line = place / std::max(bank_bytes / panel_bytes, 1);
     const int groups = panel_bytes / piece_bytes / pieces_together;
-    const Int pattern = line % groups * pieces_together + line / groups % pieces_together;
+    const Int pattern = line % groups * pieces_together + line / (groups * spread) % pieces_together;
     return byte / panel_bytes * panel_stride_bytes() + place * panel_bytes +
            ((byte % panel_bytes) ^ (pattern * piece_bytes));
   }

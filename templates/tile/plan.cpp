@@ -9,11 +9,19 @@
 
 namespace attune::inline kernel_parts {
 
-int Plan::held_bytes() const {
+namespace {
+
+int bytes_of(const std::vector<SharedLayout>& tiles) {
   int bytes = 0;
-  for (const SharedLayout& tile : held) bytes += tile.bytes();
+  for (const SharedLayout& tile : tiles) bytes += tile.bytes();
   return bytes;
 }
+
+}  // namespace
+
+int Plan::held_bytes() const { return bytes_of(held); }
+
+int Plan::arrival_bytes() const { return bytes_of(arrivals); }
 
 int Plan::stage_bytes() const {
   int bytes = 0;
@@ -45,9 +53,19 @@ SharedLayout swizzled(const TargetSpec& spec, int rows, int columns, int piece_b
   return {rows, row_bytes, std::gcd(row_bytes, bank_bytes), piece_bytes, bank_bytes};
 }
 
-// Transposing reads are for 16-bit types only, and an interleaved stream arrives transposed already.
+bool can_keep_rows(const TargetSpec& spec, int columns) {
+  const bool can_gather = !is_fp8(spec.type) && columns % (2 * spec.matrix_rows) == 0;
+  return spec.has_transposing_reads() || by_family(spec.arch, /*cdna=*/can_gather, /*hopper=*/false);
+}
+
+MatrixLayout ordered_layout(const TargetSpec& spec) {
+  const MatrixLayout layout = sum_layout(spec.arch, spec.matrix_rows);
+  return spec.gathers_columns() ? layout.with_run(2 * layout.run) : layout;
+}
+
+// An interleaved stream arrives transposed already.
 bool must_transpose(const TargetSpec& spec) {
-  return !traits(spec.arch).transposing_reads || is_fp8(spec.type) ||
+  return !(spec.has_transposing_reads() || spec.keeps_rows) ||
          std::ranges::any_of(spec.streams, &StreamSpec::interleaved);
 }
 

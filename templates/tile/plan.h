@@ -27,6 +27,8 @@ struct Plan {
   MatrixLayout layout;               // The sum_layout.
   std::vector<SharedLayout> held;    // Empty where they go straight into registers.
   std::vector<SharedLayout> blocks;  // For each stream, transposed where the copy transposes it.
+  // On Hopper, where each stream's block arrives before it is converted, if it does. These follow the stages.
+  std::vector<SharedLayout> arrivals;
   bool through_registers;
   CopyPlan copy;
   bool pairs_runs = false;  // Whether the columns of a transposed block are MatrixLayout::paired.
@@ -38,11 +40,15 @@ struct Plan {
   int value_bytes = 0;     // For each stage, where the rows' values pass through shared memory.
   bool loads_held = true;  // Whether a held matrix moves on from shared memory to registers that have room.
   int direct_bytes = 0;    // With direct loads, what a lane moves at a time.
+  int lookup_bytes =
+      0;  // With direct loads that are gathered, for the page ids on their way. They come last.
 
   bool in_registers(const HeldSpec& matrix) const {
     return held.empty() || (loads_held && matrix.in_registers);
   }
-  bool transposes(const StreamSpec& stream) const { return stream.sums_over_rows && copy.transposing; }
+  bool transposes(const StreamSpec& stream) const {
+    return stream.sums_over_rows && (copy.transposing || stream.stays_narrow);
+  }
   // Whether the stream skips the registers that others pass through.
   bool sends_directly(const StreamSpec& stream) const { return direct_bytes > 0 && !transposes(stream); }
   // The column of a transposed block that holds one of the stream's rows.
@@ -53,9 +59,11 @@ struct Plan {
 
   int held_bytes() const;
   int stage_bytes() const;
+  int arrival_bytes() const;
   // The tiles begin at offset 0. A kernel may use what follows them.
   int tile_bytes(int stages) const {
-    return held_stages * held_bytes() + stages * (stage_bytes() + value_bytes);
+    return held_stages * held_bytes() + stages * (stage_bytes() + value_bytes) + arrival_bytes() +
+           lookup_bytes;
   }
 };
 
@@ -64,6 +72,11 @@ Plan make_plan(const TargetSpec& spec);
 // Lets products sum over the rows of a stream that others sum over the columns of. Returns the stream that
 // they must read: the same one, or a new last one where the target stores a block transposed for that.
 int sum_both_ways(TargetSpec& spec, int stream);
+
+// Whether it may have `keeps_rows`, for products that take that many of a block's columns.
+bool can_keep_rows(const TargetSpec& spec, int columns);
+// That of Target::in_order's result.
+MatrixLayout ordered_layout(const TargetSpec& spec);
 
 // What a kernel needs, as it estimates.
 struct Demand {

@@ -29,10 +29,16 @@ Value RowAddresses::live_rows(Value leader) const {
   return source_.past_gap ? select(equal(readable(leader), leader), rows, 0) : rows;
 }
 
+Values RowAddresses::page_entries(Value block) const {
+  if (!source_.page_entry) return {};
+  Values entries;
+  for (Value leader : leaders(block)) entries.push_back(source_.page_entry(readable(leader)));
+  return entries;
+}
+
 Values RowAddresses::look_up(Value block) const {
-  if (!source_.page_of) return {};
-  Values pages;
-  for (Value leader : leaders(block)) pages.push_back(source_.page_of(readable(leader)));
+  Values pages = page_entries(block);
+  for (Value& page : pages) page = block.builder().load_constant(ir::kI32, page);
   return pages;
 }
 

@@ -29,6 +29,7 @@ class RowAddresses {
 
   // Loads a block's page ids. It is a step of its own, so that a pipeline can take it early.
   Values look_up(Value block) const;
+  Values page_entries(Value block) const;  // The addresses that it loads them from.
   // Holds them to the pool, which waits for that load.
   Values in_pool(Values pages) const;
   // In the order of CopyPlan::row_offset. `pages` are from in_pool.

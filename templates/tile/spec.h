@@ -39,8 +39,11 @@ struct StreamSpec {
   // Whether any product sums over its rows. If Plan::transposes it for that, no product can sum over its
   // columns, and a matrix that is summed both ways needs two streams.
   bool sums_over_rows = false;
-  int lag = 0;                  // With 1, a step reads the block of the step before. The first stream has 0.
-  bool interleaved = false;     // In global memory, 16 bytes hold one column of neighbouring rows.
+  int lag = 0;               // With 1, a step reads the block of the step before. The first stream has 0.
+  bool interleaved = false;  // In global memory, 16 bytes hold one column of neighbouring rows.
+  // With wgmma, the products over its rows stay in its fp8, though the others are widened. It is the last
+  // stream.
+  bool stays_narrow = false;
   std::optional<int> repeats;   // The earlier stream that is the same matrix. One load serves both.
   bool sums_both_ways = false;  // A hint, which sum_both_ways sets.
   // If not 0, a row lies in global memory in pieces of this size, that far apart. Between them are the pieces
@@ -73,6 +76,9 @@ struct TargetSpec {
   int page_rows = 0;  // A page of the streams begins only at a multiple of this row. 0 if there are no pages.
   bool hides_rows = false;  // Whether the source has an `is_kept`.
 
+  // No block is stored transposed, which saves the second copy of one that is summed both ways.
+  bool keeps_rows = false;
+
   // Promises that save barriers or shared memory.
   bool one_stream_at_a_time = false;  // The products on one stream's block all come before the next stream's.
   bool streams_within_first = false;  // Each later stream is the first columns of the first stream.
@@ -87,6 +93,15 @@ struct TargetSpec {
   bool direct_loads = false, interleaves = true, priorities = true, evicts_first = false;
   int read_ahead = 0, workgroups_per_unit = 0;
 
+  bool has_transposing_reads() const {
+    return is_fp8(type) ? traits(arch).transposing_fp8_reads : traits(arch).transposing_reads;
+  }
+  // Whether a product that sums over a block's rows reads them a word at a time, for want of a better way.
+  // Its columns are then in an order of their own: see Target::in_order.
+  bool gathers_columns() const { return keeps_rows && !has_transposing_reads(); }
+  DataType type_of(int stream) const { return streams[stream].stays_narrow ? streams[stream].type : type; }
+  // That of a tile, once it is an operand.
+  DataType tile_type() const { return streams.back().stays_narrow ? streams.back().type : type; }
   int lag() const { return std::ranges::max(streams, {}, &StreamSpec::lag).lag; }
   bool waves_share_blocks() const { return !std::ranges::all_of(streams, &StreamSpec::waves_own_rows); }
 };

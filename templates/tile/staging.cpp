@@ -6,6 +6,8 @@
 namespace attune::inline kernel_parts {
 namespace {
 
+constexpr int kIdBytes = sizeof(int32_t);
+
 ir::Type bits_type(DataType dtype) { return is_fp8(dtype) ? ir::kI8 : ir::kI16; }
 
 }  // namespace
@@ -22,6 +24,10 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
       looked_up_(addresses_.look_up(sweep.blocks.begin + 1)) {
   const Value first = sweep.blocks.begin;
   pages_.set(addresses_.in_pool(pages_.get()));
+  if (plan.lookup_bytes > 0) {
+    looked_up_.set(addresses_.in_pool(looked_up_.get()));
+    send_lookups(first + 2);
+  }
   for (size_t stream = 0; stream < spec.streams.size(); ++stream) {
     const bool is_fetched = !spec.streams[stream].repeats && !plan.sends_directly(spec.streams[stream]);
     loaded_.emplace_back(is_fetched ? fetch(stream, first, pages_.get()) : Values{});
@@ -33,15 +39,20 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
   }
 }
 
-void Staging::load(int stream, Value next, int lag) {
+void Staging::load(int stream, Value next, int lag, std::optional<int> half) {
   if (spec_.streams[stream].sums_over_rows) liveness_[stream].set(addresses_.liveness(next - lag));
   if (std::ranges::count(spec_.streams, std::optional(stream), &StreamSpec::repeats) > 0) return;
-  loaded_[spec_.streams[stream].repeats.value_or(stream)].set(
-      fetch(stream, next - lag, (lag == 0 ? pages_ : pages_before_).get()));
+  Vars& registers = loaded_[spec_.streams[stream].repeats.value_or(stream)];
+  Values fetched = fetch(stream, next - lag, (lag == 0 ? pages_ : pages_before_).get());
+  // The other half's loads are left unused.
+  for (int number = 0; half && number < std::ssize(fetched); ++number) {
+    if (*half != 2 * number / std::ssize(fetched)) fetched[number] = registers.get()[number];
+  }
+  registers.set(fetched);
 }
 
 // A load fills consecutive bytes of a panel, so each lane reads the piece that the swizzle puts in its place.
-int Staging::send(int index, Value tile_offset, Value next, int lag) const {
+int Staging::send(int index, Value tile_offset, Value next, int lag, std::optional<int> half) const {
   const CopyPlan& copy = plan_.copy;
   const SharedLayout& tile = plan_.blocks[index];
   const int row_bytes = spec_.streams[index].columns * element_bytes(spec_.type);
@@ -49,25 +60,56 @@ int Staging::send(int index, Value tile_offset, Value next, int lag) const {
   const std::vector<RowAddress> rows =
       addresses_.rows(index, row_bytes, next - lag, (lag == 0 ? pages_ : pages_before_).get());
   const Value lane = lane_index(b_), stride_bytes = source_.tensor(index).stride_bytes;
+  const int all = copy.rows / rows_at_once * tile.row_bytes / tile.panel_bytes;
   int loads = 0;
   for (int first = 0; first < copy.rows; first += rows_at_once) {
     const RowAddress& span = rows[first / copy.span * copy.rows_per_span()];
     const Value row = first_row_ + first + lane / lanes_per_row;
     const Value in_panel = tile.offset(row, lane % lanes_per_row * plan_.direct_bytes) % tile.panel_bytes;
     for (int panel = 0; panel < tile.row_bytes; panel += tile.panel_bytes, ++loads) {
-      Value byte = in_panel + panel;
-      if (panel + tile.panel_bytes > row_bytes) byte = min(byte, row_bytes - plan_.direct_bytes);
-      load_bounded_to_shared(
-          plan_.direct_bytes, tile_offset + (first_row_ + first) * tile.panel_bytes + panel * tile.rows,
-          span.base, (lane / lanes_per_row + first % copy.span) * stride_bytes + byte, span.live_bytes);
+      if (half && *half != 2 * loads / all) continue;
+      const Value place = tile_offset + (first_row_ + first) * tile.panel_bytes + panel * tile.rows;
+      const bool is_whole = panel + tile.panel_bytes <= row_bytes;
+      const Value byte = is_whole ? in_panel + panel : min(in_panel + panel, row_bytes - plan_.direct_bytes);
+      if (copy.gathered) {
+        load_to_shared(plan_.direct_bytes, place,
+                       step(rows[first / rows_at_once].base, is_whole ? in_panel : byte, 1),
+                       is_whole ? panel : 0);
+      } else {
+        load_bounded_to_shared(plan_.direct_bytes, place, span.base,
+                               (lane / lanes_per_row + first % copy.span) * stride_bytes + byte,
+                               span.live_bytes);
+      }
     }
   }
   return loads;
 }
 
+Value Staging::lookup_offset(int index) const {
+  const CopyPlan& copy = plan_.copy;
+  return (first_row_ / copy.rows * copy.rows_per_lane() + index) * (copy.lanes * kIdBytes) +
+         (plan_.tile_bytes(spec_.stages) - plan_.lookup_bytes);
+}
+
+void Staging::send_lookups(Value block) const {
+  for (int index = 0; Value entry : addresses_.page_entries(block))
+    load_to_shared(kIdBytes, lookup_offset(index++), entry);
+}
+
+// The compiler does not count direct loads, so its wait for an ordinary one would wait for all of them too.
+// Where lanes look up their own rows, their ids therefore come by direct loads as well, a step earlier.
+void Staging::look_up(Value block) {
+  if (plan_.lookup_bytes == 0) return looked_up_.set(addresses_.look_up(block));
+  Values pages = looked_up_.get();
+  for (int index = 0; Value& page : pages)
+    page = b_.load_shared(ir::kI32, lookup_offset(index++) + lane_index(b_) * kIdBytes);
+  looked_up_.set(addresses_.in_pool(pages));
+  send_lookups(block + 1);
+}
+
 void Staging::move_on() {
   pages_before_.set(pages_.get());
-  pages_.set(addresses_.in_pool(looked_up_.get()));
+  pages_.set(plan_.lookup_bytes > 0 ? looked_up_.get() : addresses_.in_pool(looked_up_.get()));
 }
 
 // Row after row of chunks. An interleaved stream has instead, for each column, a piece of rows_together rows.

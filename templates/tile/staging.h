@@ -18,18 +18,22 @@ class Staging {
   // Writes what the stream's last `load` brought.
   void write(int stream, Value tile_offset) const;
   // Starts the loads of the next block, which is `next`, or with a lag of 1 of the one before it. A stream
-  // that another repeats is loaded with that one.
-  void load(int stream, Value next, int lag = 0);
+  // that another repeats is loaded with that one. Both this and `send` start all of the block's loads, or
+  // half 0 or 1 of them.
+  void load(int stream, Value next, int lag = 0, std::optional<int> half = {});
   // In place of both, for a stream that Plan::sends_directly, whose first block is not loaded before this.
-  // Returns how many loads it started.
-  int send(int stream, Value tile_offset, Value next, int lag = 0) const;
+  // Returns how many loads the whole block has.
+  int send(int stream, Value tile_offset, Value next, int lag = 0, std::optional<int> half = {}) const;
 
   // A step begins with `move_on`, which makes the block that was last looked up the next. At any time after
   // that it calls `look_up(next + 1)`.
   void move_on();
-  void look_up(Value block) { looked_up_.set(addresses_.look_up(block)); }
+  // With Plan::lookup_bytes it must follow a wait for the loads up to the `look_up` before.
+  void look_up(Value block);
 
  private:
+  Value lookup_offset(int index) const;
+  void send_lookups(Value block) const;
   Values fetch(int stream, Value block, const Values& pages) const;
   // As chunks[row][column], for the lane's rows, in the type of the products.
   Registers chunks(int stream) const;

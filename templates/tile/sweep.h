@@ -21,7 +21,7 @@ struct BlockList {
 // One stream's rows.
 struct RowTensor {
   Value stride_bytes;  // i32, between the rows of a page.
-  // `page` is from RowSource::page_of or BlockList::matrix, if there is either.
+  // `page` is from RowSource::page_entry or BlockList::matrix, if there is either.
   std::function<Value(Value row, Value page)> address;
   std::optional<Value> end;  // Where it is shorter than the source.
 };
@@ -34,9 +34,9 @@ struct RowSource {
   Value end;  // No row from here on is read.
   std::function<RowTensor(int stream)> tensor;
 
-  // The rest are optional. This one loads the id of the page that holds a row.
-  std::function<Value(Value row)> page_of;
-  Value last_page;  // It goes with page_of, and stands in for any id outside the pool.
+  // The rest are optional. This one gives the address of the i32 id of the page that holds a row.
+  std::function<Value(Value row)> page_entry;
+  Value last_page;  // It goes with page_entry, and stands in for any id outside the pool.
   // The row itself, or a later one if it lies in a gap that must not be read.
   std::function<Value(Value row)> past_gap;
   // An i32 that is 0 if the row may hold anything. A stream that sums over rows gets zeros in its place.

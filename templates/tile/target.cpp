@@ -6,9 +6,12 @@
 #include "templates/tile/cdna/cdna.h"
 #include "templates/tile/elements.h"
 #include "templates/tile/hopper/hopper.h"
+#include "templates/tile/mailbox.h"
 
 namespace attune::inline kernel_parts {
 namespace {
+
+constexpr const char* kNoCopyingWaves = "this target has no waves that only copy";
 
 Value share_of_rows(const TargetSpec& spec, Value wave) {
   const int shares = spec.rows / spec.rows_per_wave;
@@ -54,13 +57,16 @@ Value Target::is_needed_for(Value rows) const {
   return first_row / spec.matrix_rows * spec.matrix_rows < rows;
 }
 
+void Target::pass_over(int stream) {
+  acquire(stream);
+  release(stream);
+}
+
 void Target::sit_out(const Sweep& sweep) {
   const auto take_step = [&](std::optional<Value> block, bool is_first) {
     begin_step(block);
     for (int stream = 0; stream < std::ssize(spec.streams); ++stream) {
-      if (spec.streams[stream].lag > 0 ? is_first : !block) continue;
-      acquire(stream);
-      release(stream);
+      if (spec.streams[stream].lag > 0 ? !is_first : block.has_value()) pass_over(stream);
     }
     end_step();
   };
@@ -71,13 +77,13 @@ void Target::sit_out(const Sweep& sweep) {
   spec.lag() > 0 ? take_step(std::nullopt, /*is_first=*/false) : end_sweep();
 }
 
-Value Target::broadcast(const std::function<Value()>& /*make*/) {
-  throw std::logic_error("this target has no broadcast");
-}
+Value Target::broadcast(const std::function<Value()>& /*make*/) { throw std::logic_error(kNoCopyingWaves); }
+void Target::post(const Values& /*words*/) { throw std::logic_error(kNoCopyingWaves); }
+Values Target::collect(int /*count*/) { throw std::logic_error(kNoCopyingWaves); }
 
 Tile Target::rounded(const Tile& tile) const {
-  Tile words{tile.layout, element_type(spec.type)};
-  for (const Values& row : tile.registers) words.registers.push_back(round_operand(row, spec.type));
+  Tile words{tile.layout, element_type(spec.tile_type())};
+  for (const Values& row : tile.registers) words.registers.push_back(round_operand(row, spec.tile_type()));
   return words;
 }
 
@@ -88,7 +94,7 @@ Pending Target::start(const std::optional<Tile>& sum, const Operand& left, const
   require(right.place == Operand::Place::kStream, "the right factor must be a stream's block", site);
   require(left.place == Operand::Place::kStream || !left.is_transposed, "only a block can be transposed",
           site);
-  require(left.place != Operand::Place::kRegisters || left.tile.type == element_type(spec.type),
+  require(left.place != Operand::Place::kRegisters || left.tile.type == element_type(spec.tile_type()),
           "a tile must pass through to_operand", site);
   require(rows == spec.rows_per_wave && product.left.depth().count == product.right.depth().count &&
               (!sum || (sum->type == ir::kF32 && sum->rows() == rows && sum->columns() == columns)),
@@ -114,6 +120,20 @@ Tile Target::finish(const Pending& product, ir::Site site) {
   return await(product, started_ - finished_);
 }
 
+// Each two MFMAs have the even and the odd ones of their columns.
+Tile Target::in_order(const Tile& sum) const {
+  if (!spec.gathers_columns()) return sum;
+  const int width = sum.layout.sum_width;
+  Tile ordered{ordered_layout(spec), sum.type, sum.registers};
+  for (int row = 0; row < sum.lane_rows(); ++row) {
+    for (int element = 0; element < std::ssize(sum[row]); ++element) {
+      const int in_pair = element % (2 * width);
+      ordered[row][element] = sum[row][element - in_pair + in_pair % 2 * width + in_pair / 2];
+    }
+  }
+  return ordered;
+}
+
 std::vector<int> Target::freed_by(const Pending& product) {
   std::vector<int> streams;
   for (const Factor* factor : {&product.left, &product.right}) {
@@ -123,39 +143,11 @@ std::vector<int> Target::freed_by(const Pending& product) {
 }
 
 std::vector<Registers> Target::exchange(int offset_bytes, const Registers& own) {
-  constexpr int kChunkWords = kChunkBytes / 4;
-  Values words;
-  for (const Values& row : own) {
-    for (Value value : row) {
-      for (Value word : value.bits_as(ir::kI32[value.type().count]).elements()) words.push_back(word);
-    }
-  }
-  // Neighbouring threads' chunks are neighbours.
-  const int lanes = wave_size(spec.arch), count = words.size();
-  const auto place = [&](const ir::Operand& owner, int word) {
-    return (lane_index(b) + owner.as(b, ir::kI32) * lanes) * kChunkBytes +
-           (offset_bytes + word * 4 * spec.waves * lanes);
-  };
-  for (int word = 0; word < count; word += kChunkWords)
-    b.store_shared(place(wave, word),
-                   concat(std::span(words).subspan(word, std::min(kChunkWords, count - word))));
+  Mailbox{offset_bytes, spec.waves, wave}.write(own);
   barrier();
-
-  std::vector<Registers> all(spec.waves, own);
-  for (int owner = 0; owner < spec.waves; ++owner) {
-    words.clear();
-    for (int word = 0; word < count; word += kChunkWords) {
-      const Value chunk = b.load_shared(ir::kI32[std::min(kChunkWords, count - word)], place(owner, word));
-      for (Value each : chunk.elements()) words.push_back(each);
-    }
-    std::span<const Value> left = words;
-    for (Values& row : all[owner]) {
-      for (Value& value : row) {
-        value = concat(left.first(value.type().count)).bits_as(value.type());
-        left = left.subspan(value.type().count);
-      }
-    }
-  }
+  std::vector<Registers> all(spec.waves);
+  for (int owner = 0; owner < spec.waves; ++owner)
+    all[owner] = Mailbox{offset_bytes, spec.waves, b.i32(owner)}.read(own);
   return all;
 }
 

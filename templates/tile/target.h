@@ -88,6 +88,8 @@ class Target {
   // then does its share of the copying and the waiting, and no product.
   Value is_needed_for(Value rows) const;
   void sit_out(const Sweep& sweep);
+  // Within a step, in place of the products on a stream's block.
+  void pass_over(int stream);
 
   // The wave's rows of it.
   Operand held(int index) const;
@@ -106,14 +108,21 @@ class Target {
                 ir::Site site = ir::Site::current());
   Tile finish(const Pending& product, ir::Site site = ir::Site::current());
 
-  // One thread runs `make`, and every wave, copying or computing, gets its i32. So this is called from both
-  // roles, in the same order. Only Hopper has it.
+  // The sum of products over a block's rows, with its columns in the order that its layout says.
+  Tile in_order(const Tile& sum) const;
+
+  // These three are for a target with waves that only copy. Among those, one thread runs `make`, and all get
+  // its i32.
   virtual Value broadcast(const std::function<Value()>& make);
+  // They run ahead, and can post i32 words that are the same in all of them, for the computing waves to
+  // collect.
+  virtual void post(const Values& words);
+  virtual Values collect(int count);
 
   // Among the waves that compute.
   virtual void barrier() = 0;
   // Gives every wave each wave's values, lane by lane. They pass through shared memory from `offset_bytes`
-  // on, each thread's rounded up to whole chunks. A barrier must follow all earlier reads of that place.
+  // on. A barrier must follow all earlier reads of that place.
   std::vector<Registers> exchange(int offset_bytes, const Registers& own);
 
   const TargetSpec spec;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "tuner/verify/device_batch.h"
 #include "tuner/verify/feature_values.h"
@@ -49,6 +50,24 @@ TEST_CASE("finite scores of any size give the right result") {
     if (kernel.problem.kv_dtype() != DataType::kBf16 || kernel.problem.v_in_k) return;
     const Inputs large = with_exact_products(kernel, 0x1p50F);
     expect_right(compare(large, run(gpu, kernel, large)));
+  });
+}
+
+// Each 32 keys outweigh those before by `rise`, as a power of two. The rises fall short of a reference's
+// limit, pass it without showing in a sum of weights, and overflow the weights' type.
+TEST_CASE("scores that keep rising are weighed right where the maxima are skipped") {
+  const auto wanted = [](const Kernel& kernel) {
+    return kernel.schedule.find("skips_maxima") != std::string::npos && kernel.problem.head_dim <= 128;
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    Inputs inputs = with_exact_products(kernel, 1);
+    const int keys = keys_to_split(kernel);
+    for (int key = 0; key < keys; ++key) inputs.k(0, key, 0)[0] = std::floor(static_cast<float>(key) / 32);
+    for (const float rise : {0.3F, 1.2F, 3.5F, 9.0F, 70.0F}) {
+      INFO("rise " << rise);
+      inputs.scalars.scale = rise * std::numbers::ln2_v<float>;
+      expect_right(compare(inputs, run(gpu, kernel, inputs)));
+    }
   });
 }
 

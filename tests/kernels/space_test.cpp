@@ -123,16 +123,11 @@ TEST_CASE("the knobs are right on other problems") {
   expect_right_and_distinct(device, compiled(recipes, /*may_spill=*/true));
 }
 
-TEST_CASE("no knob changes an invariant bit") {
-  const std::string device = GENERATE(from_range(test_devices()));
-  const Arch arch = arch_of(device);
-  Problem problem = GENERATE(
-      Problem{kPaged}, Problem{.head_dim = 64, .head_dim_v = 64, .causal = true, .pass = Pass::kBackward});
-  problem.numerics = Numerics::kInvariant;
+void expect_same_bits_as_default(const std::string& device, const std::vector<Recipe>& recipes) {
+  const auto& [arch, problem, schedule] = recipes.front();
   const Kernel standard = default_kernel(installed_toolchain(), arch, problem,
                                          installed_toolchain().templates_for(problem, {}).front());
-  const std::vector<Kernel> kernels =
-      compiled(sample_or_all(arch, problem, problem.backward() ? 1 : 2), /*may_spill=*/true);
+  const std::vector<Kernel> kernels = compiled(recipes, /*may_spill=*/true);
   const std::string differences = in_child([&] {
     const Gpu gpu(device);
     const Standard bits = standard_for_candidates(gpu, standard);
@@ -146,6 +141,30 @@ TEST_CASE("no knob changes an invariant bit") {
   });
   CHECK_THAT(differences, Catch::Equals(""));
   std::printf("%s: %zu kernels were compared\n", device.c_str(), kernels.size());
+}
+
+TEST_CASE("no knob changes an invariant bit") {
+  const std::string device = GENERATE(from_range(test_devices()));
+  Problem problem = GENERATE(
+      Problem{kPaged}, Problem{.head_dim = 64, .head_dim_v = 64, .causal = true, .pass = Pass::kBackward});
+  problem.numerics = Numerics::kInvariant;
+  expect_same_bits_as_default(device, sample_or_all(arch_of(device), problem, problem.backward() ? 1 : 2));
+}
+
+TEST_CASE("invariant MLA has the same bits whether its latent is staged once or twice") {
+  const std::string device = GENERATE(from_range(test_devices()));
+  const Arch arch = arch_of(device);
+  const Problem problem =
+      parse_problem("head_dim=576,head_dim_v=512,v_in_k=1,kv=paged,page_size=16,causal=1,numerics=invariant");
+  const std::vector<std::string> ranked = installed_toolchain().schedules(arch, problem, "prefill");
+  std::vector<Recipe> recipes;
+  for (const bool lags : {false, true}) {
+    const auto first = std::ranges::find(
+        ranked, !lags, [](const std::string& name) { return knobs_of(name).contains("lags"); });
+    REQUIRE(first != ranked.end());
+    recipes.push_back({arch, problem, *first});
+  }
+  expect_same_bits_as_default(device, recipes);
 }
 
 }  // namespace

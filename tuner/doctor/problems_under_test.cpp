@@ -104,6 +104,8 @@ std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
   }
   // On gfx950, each of its products is a single matrix instruction.
   list.push_back({{.dtype = fp8_dialect(arch), .head_dim = 64, .head_dim_v = 32}});
+  // MLA has schedules of its own, and on pages of one token each lane looks up its own rows.
+  list.push_back({make_problem(kFp16, 576, 1, {.causal = true, .v_in_k = true}), Schedules::kUsable});
   return list;
 }
 

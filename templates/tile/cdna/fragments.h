@@ -11,6 +11,10 @@ namespace attune::inline kernel_parts {
 // Reads the fragments that begin at these offsets in a factor's outer dimension and its depth.
 using FragmentReader = std::function<Value(int outer, int depth)>;
 
+// Where columns are gathered, one read serves two MFMAs' columns. This is the fragment of the first or
+// second.
+Value gathered_fragment(Value read, int half);
+
 // For a stream's block at `stage + tile_offset` in LDS. Streams with one layout share their addresses.
 // `order` says how the lanes divide the depth: its run is a whole chunk for a matrix from memory, and half of
 // one for a sum that became an operand.

@@ -18,7 +18,8 @@ constexpr int kFp8Fragments = 4;
 
 }  // namespace
 
-void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right, FragmentReader read_left) {
+void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right, FragmentReader read_left,
+                     bool is_gathered) {
   const int width = sum.layout.sum_width;
   Registers vectors(sum.lane_rows());
   for (int row = 0; row < sum.lane_rows(); ++row) {
@@ -26,8 +27,8 @@ void MfmaStream::add(const Tile& sum, const Tile& left, FragmentReader right, Fr
       vectors[row].push_back(concat(std::span(sum[row]).subspan(first, width)));
   }
   const bool joins = has_double_rate() && left[0].size() % kFp8Fragments == 0;
-  products_.push_back(
-      {vectors, left.registers, std::move(right), std::move(read_left), joins ? kFp8Fragments : 1});
+  products_.push_back({vectors, left.registers, std::move(right), std::move(read_left),
+                       joins ? kFp8Fragments : 1, is_gathered});
 }
 
 int MfmaStream::queued() const { return std::ranges::count(products_, false, &Product::emitted); }
@@ -45,15 +46,27 @@ void MfmaStream::read(const Item& item) const {
   Product& product = *item.product;
   const auto [place, is_new] = product.right.try_emplace({item.column, item.position});
   if (!is_new) return;
+  if (product.is_gathered && item.column % 2 == 1) {
+    place->second = product.words;
+    return;
+  }
   Values parts(product.together);
   for (int part = 0; part < product.together; ++part)
     parts[part] = product.read(item.column * size_, (item.position + part) * depth());
-  place->second = concat(parts);
+  place->second = product.words = concat(parts);
   if (!product.read_left || item.column > 0) return;
   for (int row = 0; row < std::ssize(product.fragments); ++row) {
     for (int position = item.position; position < item.position + product.together; ++position)
       product.fragments[row][position] = product.read_left(row * size_, position * depth());
   }
+}
+
+void MfmaStream::pick(const Item& item) const {
+  if (!item.product->is_gathered) return;
+  read(item);
+  keep_order(b_);
+  Value& fragment = item.product->right.at({item.column, item.position});
+  fragment = gathered_fragment(fragment, item.column % 2);
 }
 
 void MfmaStream::multiply(const Item& item, const ir::Body& between) const {
@@ -94,7 +107,10 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   // A wave that is alone on its SIMD must fill the gap after every MFMA. `after_reads` must follow the
   // filler.
   const bool fills_all = spec_.spreads_copies;
-  int gaps = fills_all ? count * fragment_cycles / size_ : count - ahead;
+  // After a short MFMA there is room only for the reads, so the filler goes between a fragment's MFMAs.
+  const int mfmas_per_fragment = fragment_cycles / size_ / (items[0].product->together > 1 ? 2 : 1);
+  const int inner_gaps = fills_all || size_ > 16 ? 0 : mfmas_per_fragment - 1;
+  int gaps = fills_all ? count * fragment_cycles / size_ : (count - ahead) * std::max(inner_gaps, 1);
   if (gaps == 0 || !spec_.interleaves) filler.place(filler.size());
   const auto fill_gap = [&] {
     if (gaps > 0) filler.place(ceil_div(filler.size(), gaps--));
@@ -108,17 +124,21 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   for (int index = -ahead; index < count; ++index) {
     keep_order(b_);
     // Each wait takes an issue slot, so one serves two fragments.
-    if (fills_all && ahead > 3 && fragments_ahead_ > 4 && index >= 0 && index % 2 == 0 && index + 1 < count) {
+    if (fills_all && !items[0].product->is_gathered && ahead > 3 && fragments_ahead_ > 4 && index >= 0 &&
+        index % 2 == 0 && index + 1 < count) {
       const Item& second = items[index + 1];
       b_.assembly("", "v", {}, {second.product->right.at({second.column, second.position})});
       keep_order(b_);
     }
-    if (index >= 0) multiply(items[index], fills_all ? between : nullptr);
+    if (index >= 0) multiply(items[index], fills_all || inner_gaps > 0 ? between : nullptr);
+    // An MFMA cannot read a register that the instruction before it wrote, so the next one's are picked
+    // early.
+    if (index >= -1 && index + 1 < count) pick(items[index + 1]);
     const bool reads = index + ahead < std::ssize(items);
     if (!reads && gaps == 0) continue;
     keep_order(b_);
     if (reads) read(items[index + ahead]);
-    if (index >= 0) fill_gap();
+    if (index >= 0 && inner_gaps == 0) fill_gap();
     if (index + ahead == count - 1 && after_reads) after_reads();
   }
   keep_order(b_);

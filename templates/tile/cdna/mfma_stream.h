@@ -21,7 +21,8 @@ class MfmaStream {
 
   // Queues sum += left * right, where each of left's registers is a fragment. With `read_left` they are only
   // places, each of which is read along with the first of the right factor's fragments that it meets.
-  void add(const Tile& sum, const Tile& left, FragmentReader right, FragmentReader read_left = {});
+  void add(const Tile& sum, const Tile& left, FragmentReader right, FragmentReader read_left,
+           bool is_gathered);
   int queued() const;
 
   // Emits the oldest `products` of those queued. The operations of `filler` are spread through the gaps
@@ -41,8 +42,10 @@ class MfmaStream {
     Registers sums;  // One vector for each MFMA's result.
     Registers fragments;
     FragmentReader read, read_left;
-    int together;  // Fragments that one MFMA takes.
+    int together;      // Fragments that one MFMA takes.
+    bool is_gathered;  // See gathered_fragment.
     bool emitted = false;
+    Value words;                                 // The last that were read of the right factor.
     std::map<std::pair<int, int>, Value> right;  // The fragments that have been read, by column and position.
   };
 
@@ -55,6 +58,7 @@ class MfmaStream {
 
   static std::vector<Item> items_of(Product& product);
   void read(const Item& item) const;
+  void pick(const Item& item) const;
   void multiply(const Item& item, const ir::Body& between) const;
 
   bool has_double_rate() const { return is_fp8(spec_.type) && traits(spec_.arch).double_rate_fp8; }

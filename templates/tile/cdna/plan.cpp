@@ -3,17 +3,49 @@
 
 namespace attune::inline kernel_parts {
 
+namespace {
+
+// A block that is stored as it arrives. A plain read takes a chunk from each row, and a transposing one an
+// MFMA's columns from a few rows: 4 neighbours of a 16-bit type, and two such runs of fp8.
+SharedLayout untransposed(const TargetSpec& spec, const StreamSpec& stream) {
+  const int element = element_bytes(spec.type), chunk_bytes = kChunkElements * element;
+  const int columns_bytes = spec.matrix_rows * element;
+  SharedLayout tile = swizzled(spec, spec.block_rows, stream.padded_columns, columns_bytes);
+  if (!stream.sums_over_rows || spec.gathers_columns()) {
+    // With 16 rows, the lanes that read together have two neighbouring chunks of fp8.
+    const bool is_wide = spec.direct_loads || (spec.matrix_rows == 16 && traits(spec.arch).double_rate_fp8);
+    tile.piece_bytes = is_wide ? std::max(chunk_bytes, traits(spec.arch).direct_load_bytes) : chunk_bytes;
+  } else if (is_fp8(spec.type)) {
+    tile.pieces_together = std::min(tile.panel_bytes / columns_bytes, 2);
+    tile.spread = 2;
+  } else if (stream.sums_both_ways && spec.matrix_rows > 16) {
+    tile.piece_bytes = chunk_bytes;
+    tile.pieces_together = columns_bytes / chunk_bytes;
+  }
+  return tile;
+}
+
+}  // namespace
+
 Plan cdna_plan(const TargetSpec& spec) {
   const int element = element_bytes(spec.type);
+  const int direct_bytes = spec.direct_loads ? traits(spec.arch).direct_load_bytes : 0;
+  // A direct load fills whole rows of one panel.
+  const int panel_bytes = untransposed(spec, spec.streams[0]).panel_bytes;
+  const int most_lanes_per_row = direct_bytes > 0 && spec.has_transposing_reads() ? panel_bytes / direct_bytes
+                                 : spec.keeps_rows                                ? 8
+                                                                                  : 16;
   Plan plan{.layout = sum_layout(spec.arch, spec.matrix_rows),
             .through_registers = true,
-            .copy = plan_copy(spec, spec.waves, /*most_lanes_per_row=*/16),
+            .copy = plan_copy(spec, spec.waves, most_lanes_per_row),
             .pairs_runs = true,
             // Waves that never wait for each other may be at different streams.
             .overlaid = spec.stages == 1 && spec.one_stream_at_a_time &&
                         (spec.waves_share_blocks() || spec.waves == 1)};
-  plan.idle_between_products = plan.overlaid;
-  plan.direct_bytes = spec.direct_loads ? traits(spec.arch).direct_load_bytes : 0;
+  plan.idle_between_products = plan.overlaid && spec.streams.size() > 1;
+  plan.direct_bytes = direct_bytes;
+  if (direct_bytes > 0 && plan.copy.gathered)
+    plan.lookup_bytes = spec.waves * plan.copy.lanes * plan.copy.rows_per_lane() * int{sizeof(int32_t)};
   // Each wave has a place of its own for its rows.
   for (const HeldSpec& held : spec.held) {
     if (held.in_registers) continue;
@@ -24,12 +56,7 @@ Plan cdna_plan(const TargetSpec& spec) {
       plan.blocks.push_back(swizzled(spec, stream.padded_columns, spec.block_rows, kChunkElements * element));
       plan.blocks.back().shuffles_rows = true;
     } else {
-      // A plain read takes a chunk from each row, and a transposing one an MFMA's columns from a few rows.
-      const int piece = stream.sums_over_rows ? spec.matrix_rows : kChunkElements;
-      const int together = stream.sums_both_ways ? piece / kChunkElements : 1;
-      plan.blocks.push_back(
-          swizzled(spec, spec.block_rows, stream.padded_columns, piece / together * element));
-      plan.blocks.back().pieces_together = together;
+      plan.blocks.push_back(untransposed(spec, stream));
     }
   }
   return plan;
@@ -52,8 +79,9 @@ Occupancy cdna_occupancy(const TargetSpec& spec, const Plan& plan, const Demand&
                                            max_shared_bytes(spec.arch) / demand.shared_bytes),
                                   1);
   const int budget = kRegisterFile / ceil_div(workgroups * spec.waves, kSimdsPerUnit) / 8 * 8;
-  // Staggering needs two waves on a SIMD, and gains more than it costs to recompute addresses.
-  const bool squeezed = registers > budget && (spec.stagger || asked > 0);
+  // Staggering needs two waves on a SIMD, and gains more than it costs to recompute addresses. So does a
+  // tile of twice the rows, where one block serves both products.
+  const bool squeezed = registers > budget && (spec.stagger || spec.keeps_rows || asked > 0);
   const int least_other = kLeastOtherRegisters + (spec.rows_per_wave / spec.matrix_rows - 1) * kRowRegisters;
   return {.threads = spec.waves * wave_size(spec.arch),
           .shared_bytes = demand.shared_bytes,

@@ -52,7 +52,7 @@ class Cdna final : public Target {
     for (size_t index = 0; index < plan.held.size(); ++index) park_held(static_cast<int>(index));
     if (!double_buffered()) return;
     staging_->move_on();
-    staging_->look_up(sweep.blocks.begin + 2);
+    if (plan.lookup_bytes == 0) staging_->look_up(sweep.blocks.begin + 2);
     fill_stage(stage_.get(), sweep.blocks.begin + 1);
     if (spec.stagger) b.when(is_late(), [&] { barrier(); });
   }
@@ -67,11 +67,12 @@ class Cdna final : public Target {
     if (plan.copy.gathered) set_priority(kMultiplying);
     if (next_) staging_->move_on();
     // Loads return in order, so waiting for ids that were asked for first leaves the blocks in flight.
-    if (next_ && plan.copy.gathered) staging_->look_up(*next_ + 1);
+    if (next_ && plan.copy.gathered && plan.lookup_bytes == 0) staging_->look_up(*next_ + 1);
     if (double_buffered()) b.when(is_late() ^ 1, [&] { barrier(); });
     if (!plan.copy.gathered) set_priority(kMultiplying);
     step_block_ = block;
     owed_.assign(spec.streams.size(), spec.lag() == 0);
+    halves_sent_ = spec.lag() == 0 ? 0 : 2;
     if (!spec.spreads_copies) pay_copies(/*all=*/true);
   }
 
@@ -92,6 +93,7 @@ class Cdna final : public Target {
     } else if (products > 0) {
       emit(products);
     }
+    if (spec.lag() == 0) pay_copies(/*all=*/true);
     if (!holds_back) leave_stage();
     // No load may land in LDS once the sweep is over.
     if (!next_ && spec.direct_loads) await_loads(b, 0);
@@ -100,6 +102,7 @@ class Cdna final : public Target {
 
   void end_sweep() override {
     if (spec.spreads_copies) stream_.drain();
+    if (spec.direct_loads) await_loads(b, 0);
   }
 
   // A value that is spread just before its use can become that instruction's DPP operand.
@@ -128,7 +131,7 @@ class Cdna final : public Target {
     const auto meet = [&](bool others) { others ? barrier() : void(b.assembly("", "~{memory}", {}, {})); };
     meet(spec.waves_share_blocks());
     staging_->write(stream, stage_.get() + block_offset(stream));
-    if (next_) staging_->load(stream, *next_, spec.streams[stream].lag);
+    if (next_ && !loads_in_halves()) staging_->load(stream, *next_, spec.streams[stream].lag);
     meet(!spec.streams[stream].waves_own_rows);
   }
 
@@ -138,7 +141,8 @@ class Cdna final : public Target {
     const bool is_parked = product.left.place == Operand::Place::kHeld && !plan.held.empty();
     stream_.add(product.sum ? *product.sum : Tile::zeros(b, plan.layout, left.rows(), right.outer().count),
                 left, reader_at_use(right, left.layout),
-                is_parked ? parked_reader(product.left.index) : nullptr);
+                is_parked ? parked_reader(product.left.index) : nullptr,
+                right.sums_over_rows && spec.gathers_columns());
     if (spec.lag() > 0 && !double_buffered() && spec.streams[right.index].lag == 0) emit(1);
     if (spec.lag() == 0 && stream_.queued() == 1) vector_work_mark_ = b.i32(0);
   }
@@ -233,6 +237,10 @@ class Cdna final : public Target {
     };
   }
 
+  // Each of a step's two products hides half of the loads. More at once would fill L1, and stall the wave.
+  bool loads_in_halves() const {
+    return spec.direct_loads || (spec.gathers_columns() && spec.spreads_copies && !double_buffered());
+  }
   bool double_buffered() const { return spec.stages > 1; }
   Value stage_after(Value stage) const {
     const int last = (spec.stages - 1) * plan.stage_bytes();
@@ -281,16 +289,19 @@ class Cdna final : public Target {
 
   // `stage` was sent its blocks a step ago. Loads return in order, so the wait for those comes before the
   // loads of a stream that must be transposed, and after the wait that writing such a stream makes.
-  void fill_stage_directly(Value stage, Value next) {
+  void fill_stage_directly(Value stage, Value next, std::optional<int> half = {}) {
     std::vector<int> sent, staged;
     for (int stream = 0; stream < std::ssize(spec.streams); ++stream)
       (plan.sends_directly(spec.streams[stream]) ? sent : staged).push_back(stream);
-    for (int stream : staged) staging_->write(stream, stage + block_offset(stream));
+    for (int stream : half == 0 ? std::vector<int>{} : staged)
+      staging_->write(stream, stage + block_offset(stream));
     int loads = 0;
     for (int stream : sent)
-      loads +=
-          staging_->send(stream, stage_after(stage) + block_offset(stream), next, spec.streams[stream].lag);
+      loads += staging_->send(stream, stage_after(stage) + block_offset(stream), next,
+                              spec.streams[stream].lag, half);
+    if (half == 0) return;
     await_loads(b, loads);
+    if (plan.lookup_bytes > 0) staging_->look_up(next + 1);
     for (int stream : staged) staging_->load(stream, next, spec.streams[stream].lag);
   }
 
@@ -298,6 +309,13 @@ class Cdna final : public Target {
   // first.
   void pay_copies(bool all) {
     if (all && owed_[0]) next_values_->set(load_values(*step_block_ + 1));
+    if (loads_in_halves()) {
+      for (; halves_sent_ < (all ? 2 : 1); ++halves_sent_) {
+        spec.direct_loads ? fill_stage_directly(other_stage(), *next_, halves_sent_)
+                          : staging_->load(0, *next_, 0, halves_sent_);
+      }
+      return;
+    }
     for (int stream = 0; stream < std::ssize(owed_); ++stream) {
       if (!owed_[stream] || (!all && spec.streams[stream].repeats.value_or(stream) == 0)) continue;
       owed_[stream] = false;
@@ -338,6 +356,7 @@ class Cdna final : public Target {
   std::optional<Value> next_;  // The block that this step loads, of the streams with no lag.
   Value vector_work_mark_;     // What was built after this may go between a held-back product's MFMAs.
   std::vector<bool> owed_;     // Whether a step with no lag has yet to move each stream on.
+  int halves_sent_ = 0;        // The same where it loads_in_halves: how many of those it has started.
   std::vector<Tile> held_;
 };
 

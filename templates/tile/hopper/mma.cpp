@@ -22,7 +22,7 @@ class HopperMma final : public HopperPipeline {
     const Value right_origin = fragment_origin(right);
     const Tile* tile = in_registers(product.left);
     const Value left_origin = tile ? Value() : fragment_origin(stored(product.left));
-    for (int slab = 0; slab < slabs(product.left); ++slab) {
+    for (int slab = 0; slab < slabs(product.right); ++slab) {
       std::vector<Values> left;
       for (int row = 0; row < rows; row += 16) {
         left.push_back(tile ? fragment_of(*tile, row, slab)

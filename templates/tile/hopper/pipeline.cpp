@@ -7,6 +7,7 @@
 #include "core/integer.h"
 #include "generator/wave.h"
 #include "templates/tile/elements.h"
+#include "templates/tile/hopper/conversion.h"
 #include "templates/tile/staging.h"
 
 namespace attune::inline kernel_parts {
@@ -36,19 +37,22 @@ Value address_from_lane(Value address, int lane, int lanes) {
   return concat(words).bits_as(ir::kI64);
 }
 
+// One stage, which follows its barriers.
+Ring message_ring(Builder& b, int offset) { return {b, 1, offset + Ring::kBarrierBytesPerStage, 0, offset}; }
+
 }  // namespace
 
 HopperPipeline::HopperPipeline(Builder& b, const TargetSpec& spec, const Occupancy& occupancy)
     : Target(spec, wave_index(b) - kWarpgroupWaves),
       occupancy_(occupancy),
-      broadcast_(b, 1, occupancy.shared_bytes - barrier_bytes(spec), 0,
-                 occupancy.shared_bytes - barrier_bytes(spec) + kChunkBytes) {
+      broadcast_(message_ring(b, occupancy.shared_bytes - barrier_bytes(spec))),
+      post_(message_ring(b, occupancy.shared_bytes - barrier_bytes(spec) + kBroadcastBytes)) {
   int offset = 0, barriers = occupancy.shared_bytes;
   for (const SharedLayout& tile : plan.held) {
     barriers -= 2 * Ring::kBarrierBytesPerStage;
     offset = held_.emplace_back(b, plan.held_stages, offset, tile.bytes(), barriers).end_offset();
   }
-  barriers = occupancy.shared_bytes - barrier_bytes(spec) + kBroadcastBytes;
+  barriers = occupancy.shared_bytes - barrier_bytes(spec) + kBroadcastBytes + kPostBytes;
   for (const SharedLayout& tile : plan.blocks) {
     streams.emplace_back(b, spec.stages, offset, tile.bytes(), barriers);
     if (plan.overlaid) continue;
@@ -63,7 +67,8 @@ void HopperPipeline::run(const Roles& roles) {
          {std::span(held_), std::span(streams).first(plan.overlaid ? 1 : streams.size())}) {
       for (const Ring& ring : rings) ring.initialize(kWarpgroupWaves * kLanes, spec.waves * kLanes);
     }
-    broadcast_.initialize(1, occupancy_.threads);
+    broadcast_.initialize(kWarpgroupWaves * kLanes, kWarpgroupWaves * kLanes);
+    post_.initialize(kWarpgroupWaves * kLanes, spec.waves * kLanes);
   });
   ir::barrier(b);
   await_previous_kernel(b);
@@ -74,14 +79,14 @@ void HopperPipeline::run(const Roles& roles) {
     b.assembly(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", direction, count), "", {}, {});
   };
   const auto copy = [&] {
-    is_copying_ = true;
     set_registers("dec", occupancy_.copy_registers);
-    roles.for_each_sweep(
-        [&](const Sweep& sweep) { plan.through_registers ? stage_sweep(sweep) : copy_sweep(sweep); });
+    roles.for_each_sweep([&](const Sweep& sweep) {
+      if (plan.through_registers) return stage_sweep(sweep);
+      plan.arrivals.empty() ? copy_sweep(sweep) : convert_sweep(sweep);
+    });
     b.assembly("cp.async.wait_all;", "~{memory}", {}, {});
   };
   const auto compute = [&] {
-    is_copying_ = false;
     set_registers("inc", occupancy_.register_budget);
     begin_computing();
     roles.compute();
@@ -89,21 +94,48 @@ void HopperPipeline::run(const Roles& roles) {
   b.when(wave < 0, copy, compute);
 }
 
-// The copying waves run ahead, so it is one of theirs that makes the value.
-Value HopperPipeline::broadcast(const std::function<Value()>& make) {
-  if (is_copying_) {
-    // All wait. After a loop that only one lane runs, ptxas would keep nothing in uniform registers.
-    broadcast_.wait_until_empty();
-    b.when(equal(thread_index(b), 0), [&] {
-      b.store_shared(broadcast_.offset(), make());
-      broadcast_.announce();
-    });
-  }
-  broadcast_.wait_until_full();
-  const Value value = first_lane(b.load_shared(ir::kI32, broadcast_.offset()));
-  broadcast_.release();
-  return value;
+// All wait. After a loop that only one lane runs, ptxas would keep nothing in uniform registers.
+void HopperPipeline::send(const Ring& ring, const std::function<Values()>& make) const {
+  ring.wait_until_empty();
+  b.when(equal(thread_index(b), 0), [&] {
+    const Values words = make();
+    for (size_t first = 0; first < words.size(); first += kValuesAtOnce) {
+      Values chunk(kValuesAtOnce, words[first]);
+      std::copy_n(words.begin() + first, std::min(chunk.size(), words.size() - first), chunk.begin());
+      b.store_shared(ring.offset() + first * sizeof(int32_t), concat(chunk));
+    }
+  });
+  // Each thread counts, so that none can fall a whole message behind.
+  ring.announce();
 }
+
+Values HopperPipeline::receive(Ring& ring, int count) const {
+  ring.wait_until_full();
+  Values words;
+  for (int first = 0; first < count; first += kValuesAtOnce) {
+    for (Value word :
+         b.load_shared(ir::kI32[kValuesAtOnce], ring.offset() + first * sizeof(int32_t)).elements())
+      words.push_back(word);
+  }
+  words.resize(count);
+  for (Value& word : words) word = first_lane(word);
+  ring.release();
+  return words;
+}
+
+Value HopperPipeline::broadcast(const std::function<Value()>& make) {
+  send(broadcast_, [&] { return Values{make()}; });
+  return receive(broadcast_, 1)[0];
+}
+
+void HopperPipeline::post(const Values& words) {
+  require(std::ssize(words) <= kMostPostedWords, "a post has room for only so many words",
+          ir::Site::current());
+  send(post_, [&] { return words; });
+  post_.advance();
+}
+
+Values HopperPipeline::collect(int count) { return receive(post_, count); }
 
 void HopperPipeline::barrier() {
   b.assembly(fmt::format("bar.sync {}, {};", kComputeBarrier, spec.waves * kLanes), "~{memory}", {}, {});
@@ -114,14 +146,25 @@ void HopperPipeline::copy_held(const Sweep& sweep) {
     const bool widens = spec.held[index].type != spec.type;
     Ring& ring = held_[index];
     ring.wait_until_empty();
-    const Value own_row = copying_wave() * kRowCopy.rows_at_once() + lane_index(b) / kRowCopy.lanes_per_row;
-    b.loop(own_row, spec.rows, kWarpgroupWaves * kRowCopy.rows_at_once(), [&](Value row) {
-      const Value address = sweep.held[index](row);
-      if (widens) return widen_row(index, row, address);
-      const Value columns = b.i32(spec.held[index].columns);
-      copy_row(plan.held[index], ring.offset(), row, address, spec.held[index].columns,
-               sweep.used_rows ? select(row < *sweep.used_rows, columns, 0) : columns);
-    });
+    const int columns = spec.held[index].columns, at_once = kWarpgroupWaves * kRowCopy.rows_at_once();
+    const Value lane = lane_index(b),
+                own_row = copying_wave() * kRowCopy.rows_at_once() + kRowCopy.first_row(lane);
+    // As for a block, the lanes that copy the same rows each find the address of one.
+    for (int first = 0; first < spec.rows; first += at_once * kRowCopy.lanes_per_row) {
+      const Value found =
+          sweep.held[index](min(own_row + first + lane % kRowCopy.lanes_per_row * at_once, spec.rows - 1));
+      for (int more = first; more < std::min(first + at_once * kRowCopy.lanes_per_row, spec.rows);
+           more += at_once) {
+        const Value address = address_from_lane(found, (more - first) / at_once, kRowCopy.lanes_per_row);
+        if (widens) {
+          widen_row(static_cast<int>(index), own_row + more, address);
+          continue;
+        }
+        // The swizzle repeats every 8 rows.
+        copy_row(plan.held[index], ring.offset() + more * plan.held[index].panel_bytes, own_row, address,
+                 columns, sweep.used_rows ? own_row < *sweep.used_rows - more : b.constant(ir::kBool, 1));
+      }
+    }
     widens ? publish_stores(ring) : ring.publish();
   }
 }
@@ -145,14 +188,18 @@ void HopperPipeline::publish_stores(Ring& ring) const {
   ring.publish_stores();
 }
 
-// Blocks are copied in the order in which their stages come free, so a stream that lags is copied late too.
-void HopperPipeline::copy_sweep(const Sweep& sweep) {
+RowAddresses HopperPipeline::addresses_of(const Sweep& sweep) const {
   const CopyPlan& copy = plan.copy;
-  const BlockList& blocks = sweep.blocks;
   const Value lane = lane_index(b);
   const Value own_row = copy.first_row(lane) + lane % copy.lanes_per_row * copy.rows_at_once();
   // The lookup's plan adds the lane's index to this.
-  const RowAddresses addresses(sweep, look_up_plan(copy), copying_wave() * copy.rows + own_row - lane);
+  return {sweep, look_up_plan(copy), copying_wave() * copy.rows + own_row - lane};
+}
+
+// Blocks are copied in the order in which their stages come free, so a stream that lags is copied late too.
+void HopperPipeline::copy_sweep(const Sweep& sweep) {
+  const BlockList& blocks = sweep.blocks;
+  const RowAddresses addresses = addresses_of(sweep);
   const int most_lag = plan.overlaid ? 0 : spec.lag();
   // Page ids are read a block early, to hide their latency.
   const Values first_pages = addresses.look_up(blocks.begin);
@@ -170,8 +217,52 @@ void HopperPipeline::copy_sweep(const Sweep& sweep) {
             addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag]);
         streams[stream].wait_until_empty();
         if (stream == 0) copy_values(sweep, block);
-        spec.streams[stream].piece_bytes > 0 ? copy_pieces(stream, rows[0].base) : copy_block(stream, rows);
+        if (spec.streams[stream].piece_bytes > 0) return copy_pieces(stream, rows[0].base);
+        copy_block(plan.blocks[stream], streams[stream].offset(), spec.streams[stream].columns, rows);
+        streams[stream].publish();
       });
+    }
+  });
+}
+
+// Each wave converts the rows that it copied, so it waits for no other.
+void HopperPipeline::convert_sweep(const Sweep& sweep) {
+  const BlockList& blocks = sweep.blocks;
+  const RowAddresses addresses = addresses_of(sweep);
+  const auto arrival = [&](int stream) {
+    int offset = streams.back().end_offset();
+    for (int other = 0; other < stream; ++other) offset += plan.arrivals[other].bytes();
+    return SharedTile{plan.arrivals[stream], b.i32(offset)};
+  };
+  const auto fetch = [&](int stream, Value block, const Values& pages) {
+    const int row_bytes = spec.streams[stream].columns;
+    b.when(block < blocks.end, [&] {
+      without_hoisting(b, [&] {
+        copy_block(plan.arrivals[stream], arrival(stream).offset, row_bytes / 2,
+                   addresses.rows(stream, row_bytes, block, pages));
+      });
+    });
+    b.assembly("cp.async.commit_group;", "~{memory}", {}, {});
+  };
+  const Values first_pages = addresses.in_pool(addresses.look_up(blocks.begin));
+  Vars next_pages(addresses.look_up(blocks.begin + 1));
+  for (int stream = 0; stream < std::ssize(streams); ++stream) fetch(stream, blocks.begin, first_pages);
+  without_hoisting(b, [&] { copy_held(sweep); });
+  b.loop(blocks.begin + 1, blocks.end + 1, 1, [&](Value next) {
+    const Values pages = addresses.in_pool(next_pages.get());
+    next_pages.set(addresses.look_up(next + 1));
+    for (int stream = 0; stream < std::ssize(streams); ++stream) {
+      streams[stream].wait_until_empty();
+      b.assembly(fmt::format("cp.async.wait_group {};\nbar.warp.sync -1;", streams.size() - 1), "~{memory}",
+                 {}, {});
+      without_hoisting(b, [&] {
+        (spec.streams[stream].stays_narrow ? transpose_rows : widen_rows)(
+            arrival(stream), {plan.blocks[stream], streams[stream].offset()},
+            copying_wave() * kConvertedRows);
+      });
+      publish_stores(streams[stream]);
+      b.assembly("bar.warp.sync -1;", "~{memory}", {}, {});
+      fetch(stream, next, pages);
     }
   });
 }
@@ -223,10 +314,9 @@ ColumnValues HopperPipeline::row_values(int index) const {
   return [all](int element) { return all[element]; };
 }
 
-void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looked_up) {
+void HopperPipeline::copy_block(const SharedLayout& tile, Value tile_offset, int columns,
+                                const std::vector<RowAddress>& looked_up) const {
   const CopyPlan& copy = plan.copy;
-  const SharedLayout& tile = plan.blocks[stream];
-  Ring& ring = streams[stream];
   std::optional<Value> policy;
   if (spec.evicts_first)
     policy = b.assembly("createpolicy.fractional.L2::evict_first.b64 $0;", "=l", {ir::kI64}, {})[0];
@@ -236,10 +326,9 @@ void HopperPipeline::copy_block(int stream, const std::vector<RowAddress>& looke
         address_from_lane(looked_up[offset / kLanes].base, index % copy.lanes_per_row, copy.lanes_per_row);
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
-    copy_row(tile, ring.offset() + offset / 8 * 8 * tile.panel_bytes, row, source,
-             spec.streams[stream].columns, /*zeros_from=*/{}, policy);
+    copy_row(tile, tile_offset + offset / 8 * 8 * tile.panel_bytes, row, source, columns, /*is_used=*/{},
+             policy);
   }
-  ring.publish();
 }
 
 // Each copy takes one piece of a group of rows, which is contiguous both in global memory and in its panel.
@@ -262,7 +351,7 @@ void HopperPipeline::copy_pieces(int stream, Value looked_up) {
 }
 
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              int columns, std::optional<Value> zeros_from,
+                              int columns, std::optional<Value> is_used,
                               std::optional<Value> cache_policy) const {
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
@@ -282,7 +371,8 @@ void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value
       constraints += constraint;
       operands.push_back(operand);
     };
-    if (zeros_from) append(select(own + column < *zeros_from, b.i32(chunk_bytes), 0), "r,");
+    if (is_used)
+      append(select(whole ? *is_used : *is_used & (own + column < columns), b.i32(chunk_bytes), 0), "r,");
     if (cache_policy) append(*cache_policy, "l,");
     b.assembly(text + ";", constraints + "~{memory}", {}, operands);
   }
@@ -351,16 +441,17 @@ Values HopperPipeline::fragment_of(const Tile& tile, int row, int slab) {
 HopperPipeline::Stored HopperPipeline::stored(const Factor& factor) const {
   const int index = factor.index;
   if (factor.place == Operand::Place::kHeld)
-    return {plan.held[index], held_[index], false, factor.rows, factor.columns};
+    return {plan.held[index], held_[index], false, factor.rows, factor.columns, element_bytes()};
+  const int element = attune::element_bytes(spec.type_of(index));
   if (plan.transposes(spec.streams[index]))
-    return {plan.blocks[index], streams[index], false, factor.columns, factor.rows};
-  return {plan.blocks[index], streams[index], factor.sums_over_rows, factor.rows, factor.columns};
+    return {plan.blocks[index], streams[index], false, factor.columns, factor.rows, element};
+  return {plan.blocks[index], streams[index], factor.sums_over_rows, factor.rows, factor.columns, element};
 }
 
 std::pair<int, int> HopperPipeline::slab_start(const Stored& matrix, int outer, int slab) const {
-  const int depth = slab * kSlabBytes / element_bytes();
+  const int depth = slab * kSlabBytes / matrix.element_bytes;
   return {matrix.rows.skip + (matrix.depth_is_rows ? depth : outer),
-          (matrix.columns.skip + (matrix.depth_is_rows ? outer : depth)) * element_bytes()};
+          (matrix.columns.skip + (matrix.depth_is_rows ? outer : depth)) * matrix.element_bytes};
 }
 
 Value HopperPipeline::fragment_origin(const Stored& matrix) const {

@@ -17,6 +17,8 @@ class HopperPipeline : public Target {
 
   void run(const Roles& roles) final;
   Value broadcast(const std::function<Value()>& make) final;
+  void post(const Values& words) final;
+  Values collect(int count) final;
   void barrier() final;
   void begin_sweep(const Sweep& sweep) final;
   void begin_step(std::optional<Value> block) override;
@@ -36,6 +38,7 @@ class HopperPipeline : public Target {
     const Ring& ring;
     bool depth_is_rows;  // Then the instruction must transpose it.
     Extent rows, columns;
+    int element_bytes;
   };
 
   // Runs once in each computing wave, before its first sweep.
@@ -45,7 +48,9 @@ class HopperPipeline : public Target {
   void free_blocks(const Pending& product);
 
   int element_bytes() const { return attune::element_bytes(spec.type); }
-  int slabs(const Factor& factor) const { return factor.depth().count * element_bytes() / kSlabBytes; }
+  int slabs(const Factor& factor) const {
+    return factor.depth().count * stored(factor).element_bytes / kSlabBytes;
+  }
   Stored stored(const Factor& factor) const;
   // The row and byte, from a factor's first, at which a slab begins for an offset in its outer dimension.
   std::pair<int, int> slab_start(const Stored& matrix, int outer, int slab) const;
@@ -61,24 +66,29 @@ class HopperPipeline : public Target {
   std::vector<Ring> streams;
 
  private:
+  void send(const Ring& ring, const std::function<Values()>& make) const;
+  Values receive(Ring& ring, int count) const;
   void copy_sweep(const Sweep& sweep);
+  void convert_sweep(const Sweep& sweep);
+  RowAddresses addresses_of(const Sweep& sweep) const;
   void stage_sweep(const Sweep& sweep);
   void copy_held(const Sweep& sweep);
   void copy_values(const Sweep& sweep, Value block) const;
   Value values_offset() const;
   void widen_row(int index, Value row, Value address) const;
-  void copy_block(int stream, const std::vector<RowAddress>& looked_up);
+  void copy_block(const SharedLayout& tile, Value tile_offset, int columns,
+                  const std::vector<RowAddress>& looked_up) const;
   void copy_pieces(int stream, Value looked_up);
-  // The row has `columns`. What lies from `zeros_from` on is cleared, and without it may be anything finite.
+  // The row has `columns`, and the rest may be anything finite. With `is_used` the rest is zeros, and so is
+  // all of a row that is not used.
   void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
-                std::optional<Value> zeros_from = {}, std::optional<Value> cache_policy = {}) const;
+                std::optional<Value> is_used = {}, std::optional<Value> cache_policy = {}) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 
   Occupancy occupancy_;
   std::vector<Ring> held_;
-  Ring broadcast_;
-  bool is_copying_ = false;       // Which role is being built.
+  Ring broadcast_, post_;
   std::vector<Tile> held_tiles_;  // For those that are in registers.
 };
 

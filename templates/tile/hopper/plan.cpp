@@ -6,15 +6,17 @@ namespace attune::inline kernel_parts {
 
 int barrier_bytes(const TargetSpec& spec) {
   return (spec.streams.size() * spec.stages + spec.held.size() * 2) * Ring::kBarrierBytesPerStage +
-         kBroadcastBytes;
+         kBroadcastBytes + kPostBytes;
 }
 
 Plan hopper_plan(const TargetSpec& spec) {
   const auto converts = [](const StreamSpec& stream) { return is_fp8(stream.type) || stream.interleaved; };
-  Plan plan{.layout = sum_layout(spec.arch, spec.matrix_rows),
-            .through_registers = spec.hides_rows || std::ranges::any_of(spec.streams, converts),
-            .pairs_runs = is_fp8(spec.type),
-            .value_bytes = spec.row_values * spec.block_rows * int{sizeof(float)}};
+  const bool stays_narrow = spec.streams.back().stays_narrow;
+  Plan plan{
+      .layout = sum_layout(spec.arch, spec.matrix_rows),
+      .through_registers = !stays_narrow && (spec.hides_rows || std::ranges::any_of(spec.streams, converts)),
+      .pairs_runs = is_fp8(spec.tile_type()),
+      .value_bytes = spec.row_values * spec.block_rows * int{sizeof(float)}};
   if (plan.through_registers) {
     // In a transposing copy, lanes that write different columns meet in one bank. So few share a row.
     plan.copy = plan_copy(spec, kWarpgroupWaves, /*most_lanes_per_row=*/must_transpose(spec) ? 4 : 16);
@@ -32,6 +34,9 @@ Plan hopper_plan(const TargetSpec& spec) {
     plan.blocks.push_back(plan.transposes(stream)
                               ? swizzled(spec, stream.padded_columns, spec.block_rows, kChunkBytes)
                               : whole_panels(spec.block_rows, stream.padded_columns));
+    // fp8 moves like a 16-bit matrix of half as many columns.
+    if (stream.stays_narrow) plan.blocks.back() = whole_panels(stream.padded_columns, spec.block_rows / 2);
+    if (stays_narrow) plan.arrivals.push_back(whole_panels(spec.block_rows, stream.padded_columns / 2));
     if (stream.piece_bytes > 0) plan.blocks.back().panel_bytes = stream.piece_bytes;
   }
   const SharedLayout first = plan.blocks[0];

@@ -73,11 +73,15 @@ class HopperWgmma final : public HopperPipeline {
 
     const int columns = product.right.outer().count;
     const bool transposes_left = !tile && stored(product.left).depth_is_rows;
+    // In fp8 the instruction keeps only 13 bits of a sum, which would lose a long row's later keys
+    // altogether. So each such product starts from nothing, and is added in f32.
+    const DataType type = spec.type_of(product.right.index);
+    if (is_fp8(type)) earlier_sum_ = std::exchange(product.sum, std::nullopt);
     Values sums = product.sum ? to_registers(*product.sum) : Values{};
-    for (int slab = 0; slab < slabs(product.left); ++slab) {
+    for (int slab = 0; slab < slabs(product.right); ++slab) {
       const Values left =
           tile ? fragment_of(*tile, 0, slab) : Values{descriptor(stored(product.left), left_origin, slab)};
-      sums = wgmma(sums, columns, left, descriptor(right, right_origin, slab), transposes_left,
+      sums = wgmma(type, sums, columns, left, descriptor(right, right_origin, slab), transposes_left,
                    right.depth_is_rows);
     }
     b.op("nvvm.wgmma.commit.group.sync.aligned", {}, {});
@@ -91,9 +95,12 @@ class HopperWgmma final : public HopperPipeline {
     if (!spec.stagger && spec.streams[product.right.index].lag > 0) acquire(product.right.index);
     // The sums pass through the wait, so that no use of them can move ahead of it.
     const Values sums = to_registers(*product.sum);
-    const Values done =
+    Values done =
         on_registers(b, fmt::format("wgmma.wait_group.sync.aligned {};", later), sums.size(), sums, {});
     free_blocks(product);
+    if (is_fp8(spec.type_of(product.right.index)) && earlier_sum_)
+      std::ranges::transform(to_registers(*std::exchange(earlier_sum_, std::nullopt)), done, done.begin(),
+                             std::plus());
     return from_registers(plan.layout, done);
   }
 
@@ -114,7 +121,7 @@ class HopperWgmma final : public HopperPipeline {
 
   Value origin(const Stored& matrix) const {
     const Value tile_offset = matrix.ring.offset();
-    return tile_offset + matrix.layout.offset(matrix.rows.first, matrix.columns.first * element_bytes());
+    return tile_offset + matrix.layout.offset(matrix.rows.first, matrix.columns.first * matrix.element_bytes);
   }
 
   // The instruction takes the left factor's rows of all four waves.
@@ -142,19 +149,26 @@ class HopperWgmma final : public HopperPipeline {
 
   // `sums` plus a 64 x `columns` product of one slab; or the product alone, if `sums` is empty. The left
   // operand is four registers or a descriptor. A descriptor's depth runs along a row unless it is transposed.
-  Values wgmma(const Values& sums, int columns, Values left, Value right, bool transposes_left,
-               bool transposes_right) const {
+  Values wgmma(DataType dtype, const Values& sums, int columns, Values left, Value right,
+               bool transposes_left, bool transposes_right) const {
     const size_t count = columns / 2;
     const bool is_tile = left.size() > 1;
-    const char* type = spec.type == DataType::kBf16 ? "bf16" : "f16";
-    const std::string text = fmt::format(
-        "wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} {{{}}}, {}, ${}, {:d}, 1, 1, {}{:d};", columns,
-        type, type, operand_list(0, count),
-        is_tile ? "{" + operand_list(count, left.size()) + "}" : operand_list(count, 1), count + left.size(),
-        !sums.empty(), is_tile ? "" : fmt::format("{:d}, ", transposes_left), transposes_right);
+    const char* form = is_fp8(dtype)              ? "k32.f32.e4m3.e4m3"
+                       : dtype == DataType::kBf16 ? "k16.f32.bf16.bf16"
+                                                  : "k16.f32.f16.f16";
+    // fp8 cannot be transposed.
+    std::string transposes = is_tile ? "" : fmt::format(", {:d}", transposes_left);
+    transposes = is_fp8(dtype) ? "" : fmt::format("{}, {:d}", transposes, transposes_right);
+    const std::string text =
+        fmt::format("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, ${}, {:d}, 1, 1{};", columns, form,
+                    operand_list(0, count),
+                    is_tile ? "{" + operand_list(count, left.size()) + "}" : operand_list(count, 1),
+                    count + left.size(), !sums.empty(), transposes);
     left.push_back(right);
     return on_registers(b, text, count, sums, left);
   }
+
+  std::optional<Tile> earlier_sum_;  // What the running fp8 product is to be added to.
 };
 
 }  // namespace

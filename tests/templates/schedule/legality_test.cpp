@@ -40,13 +40,18 @@ TEST_CASE("an illegal variant is refused with its reason") {
   CHECK_THAT(reason(Arch::kGfx942, "waves=3"), Contains("waves must be one of 1, 2, 4, 8, not 3"));
   CHECK_THAT(reason(Arch::kGfx942, "keys_per_block=128"),
              Contains("131072 bytes of shared memory, and gfx942 has 65536"));
-  CHECK_THAT(reason(Arch::kGfx950, "keys_per_block=32", {.numerics = Numerics::kInvariant}),
+  CHECK_THAT(reason(Arch::kGfx950, "keys_per_block=32,skips_maxima=0", {.numerics = Numerics::kInvariant}),
              Contains("contract has keys_per_block=64"));
   CHECK_THAT(reason(Arch::kGfx942, "stages=2", {.cache = CacheType::kE4m3fn}),
              Contains("fp8 on gfx942 is e4m3fnuz"));
   CHECK_THAT(reason(Arch::kGfx950, "template=decode,keys_per_block=32,waves=4"),
              Contains("at least 32 keys"));
   CHECK_THAT(reason(Arch::kSm90a, "template=decode,stagger=1"), Contains("only prefill"));
+  CHECK_THAT(reason(Arch::kGfx950, "stages=2", {.numerics = Numerics::kInvariant}),
+             Contains("skips_maxima takes no"));
+  CHECK_THAT(reason(Arch::kGfx950, "lags=0"), Contains("only with a lag"));
+  CHECK_THAT(reason(Arch::kSm90a, "fp8_weights=1"), Contains("needs fp8 queries"));
+  CHECK_THAT(reason(Arch::kSm90a, "template=decode,shares_scores=1"), Contains("decode on AMD"));
   CHECK_THAT(reason(Arch::kSm90a, "stages=2", {.head_dim = 100, .head_dim_v = 100}), Contains("head size"));
   CHECK_THROWS_AS(compile({Arch::kGfx942, {}, {.waves = 0}}), InputError);
   CHECK_THROWS_AS(candidate_schedules(Arch::kGfx942, {.head_dim = 584}, Template::kDecode), InputError);
@@ -56,7 +61,8 @@ TEST_CASE("a refinement is refused where it would change nothing, or cannot be b
   const Problem small_pages{.kv = KvStorage::kPaged, .page_size = 1};
   CHECK(reason(Arch::kGfx950, "stages=3,direct_loads=1") == "legal");
   CHECK_THAT(reason(Arch::kGfx950, "direct_loads=1"), Contains("needs 3 stages"));
-  CHECK_THAT(reason(Arch::kGfx950, "stages=3,direct_loads=1", small_pages), Contains("pages this small"));
+  CHECK(reason(Arch::kGfx950, "stages=3,direct_loads=1", small_pages) == "legal");
+  CHECK_THAT(reason(Arch::kGfx942, "stages=3,direct_loads=1", small_pages), Contains("pages this small"));
   CHECK_THAT(reason(Arch::kGfx942, "queries=registers"), Contains("queries=auto is registers"));
   CHECK_THAT(reason(Arch::kGfx942, "priorities=products"), Contains("priorities=auto is products"));
   CHECK_THAT(reason(Arch::kGfx942, "workgroups_per_unit=1"), Contains("gives 1 here"));
