@@ -26,12 +26,13 @@ Contest::Contest(const std::string& device, std::filesystem::path aiter_checkout
 }
 
 const Contest::Compiled& Contest::compiled(const Problem& problem, const Shape& shape) {
-  const Template kind = templates_for(problem, shape).front();
-  const auto [place, is_new] = compiled_.try_emplace({problem, kind == Template::kDecode});
+  const std::vector<Template> kinds = templates_for(problem, shape);
+  const auto [place, is_new] = compiled_.try_emplace({problem, kinds});
   if (!is_new) return place->second;
   std::vector<Variant> variants;
-  for (const Schedule& schedule : candidate_schedules(device().arch, problem, kind)) {
-    variants.push_back({device().arch, problem, schedule});
+  for (const Template kind : kinds) {
+    for (const Schedule& schedule : candidate_schedules(device().arch, problem, kind))
+      variants.push_back({device().arch, problem, schedule});
   }
   std::map<size_t, Compilation> in_order;
   compile_all(variants, usable_cores(), [&](size_t index, Compilation compilation) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "generator/code_object.h"
+#include "templates/schedule/schedule.h"
 #include "tuner/measure/bench.h"
 
 namespace attune {
@@ -29,8 +30,10 @@ class Contest {
   Contest(const std::string& device, std::filesystem::path aiter_checkout);
 
   const DeviceInfo& device() const { return gpu_.info(); }
+  void set_warm(bool is_warm) { gpu_.set_warm(is_warm); }
 
-  // Searches the schedules and the splits, and checks the winner at the full Shape. Throws if it is wrong.
+  // Searches the ranked schedules and the splits, and checks the winner at the full Shape. Throws if it is
+  // wrong.
   Timing attune(const Problem& problem, const Shape& shape);
 
   // AITER's assembly for bf16 at head size 128: dense prefill, or decode on pages of 16.
@@ -47,7 +50,7 @@ class Contest {
 
   Gpu gpu_;
   std::filesystem::path aiter_checkout_;
-  std::map<std::pair<Problem, bool>, Compiled> compiled_;
+  std::map<std::pair<Problem, std::vector<Template>>, Compiled> compiled_;
 };
 
 }  // namespace attune

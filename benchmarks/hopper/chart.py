@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-SERIES = {"cuDNN": "#9e9e9e", "dense": "#1f5fa8", "pages of 16": "#e08a1e"}
+SERIES = {"cuDNN": "#9e9e9e", "FlashAttention-3": "#555555", "dense": "#1f5fa8", "pages of 16": "#e08a1e"}
 PANELS = (("prefill", "flops", 1e6, "TFLOP/s"), ("decode", "cache_bytes", 1e3, "GB/s"))
 
 
@@ -21,13 +21,13 @@ def main() -> None:
         for index, name in enumerate(names):
             rates = [row[work] / row["times_us"][name] / scale for row in rows]
             places = [place - 0.4 + (index + 0.5) * height for place in range(len(rows))]
-            label = "cuDNN, dense" if name == "cuDNN" else f"attune, {name}"
+            label = f"attune, {name}" if name in rows[0]["plans"] else f"{name}, dense"
             axes.barh(places, rates, height, color=SERIES[name], label=label)
         axes.set_yticks(range(len(rows)), [row["shape"] for row in rows])
         axes.invert_yaxis()
         axes.set_xlabel(f"{kind}, {unit}")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(sys.argv[2])
 
 

@@ -73,8 +73,10 @@ class Contest:
         self.q = self._random(self.query_starts[-1], shape.heads_q)
         tokens, heads = self.key_starts[-1], shape.heads_kv
         self.packed = [
-            Cache(self._random(tokens, heads), self._random(tokens, heads), _indices(self.key_starts))
-            for _ in range(self.copies)
+            Cache(
+                k, k[..., : shape.latent] if shape.latent else torch.randn_like(k), _indices(self.key_starts)
+            )
+            for k in (self._random(tokens, heads) for _ in range(self.copies))
         ]
         self.cu_seqlens_q = _indices(self.query_starts)
         self.caches = {0: self.packed}
@@ -92,14 +94,17 @@ class Contest:
         lengths = _indices(self.shape.seqlens_kv)
         slots = (table[:, :, None] * page_size + torch.arange(page_size, device="cuda")).flatten(1)
         slots = slots[torch.arange(slots.shape[1], device="cuda") < lengths[:, None]]
-        pools = []
-        for tensor in (packed.k, packed.v):
+
+        def scattered(tensor: torch.Tensor) -> torch.Tensor:
             pool = tensor.new_full((sum(counts) * page_size, *tensor.shape[1:]), DEAD_SLOT)
             pool[slots] = tensor
-            pools.append(pool.unflatten(0, (-1, page_size)))
+            return pool.unflatten(0, (-1, page_size))
+
+        k = scattered(packed.k)
+        v = k[..., : self.shape.latent] if self.shape.latent else scattered(packed.v)
         spare_columns = max(-(-self.shape.bound // page_size) - table.shape[1], 0)
         table = torch.nn.functional.pad(table, (0, spare_columns), value=-1)
-        return Cache(pools[0], pools[1], seq_lens=lengths, block_table=table.int())
+        return Cache(k, v, seq_lens=lengths, block_table=table.int())
 
     def caches_of(self, page_size: int) -> list[Cache]:
         if page_size not in self.caches:
@@ -127,7 +132,7 @@ class Contest:
                 max_seqlen_k=bound or shape.bound or max(shape.seqlens_kv),
                 causal=bool(shape.causal),
             )
-        o = torch.full_like(self.q, float("nan"))
+        o = self.q.new_full((*self.q.shape[:2], shape.head_dim_v), float("nan"))
 
         def run(copy: int) -> torch.Tensor:
             if not shares_list:

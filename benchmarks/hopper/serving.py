@@ -10,40 +10,18 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-import fa3_fwd_interface
 import flashinfer
 import torch
 from steps import Shape, serving_steps
 
+import attune
 from contest import Contest
+from flash_attention import add_flash_attention, best_time_us
 
 PAGE_SIZE = 16
 FLASHINFER_WORKSPACE_BYTES = 1 << 30
 PEERS = ("FlashAttention-3", "FlashInfer")
-OURS = ("tuned", "untuned", "list made once")
-
-
-def add_flash_attention(contest: Contest, splits: int) -> None:
-    """0 splits leaves them to the library."""
-    shape = contest.shape
-
-    def run(copy: int) -> torch.Tensor:
-        cache = contest.packed[copy]
-        o: torch.Tensor = fa3_fwd_interface._flash_attn_forward(
-            contest.q,
-            cache.k,
-            cache.v,
-            cu_seqlens_q=contest.cu_seqlens_q,
-            cu_seqlens_k=cache.cu_seqlens_k,
-            max_seqlen_q=max(shape.seqlens_q),
-            max_seqlen_k=shape.bound or max(shape.seqlens_kv),
-            softmax_scale=shape.head_dim**-0.5,
-            causal=True,
-            num_splits=splits,
-        )[0]
-        return o
-
-    contest.add(f"FlashAttention-3 with {splits} splits", run, causal=True)
+OURS = ("tuned", "untuned", "list made once", "invariant")
 
 
 def add_flashinfer(contest: Contest, backend: str) -> None:
@@ -72,25 +50,27 @@ def add_flashinfer(contest: Contest, backend: str) -> None:
     contest.add(f"FlashInfer {backend}", run, causal=True)
 
 
-def time_step(shape: Shape, tuned: Path, untuned: Path) -> dict[str, float]:
+def time_step(shape: Shape, tuned: Path, untuned: Path, invariant: Path) -> dict[str, float]:
     contest = Contest(shape)
     contest.add_attune("tuned", tuned, PAGE_SIZE)
     contest.add_attune("untuned", untuned, PAGE_SIZE)
     contest.add_attune("list made once", tuned, PAGE_SIZE, shares_list=True)
+    with attune.configure(invariant=True):
+        contest.add_attune("invariant", invariant, PAGE_SIZE)
     if shape.bound:
         contest.add_attune("tight bound", tuned, PAGE_SIZE, bound=max(shape.seqlens_kv))
-    for splits in (0, 1):
-        add_flash_attention(contest, splits)
+    add_flash_attention(contest)
     for backend in ("fa2", "fa3", "batch"):
         add_flashinfer(contest, backend)
     times = contest.times_us()
-    return times | {peer: min(us for name, us in times.items() if name.startswith(peer)) for peer in PEERS}
+    return times | {peer: best_time_us(times, peer) for peer in PEERS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuned", type=Path, required=True, help="a pack that was tuned on another seed")
     parser.add_argument("--untuned", type=Path, required=True, help="a pack of the default kernels")
+    parser.add_argument("--invariant", type=Path, required=True, help="like --tuned, with invariant numerics")
     parser.add_argument("--seed", type=int, required=True)
     options = parser.parse_args()
 
@@ -100,7 +80,7 @@ def main() -> None:
     print("|---" * (len(PEERS + OURS) + 2) + "|")
     results = {}
     for name, shape in serving_steps(options.seed).items():
-        times = results[name] = time_step(shape, options.tuned, options.untuned)
+        times = results[name] = time_step(shape, options.tuned, options.untuned, options.invariant)
         times["best peer"] = min(times[peer] for peer in PEERS)
         cells = " | ".join(f"{times[column]:.1f}" for column in PEERS + OURS)
         print(f"| {name} | {cells} | {times['best peer'] / times['tuned']:.2f} |", flush=True)

@@ -20,6 +20,11 @@ class Shape:
     seqlens_kv: tuple[int, ...]
     causal: bool
     bound: int = 0  # On the keys, as an engine declares it for a graph. 0 is the longest sequence.
+    latent: int = 0  # For MLA: V is this many of K's first channels.
+
+    @property
+    def head_dim_v(self) -> int:
+        return self.latent or self.head_dim
 
     @property
     def flops(self) -> float:
@@ -28,11 +33,11 @@ class Shape:
             queries * (keys - (queries / 2 if self.causal and queries > 1 else 0))
             for queries, keys in zip(self.seqlens_q, self.seqlens_kv, strict=True)
         )
-        return 4 * self.heads_q * self.head_dim * pairs
+        return 2 * self.heads_q * (self.head_dim + self.head_dim_v) * pairs
 
     @property
     def cache_bytes(self) -> int:
-        return 4 * self.heads_kv * self.head_dim * sum(self.seqlens_kv)
+        return (2 if self.latent else 4) * self.heads_kv * self.head_dim * sum(self.seqlens_kv)
 
 
 class _Lengths:

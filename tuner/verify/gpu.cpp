@@ -8,7 +8,7 @@ namespace {
 
 // From simulator/attune_sim.h, which this folder does not link.
 constexpr int kExecuteMode = 0;
-constexpr int kEstimateMode = 1;
+constexpr int kEstimateMode = 1, kWarmEstimateMode = 2;
 constexpr unsigned kAllChecks = 15;
 
 }  // namespace
@@ -23,7 +23,9 @@ std::string Gpu::last_profile() const {
 }
 
 void Gpu::set_estimating(bool estimating) const {
-  call_simulator("attune_sim_set_mode", estimating ? kEstimateMode : kExecuteMode);
+  call_simulator("attune_sim_set_mode", !estimating ? kExecuteMode
+                                        : is_warm_  ? kWarmEstimateMode
+                                                    : kEstimateMode);
 }
 
 void Gpu::select_workgroups(std::span<const WorkgroupId> ids) const {

@@ -31,6 +31,8 @@ class Gpu {
 
   // The simulator's controls. They do nothing on a real GPU, which always computes the whole grid.
   void set_estimating(bool estimating) const;
+  // Estimates then find in the last-level cache whatever fits there, as a launch that is repeated does.
+  void set_warm(bool is_warm) { is_warm_ = is_warm; }
   void select_workgroups(std::span<const WorkgroupId> ids) const;  // None restores the whole grid.
   void reverse_waves(bool reversed) const { call_simulator("attune_sim_reverse_waves", int{reversed}); }
   // Only on the simulator: the JSON profile of the last launch that it estimated.
@@ -44,6 +46,7 @@ class Gpu {
     if (info().simulated) DriverCall<Args...>(*device_, name, name)(args...);
   }
 
+  bool is_warm_ = false;
   std::unique_ptr<Device> device_;
   DriverCall<> synchronize_{*device_, "hipDeviceSynchronize", "cuCtxSynchronize"};
   DriverCall<void**, size_t> allocate_{*device_, "hipMalloc", "cuMemAlloc_v2"};
