@@ -24,11 +24,11 @@ void check_assembly(const Variant& variant, std::initializer_list<const char*> e
 
 TEST_CASE("each target uses its own matrix instructions and 16-byte loads") {
   check_assembly(default_variant(Arch::kGfx942, Template::kPrefill),
-                 {"v_mfma_f32_32x32x8_bf16", "buffer_load_dwordx4"});
+                 {"v_mfma_f32_16x16x16_bf16", "buffer_load_dwordx4"});
   check_assembly(default_variant(Arch::kGfx942, Template::kDecode, DataType::kFp16),
                  {"v_mfma_f32_16x16x16_f16", "buffer_load_dwordx4"});
   check_assembly(default_variant(Arch::kGfx950, Template::kPrefill),
-                 {"v_mfma_f32_32x32x16_bf16", "buffer_load_dwordx4", "ds_read_b64_tr_b16"});
+                 {"v_mfma_f32_16x16x32_bf16", "buffer_load_dwordx4", "ds_read_b64_tr_b16"});
   check_assembly(default_variant(Arch::kGfx950, Template::kDecode), {"v_mfma_f32_16x16x32_bf16"});
   check_assembly(default_variant(Arch::kSm90a, Template::kPrefill), {"wgmma.mma_async", "cp.async.cg"});
   check_assembly(default_variant(Arch::kSm90a, Template::kDecode), {"mma.sync.aligned.m16n8k16", "ldmatrix"});
@@ -36,9 +36,14 @@ TEST_CASE("each target uses its own matrix instructions and 16-byte loads") {
 
 TEST_CASE("fp8 is multiplied by each target's fp8 instructions") {
   check_assembly(default_variant(Arch::kGfx942, Template::kPrefill, DataType::kE4m3fnuz),
-                 {"v_mfma_f32_32x32x16_fp8_fp8"});
+                 {"v_mfma_f32_16x16x32_fp8_fp8"});
   check_assembly(default_variant(Arch::kGfx950, Template::kPrefill, DataType::kE4m3fn),
-                 {"v_mfma_f32_32x32x64_f8f6f4"});
+                 {"v_mfma_f32_16x16x128_f8f6f4", "ds_read_b64_tr_b8"});
+  check_assembly(
+      {Arch::kSm90a,
+       {.dtype = DataType::kE4m3fn},
+       parse_schedule("waves=12,rows_per_wave=16,keys_per_block=128,matrix_rows=64,fp8_weights=1,lags=0")},
+      {"m64n128k32.f32.e4m3.e4m3"});
   check_assembly(default_variant(Arch::kSm90a, Template::kDecode, DataType::kE4m3fn),
                  {"m16n8k32.row.col.f32.e4m3.e4m3"});
 }

@@ -102,8 +102,8 @@ std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
   for (int index = 0; index < kRandomProblems; ++index) {
     list.push_back({random_problem(arch, static_cast<int>(arch) * kRandomProblems + index), Schedules::kAny});
   }
-  // On gfx950, each of its products is a single matrix instruction.
-  list.push_back({{.dtype = fp8_dialect(arch), .head_dim = 64, .head_dim_v = 32}});
+  // On gfx950 with 32 matrix rows, each of its products is a single matrix instruction.
+  list.push_back({{.dtype = fp8_dialect(arch), .head_dim = 64, .head_dim_v = 32}, Schedules::kUsable});
   // MLA has schedules of its own, and on pages of one token each lane looks up its own rows.
   list.push_back({make_problem(kFp16, 576, 1, {.causal = true, .v_in_k = true}), Schedules::kUsable});
   return list;

@@ -18,7 +18,7 @@ struct Limits {
 
 TEST_CASE("the default prefill at head size 128 keeps its instruction mix") {
   const Limits limits =
-      GENERATE(Limits{"sim:mi300x", 0.102, 18.1, 0.06, 192}, Limits{"sim:mi355x", 0.155, 36.2, 0.001, 200});
+      GENERATE(Limits{"sim:mi300x", 0.093, 18.1, 0.06, 200}, Limits{"sim:mi355x", 0.140, 36.2, 0.001, 216});
   INFO(limits.device);
   const Gpu gpu(limits.device);
   const Arch arch = gpu.info().arch;

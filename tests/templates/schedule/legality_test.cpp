@@ -130,8 +130,7 @@ TEST_CASE("an illegal backward schedule is refused with its reason") {
 // Its last step is a single MFMA.
 TEST_CASE("the narrowest fp8 product can be built") {
   const Problem problem{.dtype = DataType::kE4m3fn, .head_dim = 64, .head_dim_v = 32};
-  const Variant variant{Arch::kGfx950, problem,
-                        candidate_schedules(Arch::kGfx950, problem, Template::kPrefill).front()};
+  const Variant variant{Arch::kGfx950, problem, {.waves = 8, .matrix_rows = 32, .stagger = true}};
   CHECK_THAT(emit(variant, Stage::kMlir), Contains("f8f6f4"));
 }
 
