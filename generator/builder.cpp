@@ -80,7 +80,7 @@ std::vector<std::pair<std::string, std::string>> kernel_attributes(Arch arch, co
 int issue_slots(Arch arch, mlir::Operation& op) {
   if (auto call = mlir::dyn_cast<LLVM::CallIntrinsicOp>(op))
     return call.getIntrin() == "llvm.amdgcn.exp2" ? traits(arch).transcendental_slots : 1;
-  // A pin is empty. The rest are direct loads, each with a move to M0 and a wait state.
+  // A pin is empty. The rest are mostly direct loads, each with a move to M0 and a wait state.
   if (auto assembly = mlir::dyn_cast<LLVM::InlineAsmOp>(op)) return assembly.getAsmString().empty() ? 0 : 3;
   if (mlir::isa<mlir::arith::ExtUIOp, mlir::arith::TruncIOp>(op)) return 0;
   if (op.getNumResults() != 1 || !op.getResult(0).getType().isInteger(64)) return 1;

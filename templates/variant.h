@@ -39,8 +39,8 @@ struct Variant {
   }
   int channels_per_wave() const { return padded_head_dim_v() / schedule.channel_parts; }
 
-  // The channels of Q and K that a wave multiplies. Shares are whole panels of shared memory, so the last
-  // waves may be left without one.
+  // The channels of Q and K that a wave multiplies. Shares are multiples of 64, so the last waves
+  // may be left without one.
   int depth_per_wave() const {
     return schedule.shares_scores ? round_up(ceil_div(padded_head_dim(), schedule.waves), 64)
                                   : padded_head_dim();

@@ -9,8 +9,8 @@
 namespace attune::inline kernel_parts {
 namespace {
 
-// Weights stay below 2^kLimitLog2, which even fp8 holds. Where maxima are skipped, it must hold a sum of
-// them.
+// A reference moves for a weight past 2^kLimitLog2, which even fp8 holds. Where maxima are skipped, it moves
+// only once a sum of weights shows such a one, so the type must hold that sum.
 constexpr double kLimitLog2 = 7.75, kSummedFp8LimitLog2 = 5.75;
 // fp8 has few small numbers, so all its weights are multiplied by 2 to this power until `finish`.
 constexpr double kFp8LiftLog2 = 5;

@@ -62,7 +62,9 @@ TargetSpec target_spec(const Variant& variant) {
       .workgroups_per_unit = schedule.workgroups_per_unit};
   // With no lag, a block of K that holds V serves both products.
   const bool holds_v = problem.v_in_k && spec.lag() == 0 && variant.padded_head_dim_v() <= channels;
-  if (holds_v && can_keep_rows(spec, variant.channels_per_wave())) {
+  // On CDNA, shared weights wait in the block's place between the two products.
+  const bool is_replaced = schedule.shares_weights && by_family(arch, /*cdna=*/true, /*hopper=*/false);
+  if (holds_v && !is_replaced && can_keep_rows(spec, variant.channels_per_wave())) {
     spec.streams[kStreamK].waves_own_rows = spec.streams[kStreamV].waves_own_rows;
     spec.streams.pop_back();
     spec.keeps_rows = true;

@@ -118,6 +118,8 @@ Reason why_illegal_backward(const Variant& variant) {
     return reason;
   if (schedule.stagger || schedule.persistent || schedule.channel_parts != 1 || schedule.shares_weights)
     return "stagger, persistent, channel_parts and shares_weights are keys of the forward pass";
+  if (schedule.shares_scores || schedule.fp8_weights || schedule.skips_maxima || !schedule.lags)
+    return "shares_scores, fp8_weights, skips_maxima and lags are keys of the forward pass";
   if (schedule.spills_scores && !can_spill(variant.problem))
     return "spills_scores takes no left window, chunk, key mask, tree mask or bias";
   if (Reason reason = why_not_keys(variant)) return reason;

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/contract.h"
 #include "templates/attention/spec.h"
@@ -93,8 +94,12 @@ Reason why_not_sharing_scores(const Variant& variant) {
   if (by_family(arch, /*cdna=*/false, /*hopper=*/true) || schedule.kind != Template::kDecode ||
       schedule.channel_parts != schedule.waves || problem.invariant())
     return "shares_scores needs fast decode on AMD, with as many channel_parts as waves";
-  if (is_fp8(problem.dtype) || variant.depth_parts() < 2 || problem.head_dim % variant.depth_per_wave() != 0)
+  const int share = variant.depth_per_wave();
+  if (is_fp8(problem.dtype) || variant.depth_parts() < 2 || problem.head_dim % share != 0)
     return "shares_scores needs 16-bit queries whose channels divide into equal multiples of 64";
+  constexpr int kMostPanelChannels = 128;
+  if (!std::has_single_bit<unsigned>(share) && share % std::gcd(problem.head_dim, kMostPanelChannels) != 0)
+    return "with shares_scores a wave's channels would begin within a panel of shared memory";
   return std::nullopt;
 }
 

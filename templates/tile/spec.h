@@ -22,7 +22,7 @@ constexpr T by_family(Arch arch, T cdna, T hopper) {
 }
 
 // A matrix whose rows stay for a whole sweep, as the left operand of products. Left in shared memory, they
-// are freed by the extra step that a lag adds. With no lag, a kernel can then make only one sweep.
+// are freed by the extra step that a lag adds, or with no lag at the sweep's end.
 struct HeldSpec {
   DataType type;             // In global memory: the products' type, or on Hopper fp8 that is widened to it.
   int columns;               // In global memory; a multiple of kChunkElements.

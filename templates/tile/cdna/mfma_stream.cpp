@@ -110,7 +110,7 @@ void MfmaStream::run(int products, ir::Deferred filler, const ir::Body& after_re
   // After a short MFMA there is room only for the reads, so the filler goes between a fragment's MFMAs.
   const int mfmas_per_fragment = fragment_cycles / size_ / (items[0].product->together > 1 ? 2 : 1);
   const int inner_gaps = fills_all || size_ > 16 ? 0 : mfmas_per_fragment - 1;
-  int gaps = fills_all ? count * fragment_cycles / size_ : (count - ahead) * std::max(inner_gaps, 1);
+  int gaps = fills_all ? count * mfmas_per_fragment : (count - ahead) * std::max(inner_gaps, 1);
   if (gaps == 0 || !spec_.interleaves) filler.place(filler.size());
   const auto fill_gap = [&] {
     if (gaps > 0) filler.place(ceil_div(filler.size(), gaps--));

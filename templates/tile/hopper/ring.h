@@ -25,13 +25,13 @@ class Ring {
   void publish();
   // The same after ordinary stores.
   void publish_stores();
-  // The same for a thread that reads the stage too, and so does not move on.
+  // The same without moving on.
   void announce() const;
 
   void wait_until_full() const;
   // Marks the stage empty as far as this thread is concerned, and moves on.
   void release();
-  // Moves on, and leaves the release to another Ring over the same stages.
+  // Only moves on: after `announce`, or to leave the release to another Ring over the same stages.
   void advance();
 
  private:

@@ -52,6 +52,14 @@ TEST_CASE("an illegal variant is refused with its reason") {
   CHECK_THAT(reason(Arch::kGfx950, "lags=0"), Contains("only with a lag"));
   CHECK_THAT(reason(Arch::kSm90a, "fp8_weights=1"), Contains("needs fp8 queries"));
   CHECK_THAT(reason(Arch::kSm90a, "template=decode,shares_scores=1"), Contains("decode on AMD"));
+  CHECK_THAT(
+      reason(Arch::kGfx950, "template=decode,waves=2,channel_parts=2,keys_per_block=32,shares_scores=1",
+             {.head_dim = 384}),
+      Contains("within a panel"));
+  CHECK(reason(Arch::kGfx942,
+               "template=decode,rows_per_wave=32,matrix_rows=32,channel_parts=4,shares_weights=1",
+               {.head_dim = 256, .head_dim_v = 256, .v_in_k = true, .numerics = Numerics::kInvariant}) ==
+        "legal");
   CHECK_THAT(reason(Arch::kSm90a, "stages=2", {.head_dim = 100, .head_dim_v = 100}), Contains("head size"));
   CHECK_THROWS_AS(compile({Arch::kGfx942, {}, {.waves = 0}}), InputError);
   CHECK_THROWS_AS(candidate_schedules(Arch::kGfx942, {.head_dim = 584}, Template::kDecode), InputError);
@@ -118,6 +126,8 @@ TEST_CASE("an illegal backward schedule is refused with its reason") {
   };
   CHECK_THAT(why("spills_scores=1"), Contains("no left window"));
   CHECK_THAT(why("queries_per_block=128"), Contains("at most 64"));
+  for (const char* key : {"lags=0", "skips_maxima=1", "shares_scores=1", "fp8_weights=1"})
+    CHECK_THAT(why(key), Contains("keys of the forward pass"));
   CHECK_THAT(why("template=prefill"), Contains("pass=backward"));
   CHECK_THAT(reason(arch, "dkdv_waves=4"), Contains("for the backward pass"));
   for (const std::string key :
@@ -132,6 +142,12 @@ TEST_CASE("the narrowest fp8 product can be built") {
   const Problem problem{.dtype = DataType::kE4m3fn, .head_dim = 64, .head_dim_v = 32};
   const Variant variant{Arch::kGfx950, problem, {.waves = 8, .matrix_rows = 32, .stagger = true}};
   CHECK_THAT(emit(variant, Stage::kMlir), Contains("f8f6f4"));
+}
+
+// Four fragments go into one MFMA, which leaves fewer gaps for the loads.
+TEST_CASE("direct loads can be spread among fp8's double-rate products") {
+  const Schedule schedule = parse_schedule("stages=3,lags=0,direct_loads=1");
+  CHECK_THAT(emit({Arch::kGfx950, {.dtype = DataType::kE4m3fn}, schedule}, Stage::kMlir), Contains("f8f6f4"));
 }
 
 TEST_CASE("absurd numbers are illegal, and never reach a division") {
