@@ -33,6 +33,7 @@ TEST_CASE("DPP routes lanes", "[instructions]") {
   check_lanes(move + "row_ror:4", [](int lane) { return 100 + lane / 16 * 16 + (lane + 12) % 16; });
   check_lanes(move + "row_mirror bank_mask:0x1",
               [](int lane) { return lane % 16 < 4 ? 100 + (lane ^ 15) : 200 + lane; });
+  check_lanes(move + "row_half_mirror", [](int lane) { return 100 + (lane ^ 7); });
   check_lanes(move + "row_bcast:15 row_mask:0xa",
               [](int lane) { return lane & 16 ? 99 + lane / 16 * 16 : 200 + lane; });
   check_lanes(move + "row_bcast:31 row_mask:0xc", [](int lane) { return lane >= 32 ? 131 : 200 + lane; });

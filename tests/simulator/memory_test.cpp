@@ -120,6 +120,17 @@ TEST_CASE("a buffer's range check is for each dword", "[instructions]") {
                      24) == Words{bytes[4], bytes[5], 0, 0});
 }
 
+TEST_CASE("a global load to LDS adds its immediate to both addresses", "[instructions]") {
+  use_chip("mi355x");
+  const Words bytes = counting_bytes();
+  const std::string load = "v_mov_b64 v[6:7], s[4:5] / s_mov_b32 m0, 16 / s_nop 0 / global_load_lds_";
+  CHECK(run_on_bytes(load + "dword v[6:7], off offset:8 / s_waitcnt 0 / ds_read_b32 v8, v1 offset:24") ==
+        Words{bytes[2], 1, 1, 1});
+  CHECK(run_on_bytes(load +
+                     "dwordx4 v[6:7], off offset:16 / s_waitcnt 0 / ds_read_b128 v[8:11], v1 offset:32") ==
+        Words{bytes[4], bytes[5], bytes[6], bytes[7]});
+}
+
 TEST_CASE("swizzling is ignored without an index, and refused with one", "[instructions]") {
   const std::string load = "s_or_b32 s9, s9, 0xc0200000 / buffer_load_dwordx4 v[8:11], v1, s[8:11], 0 ";
   use_chip("mi355x", ATTUNE_SIM_CHECK_ALL, true);

@@ -58,7 +58,7 @@ TEST_CASE("an illegal variant is refused with its reason") {
       Contains("within a panel"));
   CHECK(reason(Arch::kGfx942,
                "template=decode,rows_per_wave=32,matrix_rows=32,channel_parts=4,shares_weights=1",
-               {.head_dim = 256, .head_dim_v = 256, .v_in_k = true, .numerics = Numerics::kInvariant}) ==
+               {.head_dim = 256, .head_dim_v = 256, .numerics = Numerics::kInvariant, .v_in_k = true}) ==
         "legal");
   CHECK_THAT(reason(Arch::kSm90a, "stages=2", {.head_dim = 100, .head_dim_v = 100}), Contains("head size"));
   CHECK_THROWS_AS(compile({Arch::kGfx942, {}, {.waves = 0}}), InputError);
