@@ -96,16 +96,18 @@ void Total::add(const Source& later) {
       for (int first = 0; first < elements_; first += at_once)
         pieces.emplace_back(lane_row, Range<int>{first, std::min(first + at_once, elements_)});
     }
-    // Each piece is read while the one before it is folded.
+    // On Hopper each piece is read while the one before it is folded. CDNA has no registers for that.
+    const bool reads_ahead = by_family(b_.arch(), /*cdna=*/false, /*hopper=*/true);
     const auto write_all = [&](bool folds) {
-      RowState next = folds ? read(0, pieces[0].second) : RowState{}, first_of_row;
+      RowState next = folds && reads_ahead ? read(0, pieces[0].second) : RowState{}, first_of_row;
       for (size_t index = 0; index < pieces.size(); ++index) {
         const auto [lane_row, some] = pieces[index];
         if (some.begin == 0) first_of_row = next;
-        const RowState earlier{first_of_row.reference, first_of_row.sum, next.output};
-        if (folds && index + 1 < pieces.size())
+        RowState earlier{first_of_row.reference, first_of_row.sum, next.output};
+        if (folds && reads_ahead && index + 1 < pieces.size())
           next = read(pieces[index + 1].first, pieces[index + 1].second);
         const RowState state = later(lane_row, some);
+        if (folds && !reads_ahead) earlier = read(lane_row, some);
         write(lane_row, some.begin, folds ? fold_onto(earlier, state) : state, some.end == elements_);
       }
     };

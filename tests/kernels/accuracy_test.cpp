@@ -136,5 +136,14 @@ TEST_CASE("a scale may be zero or negative") {
   });
 }
 
+TEST_CASE("fp8 rows may begin at any multiple of 8 bytes") {
+  const auto wanted = [](const Kernel& kernel) { return is_fp8(kernel.problem.kv_dtype()); };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    const Case spec{
+        .heads_q = 4, .heads_kv = 2, .lengths = {{3, 150}}, .placement = {.strides = Strides::kPadded}};
+    expect_right(check(gpu, {gpu.device(), kernel}, spec));
+  });
+}
+
 }  // namespace
 }  // namespace attune

@@ -238,8 +238,13 @@ void HopperPipeline::convert_sweep(const Sweep& sweep) {
     const int row_bytes = spec.streams[stream].columns;
     b.when(block < blocks.end, [&] {
       without_hoisting(b, [&] {
-        copy_block(plan.arrivals[stream], arrival(stream).offset, row_bytes / 2,
-                   addresses.rows(stream, row_bytes, block, pages));
+        const std::vector<RowAddress> rows = addresses.rows(stream, row_bytes, block, pages);
+        const auto copy = [&](bool in_halves) {
+          copy_block(plan.arrivals[stream], arrival(stream).offset, row_bytes / 2, rows, in_halves);
+        };
+        // A row of fp8 need only begin at a multiple of 8 bytes.
+        const Value offset = rows[0].base.bits_as(ir::kI32[2]).element(0) & (kChunkBytes - 1);
+        b.when(b.rarely(any_lane(differ(offset, 0))), [&] { copy(true); }, [&] { copy(false); });
       });
     });
     b.assembly("cp.async.commit_group;", "~{memory}", {}, {});
@@ -315,7 +320,7 @@ ColumnValues HopperPipeline::row_values(int index) const {
 }
 
 void HopperPipeline::copy_block(const SharedLayout& tile, Value tile_offset, int columns,
-                                const std::vector<RowAddress>& looked_up) const {
+                                const std::vector<RowAddress>& looked_up, bool in_halves) const {
   const CopyPlan& copy = plan.copy;
   std::optional<Value> policy;
   if (spec.evicts_first)
@@ -327,7 +332,7 @@ void HopperPipeline::copy_block(const SharedLayout& tile, Value tile_offset, int
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
     copy_row(tile, tile_offset + offset / 8 * 8 * tile.panel_bytes, row, source, columns, /*is_used=*/{},
-             policy);
+             policy, in_halves);
   }
 }
 
@@ -351,8 +356,8 @@ void HopperPipeline::copy_pieces(int stream, Value looked_up) {
 }
 
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              int columns, std::optional<Value> is_used,
-                              std::optional<Value> cache_policy) const {
+                              int columns, std::optional<Value> is_used, std::optional<Value> cache_policy,
+                              bool in_halves) const {
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
   const Value first = tile_offset + tile.offset(row, own * element);
@@ -362,19 +367,22 @@ void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value
     const Value from = whole ? step(address, own, element)
                              : step(address, kRowCopy.column(lane, column, columns), element) - byte;
     Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
-    std::string text = fmt::format("cp.async.{}.shared.global{} [$0+{}], [$1+{}], {}",
-                                   chunk_bytes == kChunkBytes ? "cg" : "ca",
-                                   cache_policy ? ".L2::cache_hint" : "", panel, byte, chunk_bytes);
-    std::string constraints = "r,l,";
+    std::string more, constraints = "r,l,";
     const auto append = [&](Value operand, const char* constraint) {
-      text += fmt::format(", ${}", operands.size());
+      more += fmt::format(", ${}", operands.size());
       constraints += constraint;
       operands.push_back(operand);
     };
     if (is_used)
       append(select(whole ? *is_used : *is_used & (own + column < columns), b.i32(chunk_bytes), 0), "r,");
     if (cache_policy) append(*cache_policy, "l,");
-    b.assembly(text + ";", constraints + "~{memory}", {}, operands);
+    const int bytes = chunk_bytes / (in_halves ? 2 : 1);
+    for (int part = 0; part < chunk_bytes; part += bytes) {
+      b.assembly(fmt::format("cp.async.{}.shared.global{} [$0+{}], [$1+{}], {}{};",
+                             bytes == kChunkBytes ? "cg" : "ca", cache_policy ? ".L2::cache_hint" : "",
+                             panel + part, byte + part, bytes, more),
+                 constraints + "~{memory}", {}, operands);
+    }
   }
 }
 

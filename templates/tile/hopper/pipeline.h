@@ -77,12 +77,14 @@ class HopperPipeline : public Target {
   Value values_offset() const;
   void widen_row(int index, Value row, Value address) const;
   void copy_block(const SharedLayout& tile, Value tile_offset, int columns,
-                  const std::vector<RowAddress>& looked_up) const;
+                  const std::vector<RowAddress>& looked_up, bool in_halves = false) const;
   void copy_pieces(int stream, Value looked_up);
   // The row has `columns`, and the rest may be anything finite. With `is_used` the rest is zeros, and so is
-  // all of a row that is not used.
+  // all of a row that is not used. Without it, `in_halves` suits an address that is aligned to only half a
+  // chunk.
   void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
-                std::optional<Value> is_used = {}, std::optional<Value> cache_policy = {}) const;
+                std::optional<Value> is_used = {}, std::optional<Value> cache_policy = {},
+                bool in_halves = false) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 
