@@ -4,8 +4,21 @@
 #include "templates/tile/plan.h"
 
 namespace attune::inline kernel_parts {
+namespace {
 
 static_assert(kChunkElements == kChunkChannels);
+
+// A matrix's first `columns` and the rest, as streams whose stages come free one by one.
+std::vector<StreamSpec> two_parts_of(StreamSpec whole, int columns) {
+  whole.sums_over_rows = true;
+  StreamSpec lower = whole, upper = whole;
+  lower.columns = lower.padded_columns = upper.first_column = columns;
+  upper.columns -= columns;
+  upper.padded_columns -= columns;
+  return {lower, upper};
+}
+
+}  // namespace
 
 TargetSpec target_spec(const Variant& variant) {
   const auto& [arch, problem, schedule] = variant;
@@ -31,7 +44,7 @@ TargetSpec target_spec(const Variant& variant) {
       .matrix_rows = schedule.matrix_rows,
       .block_rows = schedule.keys_per_block,
       .stages = schedule.stages,
-      .stagger = schedule.stagger,
+      .stagger = schedule.stagger && schedule.has_lag(),
       .streams = {{problem.kv_dtype(), problem.head_dim, channels, /*waves_own_rows=*/waves_own_keys},
                   {.type = problem.kv_dtype(),
                    .columns = problem.head_dim_v,
@@ -64,7 +77,11 @@ TargetSpec target_spec(const Variant& variant) {
   const bool holds_v = problem.v_in_k && spec.lag() == 0 && variant.padded_head_dim_v() <= channels;
   // On CDNA, shared weights wait in the block's place between the two products.
   const bool is_replaced = schedule.shares_weights && by_family(arch, /*cdna=*/true, /*hopper=*/false);
-  if (holds_v && !is_replaced && can_keep_rows(spec, variant.channels_per_wave())) {
+  if (holds_v && is_prefill && schedule.shares_weights && !make_plan(spec).through_registers) {
+    spec.streams = two_parts_of(spec.streams[kStreamK], variant.channels_per_wave());
+    spec.streams.back().freed_late = schedule.stagger;
+    spec.streams_within_first = false;
+  } else if (holds_v && !is_replaced && can_keep_rows(spec, variant.channels_per_wave())) {
     spec.streams[kStreamK].waves_own_rows = spec.streams[kStreamV].waves_own_rows;
     spec.streams.pop_back();
     spec.keeps_rows = true;

@@ -6,7 +6,8 @@
 
 namespace attune::inline kernel_parts {
 
-// Their places in the spec. Where V is read out of K's blocks, it has no stream of its own.
+// Their places in the spec. Where V is read out of K's blocks, it has no stream of its own; in a relay the
+// second stream is then K's later channels.
 inline constexpr int kHeldQ = 0, kStreamK = 0, kStreamV = 1;
 
 TargetSpec target_spec(const Variant& variant);

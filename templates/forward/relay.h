@@ -1,5 +1,5 @@
 // Prefill for heads whose output one wave cannot hold. Of the waves that have the same rows and divide V's
-// channels, the first weighs the keys, and hands the weights to the others through shared memory.
+// channels, the first weighs the keys, and hands the weights to the other through shared memory.
 #pragma once
 
 #include "templates/forward/kernel.h"

@@ -72,6 +72,8 @@ Reason why_not_on_hopper(const Variant& variant) {
     return "only fp8 prefill has a use for matrix_rows=16";
   if (schedule.stagger && !variant.uses_wgmma()) return "stagger needs matrix_rows=64";
   if (schedule.stagger && schedule.waves < 8) return "stagger needs at least 8 waves";
+  if (schedule.stagger && schedule.shares_weights && schedule.stages < 2)
+    return "with shares_weights stagger needs 2 stages, since it works on two blocks at once";
   return std::nullopt;
 }
 
@@ -162,7 +164,8 @@ Reason why_illegal(const Variant& variant) {
   if (Reason reason = schedule.fp8_weights ? why_not_fp8_weights(variant) : std::nullopt) return reason;
   if (Reason reason = schedule.skips_maxima ? why_not_skipping(variant) : std::nullopt) return reason;
   if (!schedule.lags && schedule.kind != Template::kPrefill) return "lags is for prefill";
-  if (schedule.stagger && !schedule.has_lag()) return "only prefill can stagger, and only with a lag";
+  if (schedule.stagger && !schedule.has_lag() && !(schedule.shares_weights && variant.uses_wgmma()))
+    return "only prefill can stagger, and only with a lag or shares_weights";
   if (variant.schedule.persistent &&
       by_family(variant.arch, /*cdna=*/true, /*hopper=*/variant.schedule.kind != Template::kPrefill)) {
     return "only prefill on sm_90a can be persistent";

@@ -44,6 +44,9 @@ struct StreamSpec {
   // With wgmma, the products over its rows stay in its fp8, though the others are widened. It is the last
   // stream.
   bool stays_narrow = false;
+  // With Hopper's plain copies, the last stream may be the first one's matrix from this column on.
+  int first_column = 0;
+  bool freed_late = false;      // A hint for such a stream: fetch it into L2 when the first is copied.
   std::optional<int> repeats;   // The earlier stream that is the same matrix. One load serves both.
   bool sums_both_ways = false;  // A hint, which sum_both_ways sets.
   // If not 0, a row lies in global memory in pieces of this size, that far apart. Between them are the pieces

@@ -115,6 +115,14 @@ Pending Target::start(const std::optional<Tile>& sum, const Operand& left, const
   return product;
 }
 
+Pending Target::extend(const Pending& product, const Operand& left, const Operand& right, ir::Site site) {
+  const bool runs_alone = product.number == finished_ && started_ == finished_ + 1;
+  require(spec.matrix_rows == kWgmmaRows && runs_alone && freed_by(product).empty(),
+          "only wgmma extends a product, which runs alone and keeps its blocks", site);
+  started_ = product.number;
+  return start(product.sum, left, right, site);
+}
+
 Tile Target::finish(const Pending& product, ir::Site site) {
   require(product.number == finished_++, "products finish in the order of starting", site);
   return await(product, started_ - finished_);

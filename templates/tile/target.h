@@ -106,6 +106,10 @@ class Target {
   // the four waves of a warpgroup must have consecutive rows and the same right factor.
   Pending start(const std::optional<Tile>& sum, const Operand& left, const Operand& right,
                 ir::Site site = ir::Site::current());
+  // With kWgmmaRows: adds left * right to the only running product, without waiting for it. That product must
+  // keep its blocks, and the result stands in its place.
+  Pending extend(const Pending& product, const Operand& left, const Operand& right,
+                 ir::Site site = ir::Site::current());
   Tile finish(const Pending& product, ir::Site site = ir::Site::current());
 
   // The sum of products over a block's rows, with its columns in the order that its layout says.

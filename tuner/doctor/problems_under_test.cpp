@@ -90,6 +90,18 @@ void add_invariant(List& list, Arch arch) {
   add(kBf16, 256, 64, chunked, Schedules::kAny);
 }
 
+// Hopper divides a wide latent between two warpgroups: with padding in the second's part, through registers,
+// and with totals to fold.
+void add_relayed(List& list) {
+  const auto add = [&](const std::string& keys) {
+    list.push_back({parse_problem("causal=1,v_in_k=1," + keys), Schedules::kUsable});
+  };
+  add("head_dim=552,head_dim_v=400");
+  add("head_dim=576,head_dim_v=512,kv=paged,page_size=64,cache=e4m3fn");
+  add("head_dim=576,head_dim_v=512,kv=paged,page_size=64,numerics=invariant");
+  add("head_dim=576,head_dim_v=512,key_mask=1,numerics=invariant");
+}
+
 }  // namespace
 
 std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
@@ -106,6 +118,7 @@ std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
   list.push_back({{.dtype = fp8_dialect(arch), .head_dim = 64, .head_dim_v = 32}, Schedules::kUsable});
   // MLA has schedules of its own, and on pages of one token each lane looks up its own rows.
   list.push_back({make_problem(kFp16, 576, 1, {.causal = true, .v_in_k = true}), Schedules::kUsable});
+  if (!is_amd(arch)) add_relayed(list);
   return list;
 }
 

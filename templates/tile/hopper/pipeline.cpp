@@ -213,14 +213,31 @@ void HopperPipeline::copy_sweep(const Sweep& sweep) {
       const int lag = spec.streams[stream].lag, row_bytes = spec.streams[stream].columns * element_bytes();
       // The loop is longer than the list by the most lag, so each stream can be outside it at only one end.
       b.when(stream == 0 || lag < most_lag ? block < blocks.end : block - lag >= blocks.begin, [&] {
-        const std::vector<RowAddress> rows =
-            addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag]);
+        std::vector<RowAddress> rows = addresses.rows(stream, row_bytes, block - lag, pages_by_lag[lag]);
+        if (const int skipped = spec.streams[stream].first_column; skipped > 0)
+          for (RowAddress& row : rows) row.base = row.base + skipped * element_bytes();
         streams[stream].wait_until_empty();
         if (stream == 0) copy_values(sweep, block);
         if (spec.streams[stream].piece_bytes > 0) return copy_pieces(stream, rows[0].base);
         copy_block(plan.blocks[stream], streams[stream].offset(), spec.streams[stream].columns, rows);
         streams[stream].publish();
+        if (stream == 0 && spec.streams.back().freed_late) prefetch(spec.streams.back(), rows);
       });
+    }
+  });
+}
+
+void HopperPipeline::prefetch(const StreamSpec& stream, const std::vector<RowAddress>& looked_up) const {
+  constexpr int kLineBytes = 128;
+  const CopyPlan& copy = plan.copy;
+  // Past the wave's rows, lanes have looked up the next wave's.
+  b.when(lane_index(b) % copy.lanes_per_row * copy.rows_at_once() < copy.rows, [&] {
+    for (const RowAddress& row : looked_up) {
+      for (int column = 0; column < stream.columns; column += kLineBytes / element_bytes()) {
+        b.assembly(
+            fmt::format("prefetch.global.L2 [$0+{}];", (stream.first_column + column) * element_bytes()), "l",
+            {}, {row.base});
+      }
     }
   });
 }

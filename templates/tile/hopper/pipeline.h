@@ -69,6 +69,7 @@ class HopperPipeline : public Target {
   void send(const Ring& ring, const std::function<Values()>& make) const;
   Values receive(Ring& ring, int count) const;
   void copy_sweep(const Sweep& sweep);
+  void prefetch(const StreamSpec& stream, const std::vector<RowAddress>& looked_up) const;
   void convert_sweep(const Sweep& sweep);
   RowAddresses addresses_of(const Sweep& sweep) const;
   void stage_sweep(const Sweep& sweep);

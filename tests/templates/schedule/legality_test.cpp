@@ -50,6 +50,11 @@ TEST_CASE("an illegal variant is refused with its reason") {
   CHECK_THAT(reason(Arch::kGfx950, "stages=2", {.numerics = Numerics::kInvariant}),
              Contains("skips_maxima takes no"));
   CHECK_THAT(reason(Arch::kGfx950, "lags=0"), Contains("only with a lag"));
+  const std::string relay =
+      "waves=8,keys_per_block=64,channel_parts=2,shares_weights=1,lags=0,skips_maxima=0,stagger=1,stages=";
+  const Problem latent{.head_dim = 576, .head_dim_v = 512, .v_in_k = true};
+  CHECK(reason(Arch::kSm90a, relay + "2", latent) == "legal");
+  CHECK_THAT(reason(Arch::kSm90a, relay + "1", latent), Contains("two blocks at once"));
   CHECK_THAT(reason(Arch::kSm90a, "fp8_weights=1"), Contains("needs fp8 queries"));
   CHECK_THAT(reason(Arch::kSm90a, "template=decode,shares_scores=1"), Contains("decode on AMD"));
   CHECK_THAT(
