@@ -65,10 +65,10 @@ Reason why_not_direct(const Variant& variant) {
 
 Reason why_not_evicting(const Variant& variant) {
   if (!variant.schedule.evicts_first) return std::nullopt;
+  if (!is_cdna(variant)) return "evicts_first is for AMD";
   if (variant.schedule.kind != Template::kDecode)
     return "only decode reads K and V once, as evicts_first needs";
-  const Plan plan = make_plan(target_spec(variant));
-  if (is_cdna(variant) ? plan.copy.gathered || variant.schedule.direct_loads : plan.through_registers)
+  if (make_plan(target_spec(variant)).copy.gathered || variant.schedule.direct_loads)
     return "this cache is read by loads that take no evicts_first";
   return std::nullopt;
 }

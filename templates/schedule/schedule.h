@@ -78,7 +78,7 @@ struct Schedule {
   bool interleaves = true;    // On AMD, copies and vector work go into the gaps between MFMAs.
   Priorities priorities = Priorities::kAuto;
   int workgroups_per_unit = 0;  // Registers are budgeted for this many. With 0, for as many as seem to fit.
-  bool evicts_first = false;    // The caches are told that K and V will not be read again.
+  bool evicts_first = false;    // On AMD, the caches are told that K and V will not be read again.
   int heads_together = 0;       // The order of a grid: see core/launch_geometry.h.
   int list_cuts = 1;            // A work list's pieces are this many times shorter than the step needs.
   bool list_mixes = true;       // A work list runs thin pieces beside wide ones, and not after them.

@@ -129,13 +129,12 @@ Knobs hopper_knobs(const Schedule& first) {
                knob(&S::skips_maxima, {false, true}),
                knob(&S::queries, {Queries::kAuto, Queries::kRegisters, Queries::kShared}), order_of_work()}};
     case Template::kDecode:
-      return {
-          {knob(&S::waves, {2, 4, 8}),
-           {rows(16, 16), rows(32, 16)},
-           knob(&S::keys_per_block, {32, 64, 128, 256}),
-           knob(&S::stages, {1, 2, 3, 4}),
-           division_of_channels()},
-          {knob(&S::workgroups_per_unit, {0, 1}), knob(&S::evicts_first, {false, true}), order_of_work()}};
+      return {{knob(&S::waves, {2, 4, 8}),
+               {rows(16, 16), rows(32, 16)},
+               knob(&S::keys_per_block, {32, 64, 128, 256}),
+               knob(&S::stages, {1, 2, 3, 4}),
+               division_of_channels()},
+              {knob(&S::workgroups_per_unit, {0, 1}), order_of_work()}};
     case Template::kBackward:
       return {{{rows(16, kWgmmaRows)},
                knob(&S::dkdv_waves, {8, 12}),

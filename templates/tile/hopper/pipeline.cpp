@@ -339,9 +339,6 @@ ColumnValues HopperPipeline::row_values(int index) const {
 void HopperPipeline::copy_block(const SharedLayout& tile, Value tile_offset, int columns,
                                 const std::vector<RowAddress>& looked_up, bool in_halves) const {
   const CopyPlan& copy = plan.copy;
-  std::optional<Value> policy;
-  if (spec.evicts_first)
-    policy = b.assembly("createpolicy.fractional.L2::evict_first.b64 $0;", "=l", {ir::kI64}, {})[0];
   for (int index = 0; index < copy.rows_per_lane(); ++index) {
     const int offset = copy.row_offset(index);
     const Value source =
@@ -349,7 +346,7 @@ void HopperPipeline::copy_block(const SharedLayout& tile, Value tile_offset, int
     // The swizzle repeats every 8 rows.
     const Value row = copying_wave() * copy.rows + copy.first_row(lane_index(b)) + offset % 8;
     copy_row(tile, tile_offset + offset / 8 * 8 * tile.panel_bytes, row, source, columns, /*is_used=*/{},
-             policy, in_halves);
+             in_halves);
   }
 }
 
@@ -373,8 +370,7 @@ void HopperPipeline::copy_pieces(int stream, Value looked_up) {
 }
 
 void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address,
-                              int columns, std::optional<Value> is_used, std::optional<Value> cache_policy,
-                              bool in_halves) const {
+                              int columns, std::optional<Value> is_used, bool in_halves) const {
   const int element = element_bytes(), chunk_bytes = kChunkElements * element;
   const Value lane = lane_index(b), own = kRowCopy.first_column(lane);
   const Value first = tile_offset + tile.offset(row, own * element);
@@ -384,21 +380,15 @@ void HopperPipeline::copy_row(const SharedLayout& tile, Value tile_offset, Value
     const Value from = whole ? step(address, own, element)
                              : step(address, kRowCopy.column(lane, column, columns), element) - byte;
     Values operands = {shared_address(first ^ byte % tile.panel_bytes), from};
-    std::string more, constraints = "r,l,";
-    const auto append = [&](Value operand, const char* constraint) {
-      more += fmt::format(", ${}", operands.size());
-      constraints += constraint;
-      operands.push_back(operand);
-    };
     if (is_used)
-      append(select(whole ? *is_used : *is_used & (own + column < columns), b.i32(chunk_bytes), 0), "r,");
-    if (cache_policy) append(*cache_policy, "l,");
+      operands.push_back(
+          select(whole ? *is_used : *is_used & (own + column < columns), b.i32(chunk_bytes), 0));
     const int bytes = chunk_bytes / (in_halves ? 2 : 1);
     for (int part = 0; part < chunk_bytes; part += bytes) {
-      b.assembly(fmt::format("cp.async.{}.shared.global{} [$0+{}], [$1+{}], {}{};",
-                             bytes == kChunkBytes ? "cg" : "ca", cache_policy ? ".L2::cache_hint" : "",
-                             panel + part, byte + part, bytes, more),
-                 constraints + "~{memory}", {}, operands);
+      b.assembly(
+          fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}{};", bytes == kChunkBytes ? "cg" : "ca",
+                      panel + part, byte + part, bytes, is_used ? ", $2" : ""),
+          is_used ? "r,l,r,~{memory}" : "r,l,~{memory}", {}, operands);
     }
   }
 }

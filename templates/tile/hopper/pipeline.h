@@ -84,8 +84,7 @@ class HopperPipeline : public Target {
   // all of a row that is not used. Without it, `in_halves` suits an address that is aligned to only half a
   // chunk.
   void copy_row(const SharedLayout& tile, Value tile_offset, Value row, Value address, int columns,
-                std::optional<Value> is_used = {}, std::optional<Value> cache_policy = {},
-                bool in_halves = false) const;
+                std::optional<Value> is_used = {}, bool in_halves = false) const;
   void publish_stores(Ring& ring) const;
   Value copying_wave() const { return wave + kWarpgroupWaves; }
 

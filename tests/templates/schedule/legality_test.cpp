@@ -82,6 +82,7 @@ TEST_CASE("a refinement is refused where it would change nothing, or cannot be b
   CHECK_THAT(reason(Arch::kGfx942, "workgroups_per_unit=2"), Contains("shared memory holds fewer"));
   CHECK_THAT(reason(Arch::kGfx942, "evicts_first=1"), Contains("only decode"));
   CHECK_THAT(reason(Arch::kSm90a, "heads_together=8"), Contains("not persistent"));
+  CHECK_THAT(reason(Arch::kSm90a, "template=decode,evicts_first=1"), Contains("for AMD"));
   CHECK_THAT(reason(Arch::kSm90a, "read_ahead=1"), Contains("for AMD"));
   for (const std::string key : {"read_ahead", "workgroups_per_unit", "heads_together", "list_cuts"}) {
     for (const char* value : {"=-16", "=2147483632"})
