@@ -50,8 +50,7 @@ TEST_CASE("a neighbour gets the winner, with splits for its own size") {
   const Selection doubled = choose(pack, {16, 8, 2, 1, 8192});
   CHECK(doubled.match == Match::kNearest);
   CHECK(doubled.kernel->schedule == "tuned");
-  CHECK(doubled.splits * 32 > 304 / 2);
-  CHECK(doubled.splits * 32 <= 304);
+  CHECK(doubled.splits == 8);  // 256 workgroups, in one round.
   CHECK(choose(pack, {8, 8, 2, 1, 100}).splits == 1);
   CHECK(choose(pack, {0, 8, 2, 1, 0}).splits == 1);
   // Long caches seldom have one length.
@@ -137,7 +136,7 @@ TEST_CASE("a ragged call takes a mix's winner and its list, and an even one does
   pack.tuned = {{1, 304, {2, 8, 2, 512, 512}, 1},
                 {2, 304, with_lengths(kSampleShape, {{1, 900}, {300, 300}}), listed(512)}};
   const Shape bounds{2, 8, 2, 512, 600};
-  CHECK_FALSE(is_listed(choose(pack, bounds).splits));
+  CHECK(choose(pack, bounds).splits == 1);
   const Selection ragged = select(pack, Arch::kGfx942, 304, kSampleProblem, bounds, Batch::kMixed).value();
   CHECK(ragged.tuned == &pack.tuned[1]);
   CHECK(ragged.splits == listed(512));
