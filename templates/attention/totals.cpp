@@ -96,22 +96,30 @@ void Total::add(const Source& later) {
       for (int first = 0; first < elements_; first += at_once)
         pieces.emplace_back(lane_row, Range<int>{first, std::min(first + at_once, elements_)});
     }
-    // On Hopper each piece is read while the one before it is folded. CDNA has no registers for that.
-    const bool reads_ahead = by_family(b_.arch(), /*cdna=*/false, /*hopper=*/true);
-    const auto write_all = [&](bool folds) {
-      RowState next = folds && reads_ahead ? read(0, pieces[0].second) : RowState{}, first_of_row;
+    const auto put = [&](int lane_row, Range<int> some, const RowState& state) {
+      write(lane_row, some.begin, state, /*with_stats=*/some.end == elements_);
+    };
+    const auto copy = [&] {
+      for (const auto& [lane_row, some] : pieces) put(lane_row, some, later(lane_row, some));
+    };
+    const ir::Body fold_in_turn = [&] {
+      for (const auto& [lane_row, some] : pieces) {
+        const RowState state = later(lane_row, some);
+        put(lane_row, some, fold_onto(read(lane_row, some), state));
+      }
+    };
+    // Each piece is read while the one before it is folded. CDNA has no registers for that.
+    const ir::Body fold_reading_ahead = [&] {
+      RowState next = read(0, pieces[0].second), first_of_row;
       for (size_t index = 0; index < pieces.size(); ++index) {
         const auto [lane_row, some] = pieces[index];
         if (some.begin == 0) first_of_row = next;
-        RowState earlier{first_of_row.reference, first_of_row.sum, next.output};
-        if (folds && reads_ahead && index + 1 < pieces.size())
-          next = read(pieces[index + 1].first, pieces[index + 1].second);
-        const RowState state = later(lane_row, some);
-        if (folds && !reads_ahead) earlier = read(lane_row, some);
-        write(lane_row, some.begin, folds ? fold_onto(earlier, state) : state, some.end == elements_);
+        const RowState earlier{first_of_row.reference, first_of_row.sum, next.output};
+        if (index + 1 < pieces.size()) next = read(pieces[index + 1].first, pieces[index + 1].second);
+        put(lane_row, some, fold_onto(earlier, later(lane_row, some)));
       }
     };
-    b_.when(filled(), [&] { write_all(true); }, [&] { write_all(false); });
+    b_.when(filled(), by_family(b_.arch(), /*cdna=*/fold_in_turn, /*hopper=*/fold_reading_ahead), copy);
   }
   filled_.set(b_.constant(ir::kBool, 1));
 }
