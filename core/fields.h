@@ -22,7 +22,14 @@ std::string to_string(E value) {
   return std::string(enum_names(value).at(static_cast<size_t>(value)));
 }
 
-// Reads an enum, a bool or a number. `what` names the value in the InputError.
+// Reads a value that has a grammar of its own. `what` names the value in the InputError.
+template <class T>
+  requires requires(std::string_view text) { T::parse(text, text); }
+T parse_value(std::string_view text, std::string_view what) {
+  return T::parse(text, what);
+}
+
+// The same for an enum, a bool or a number.
 template <class T>
 T parse_value(std::string_view text, std::string_view what) {
   std::string expected;
@@ -80,12 +87,22 @@ std::string format_fields(std::span<const Field<Record>> fields, const Record& r
   return text;
 }
 
+// Up to the first comma that is outside all brackets.
+constexpr std::string_view first_item(std::string_view text) {
+  int depth = 0;
+  for (size_t place = 0; place < text.size(); ++place) {
+    depth += (text[place] == '(' || text[place] == '[') - (text[place] == ')' || text[place] == ']');
+    if (text[place] == ',' && depth <= 0) return text.substr(0, place);
+  }
+  return text;
+}
+
 // Keys may come in any order. A key that is left out keeps its value in `record`.
 template <class Record>
 Record parse_fields(std::span<const Field<Record>> fields, std::string_view text, Record record = {}) {
   std::vector<std::string_view> seen;
   while (!text.empty()) {
-    const std::string_view item = text.substr(0, text.find(','));
+    const std::string_view item = first_item(text);
     text.remove_prefix(std::min(text.size(), item.size() + 1));
     const size_t equals = item.find('=');
     if (equals == std::string_view::npos) {

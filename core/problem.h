@@ -8,7 +8,9 @@
 
 #include "core/arch.h"
 #include "core/data_type.h"
+#include "core/expression/expression.h"
 #include "core/fields.h"
+#include "core/kv_record.h"
 
 namespace attune {
 
@@ -40,6 +42,22 @@ enum class BiasType { kNone, kOutputType, kFp32 };
 
 constexpr std::array<std::string_view, 3> enum_names(BiasType) { return {"none", "16-bit", "fp32"}; }
 
+// Which keys a sequence's queries see, where the engine has chosen them.
+enum class Sparsity {
+  kNone,
+  kTokens,  // Its page ids are slots in the pool, each one key. Those outside the pool are skipped.
+  kPages,   // Each KV head has a list of the sequence's own pages. Those that it lacks are skipped.
+};
+
+constexpr std::array<std::string_view, 3> enum_names(Sparsity) { return {"none", "tokens", "pages"}; }
+
+// The elements of a second pool, whose token list follows the first one's. Records can be in either dialect.
+enum class SecondPool { kNone, kSame, kE4m3fn, kE4m3fnuz };
+
+constexpr std::array<std::string_view, 4> enum_names(SecondPool) {
+  return {"none", "same", "e4m3fn", "e4m3fnuz"};
+}
+
 enum class Numerics { kFast, kInvariant };
 
 constexpr std::array<std::string_view, 2> enum_names(Numerics) { return {"fast", "invariant"}; }
@@ -53,11 +71,14 @@ inline constexpr int kAnyPageSize = 0;
 inline constexpr int kMaxPageSize = 1 << 24;
 inline constexpr int kUnbounded = -1;
 inline constexpr int kMaxWindow = 1 << 29;
+// A block map's blocks are powers of two in this range, and a listed page is a multiple of the least.
+inline constexpr int kMinBlock = 32;
+inline constexpr int kMaxBlock = 1 << 20;
 
 // What is computed. Every kernel of a Problem is right for every Shape; they differ only in speed.
 //
-// A query at place p (see Corner) sees key j if every mask lets it. Its score is scale * q.k, then capped,
-// then with ALiBi and the bias added.
+// A query at place p (see Corner) sees key j if every mask lets it. Its score is scale * q.k, then capped
+// or put through score_mod, then with ALiBi and the bias added.
 struct Problem {
   DataType dtype = DataType::kBf16;  // Of Q, and of the products.
   int head_dim = 128;
@@ -88,10 +109,29 @@ struct Problem {
 
   Pass pass = Pass::kForward;  // Backward computes the gradients of all the above.
 
+  Expression score_mod;  // A float.
+  Expression mask_mod;   // A bool, without the score.
+  // If not 0, calls give a BlockState for each block of this size. A hidden block is not seen, and in a full
+  // one mask_mod is not asked.
+  int block_queries = 0;
+  int block_keys = 0;
+
+  Sparsity sparsity = Sparsity::kNone;
+  KvRecord record = KvRecord::kPlain;  // `cache` is its dialect of fp8.
+  SecondPool second_pool = SecondPool::kNone;
+  bool largest_scores = false;  // Each row's is written too. It leaves out the sink.
+  bool flash_mla_lse = false;   // LSE leaves out the sink, and is +inf for a query that sees no key.
+
   bool backward() const { return pass == Pass::kBackward; }
   bool paged() const { return kv == KvStorage::kPaged; }
   bool invariant() const { return numerics == Numerics::kInvariant; }
+  bool has_block_map() const { return block_keys != 0; }
+  bool lists_tokens() const { return sparsity == Sparsity::kTokens; }
+  bool lists_pages() const { return sparsity == Sparsity::kPages; }
+  bool has_records() const { return record != KvRecord::kPlain; }
+  bool has_second_pool() const { return second_pool != SecondPool::kNone; }
   DataType kv_dtype() const;
+  DataType second_kv_dtype() const;
   DataType output_dtype() const { return is_fp8(dtype) ? DataType::kBf16 : dtype; }
   // The most keys that one query sees, of a sequence's `seqlen_kv`.
   int keys_in_reach(int seqlen_kv) const;

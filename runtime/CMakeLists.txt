@@ -1,6 +1,6 @@
 attune_component(attune_runtime
   SOURCES arguments.cpp backward_plan.cpp backward_program.cpp c_api.cpp call.cpp context.cpp cuda_device.cpp
-    description.cpp device.cpp hip_device.cpp index_check.cpp launch_cost.cpp loaded_kernel.cpp plan.cpp program.cpp
+    description.cpp feature_arguments.cpp device.cpp hip_device.cpp index_check.cpp launch_cost.cpp loaded_kernel.cpp plan.cpp program.cpp
     python_packages.cpp recording.cpp selection.cpp shared_library.cpp
   USES attune_core ${CMAKE_DL_LIBS})
 target_include_directories(attune_runtime PUBLIC include)

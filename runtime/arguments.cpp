@@ -41,7 +41,7 @@ void require_key_lengths(const attune_kv& kv) {
           "has no meaning for pages that have lengths");
 }
 
-void check_pages(const Problem& problem, const attune_kv& kv, int batch) {
+void check_pages(const Description& plan, const attune_kv& kv, int batch) {
   const bool listed = kv.kv_indptr != nullptr;
   require_key_lengths(kv);
   require(!listed || kv.page_ids_stride_bytes == 0, "kv.page_ids_stride_bytes", "must be 0 with kv_indptr");
@@ -49,7 +49,7 @@ void check_pages(const Problem& problem, const attune_kv& kv, int batch) {
   require_size("kv.page_ids_size", kv.page_ids_size, kv.page_ids);
   require(listed || kv.page_ids_size > 0 || kv.pages == 0 || batch == 0, "kv.page_ids",
           "is empty, but a block table needs at least one column");
-  require(kv.sequences.tokens <= kv.page_ids_size * problem.page_size, "kv.sequences.tokens",
+  require(kv.sequences.tokens <= kv.page_ids_size * plan.keys_per_page_id(), "kv.sequences.tokens",
           "is more than a row of the block table holds");
 }
 
@@ -85,14 +85,14 @@ void check_kv_tensors(const Problem& problem, const attune_kv& kv) {
   inner_stride("kv.v_channel_stride_bytes", kv.v_channel_stride_bytes);
 }
 
-void bind_room(const Problem& problem, const Call& call, KernelArgs& args) {
+void bind_room(const Description& plan, const Call& call, KernelArgs& args) {
   const attune_kv& kv = call.kv;
   const int64_t tokens_q = query_tokens(call.batch, call.queries);
   args.max_tokens_q = static_cast<int32_t>(std::min<int64_t>(tokens_q, INT32_MAX));
   int64_t room = kv.sequences.tokens;
-  if (problem.paged()) {
+  if (plan.problem.paged()) {
     // Kernels count a sequence's tokens in 31 bits, and a row of a table is one sequence's.
-    const int64_t most_ids = kv.kv_indptr != nullptr ? INT32_MAX : INT32_MAX / problem.page_size;
+    const int64_t most_ids = kv.kv_indptr != nullptr ? INT32_MAX : INT32_MAX / plan.keys_per_page_id();
     room = kv.pages == 0 ? 0 : std::min(kv.page_ids_size, most_ids);
     args.last_page = static_cast<int32_t>(kv.pages - 1);
   }
@@ -117,16 +117,17 @@ void complete_sequences(const Description& plan, const Call& call, KernelArgs& a
   require(kv.kv_starts == nullptr || plan.kv_starts, "kv.kv_starts", "needs ATTUNE_OPTION_KV_STARTS");
   check_kv_tensors(problem, kv);
   if (problem.paged()) {
-    check_pages(problem, kv, call.batch);
+    check_pages(plan, kv, call.batch);
   } else {
     check_unpaged(kv);
   }
   if (problem.v_in_k) args.v = args.k;
-  args.page_size = problem.page_size;
-  bind_room(problem, call, args);
+  args.page_size = plan.keys_per_page_id();
+  bind_room(plan, call, args);
   if ((args.cu_seqlens_k | args.seq_lens | args.kv_indptr) == 0) {
-    // Left padding, which is on the device, may account for any excess.
-    require(kv.sequences.tokens <= (kv.kv_starts != nullptr ? INT32_MAX : plan.bounds.seqlen_kv),
+    // Left padding, which is on the device, may account for any excess, and so may pages that are not listed.
+    require(kv.sequences.tokens <=
+                (kv.kv_starts != nullptr || problem.lists_pages() ? INT32_MAX : plan.bounds.seqlen_kv),
             "kv.sequences.tokens", "is over the plan's max_seqlen_kv");
     args.seqlen_kv = static_cast<int32_t>(kv.sequences.tokens);
   }
@@ -300,13 +301,13 @@ KernelArgs list_args(const Description& plan, const attune_work_list_args& call,
                             .kv_last_page_len = call.kv_last_page_len}};
   require_tokens(plan, lengths);
   bind_length_fields(plan, lengths, args);
-  bind_room(problem, lengths, args);
+  bind_room(plan, lengths, args);
   if (problem.paged()) {
     require_key_lengths(lengths.kv);
-    args.kv_room = INT32_MAX / (call.kv_indptr != nullptr ? 1 : problem.page_size);
+    args.kv_room = INT32_MAX / (call.kv_indptr != nullptr ? 1 : plan.keys_per_page_id());
   }
   args.batch = call.batch;
-  args.page_size = problem.page_size;
+  args.page_size = plan.keys_per_page_id();
   args.seqlen_q = static_cast<int32_t>(call.queries.tokens);
   args.seqlen_kv = static_cast<int32_t>(call.keys.tokens);
   return args;
@@ -318,6 +319,7 @@ Call as_call(const attune_append_args& append) {
 }
 
 AppendArgs append_args(const Description& plan, const attune_append_args& call) {
+  require(!plan.problem.lists_tokens(), "a plan with token lists", "cannot append; use one for plain pages");
   require_batch(plan, call.batch);
   require(call.reserved == 0, "reserved", "must be 0");
   require_size("new_tokens.tokens", call.new_tokens.tokens, call.new_k.data);

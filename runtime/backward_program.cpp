@@ -5,6 +5,7 @@
 #include "core/integer.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
+#include "runtime/feature_arguments.h"
 #include "runtime/index_check.h"
 
 namespace attune {
@@ -28,23 +29,9 @@ uint32_t delta_workgroups(const Description& plan, const Call& call) {
   return static_cast<uint32_t>(workgroups);
 }
 
-}  // namespace
-
-uint64_t BackwardProgram::least_workspace_bytes() const {
-  // The scratch follows, and its stores should fill whole cache lines.
-  constexpr uint64_t kAlignmentBytes = 256;
-  const int64_t rows = int64_t{plan.max_tokens_q} * plan.bounds.heads_q;
-  return round_up(check_workspace_bytes(plan) + rows * sizeof(RowStats), kAlignmentBytes);
-}
-
-uint64_t BackwardProgram::workspace_bytes() const {
-  return least_workspace_bytes() + BackwardGeometry::most_scratch_bytes(kernel.kernel(), plan.bounds, splits);
-}
-
-void for_each_launch(const BackwardProgram& program, const Call& call, const attune_gradients& gradients,
-                     const BackwardLaunch& launch) {
+void launch_each(const BackwardProgram& program, const Call& call, BackwardArgs& args,
+                 const BackwardLaunch& launch) {
   const Description& plan = program.plan;
-  BackwardArgs args = backward_args(plan, call, gradients);
   const uint64_t least_bytes = program.least_workspace_bytes();
   require(call.workspace_bytes >= least_bytes, "workspace_bytes",
           "is less than the plan's least_workspace_bytes");
@@ -78,6 +65,26 @@ void for_each_launch(const BackwardProgram& program, const Call& call, const att
   if (batch == 0) return;
   geometry.for_each_launch(args, workspace + least_bytes,
                            [&](Role role, uint32_t workgroups) { launch(role, {workgroups}, &args); });
+}
+
+}  // namespace
+
+uint64_t BackwardProgram::least_workspace_bytes() const {
+  // The scratch follows, and its stores should fill whole cache lines.
+  constexpr uint64_t kAlignmentBytes = 256;
+  const int64_t rows = int64_t{plan.max_tokens_q} * plan.bounds.heads_q;
+  return round_up(check_workspace_bytes(plan) + rows * sizeof(RowStats), kAlignmentBytes);
+}
+
+uint64_t BackwardProgram::workspace_bytes() const {
+  return least_workspace_bytes() + BackwardGeometry::most_scratch_bytes(kernel.kernel(), plan.bounds, splits);
+}
+
+void for_each_launch(const BackwardProgram& program, const Call& call, const attune_gradients& gradients,
+                     const BackwardLaunch& launch) {
+  BackwardArgs args = backward_args(program.plan, call, gradients);
+  with_feature_args(program.plan, call, args,
+                    [&](BackwardArgs& whole) { launch_each(program, call, whole, launch); });
 }
 
 void enqueue(const BackwardProgram& program, const Call& call, const attune_gradients& gradients) {

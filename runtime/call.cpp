@@ -22,7 +22,8 @@ Presence if_fp8_queries(const Situation& at) { return optional_if(is_fp8(at.plan
 Presence if_fp8_keys(const Situation& at) { return optional_if(is_fp8(at.plan.problem.kv_dtype())); }
 Presence if_dropout(const Situation& at) { return optional_if(at.plan.problem.dropout); }
 Presence if_page_list(const Situation& at) {
-  return optional_if(at.call.kv.kv_indptr != nullptr && at.call.kv.sequences.seq_lens == nullptr);
+  return optional_if(at.call.kv.kv_indptr != nullptr && at.call.kv.sequences.seq_lens == nullptr &&
+                     !at.plan.problem.lists_tokens());
 }
 
 Presence queries(const Situation& at) {
@@ -51,10 +52,6 @@ int bytes(const Problem& /*problem*/) {
   return kBytes;
 }
 int q_chunk(const Problem& problem) { return kChunkChannels * element_bytes(problem.dtype); }
-int kv_chunk(const Problem& problem) {
-  return problem.layout == KvLayout::kVectorized ? kTensorAlignmentBytes
-                                                 : kChunkChannels * element_bytes(problem.kv_dtype());
-}
 int bias_element(const Problem& problem) { return problem.bias == BiasType::kFp32 ? 4 : 2; }
 
 template <class Value>
@@ -93,8 +90,8 @@ constexpr auto kFields = std::to_array<CallField>({
     WORDS(queries.cu_seqlens, cu_seqlens_q, optional),
     WORDS(queries.seq_lens, seq_lens_q, optional),
 
-    TENSOR(kv.k, k, keys, kv_chunk),
-    TENSOR(kv.v, v, values, kv_chunk),
+    TENSOR(kv.k, k, keys, kv_alignment_bytes),
+    TENSOR(kv.v, v, values, kv_alignment_bytes),
     {FIELD(kv.k_group_stride_bytes), TO(k_group_stride_bytes)},
     {FIELD(kv.v_channel_stride_bytes), TO(v_channel_stride_bytes)},
     {FIELD(kv.sequences.tokens)},
@@ -139,7 +136,7 @@ constexpr auto kFields = std::to_array<CallField>({
     WORDS(dropout_sequence_ids, dropout_sequence_ids, if_dropout),
 });
 
-// Laid out as C would, the rows must give each field its offset and the struct its size.
+// Laid out as C would, the rows must give each field its offset, up to the part that feature_args reads.
 constexpr bool covers_the_struct() {
   size_t end = 0;
   for (const CallField& field : kFields) {
@@ -147,7 +144,7 @@ constexpr bool covers_the_struct() {
     if (field.offset != (end + size - 1) / size * size) return false;
     end = field.offset + size;
   }
-  return (end + 7) / 8 * 8 == sizeof(Call);
+  return (end + 7) / 8 * 8 == offsetof(Call, captures);
 }
 static_assert(covers_the_struct(), "every field of attune_launch_args needs its row, in order");
 
@@ -198,6 +195,12 @@ void bind_between(const Description& plan, const Call& call, KernelArgs& args) {
 }
 
 }  // namespace
+
+int kv_alignment_bytes(const Problem& problem) {
+  return problem.layout == KvLayout::kVectorized || problem.has_records()
+             ? kTensorAlignmentBytes
+             : kChunkChannels * element_bytes(problem.kv_dtype());
+}
 
 std::span<const CallField> call_fields() { return kFields; }
 

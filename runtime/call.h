@@ -88,7 +88,10 @@ struct CallField {
   }
 };
 
-// Every field, in the struct's order.
+// Of the address and the strides of K and V.
+int kv_alignment_bytes(const Problem& problem);
+
+// Every field before `captures`, in the struct's order. runtime/feature_arguments.h has the rest.
 std::span<const CallField> call_fields();
 std::vector<CallField> scalar_features();
 

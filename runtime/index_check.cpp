@@ -41,7 +41,8 @@ std::optional<CheckArgs> route_through_check(const Description& plan, const Call
   const uint64_t array_bytes = args.batch * sizeof(int32_t);
   CheckArgs check{{args}};
   check.max_seqlen_q = appending ? INT32_MAX : plan.bounds.seqlen_q;
-  check.max_seqlen_kv = std::min(plan.bounds.seqlen_kv, args.most_keys);
+  check.max_seqlen_kv =
+      std::min(plan.problem.lists_pages() ? kMaxSeqlen : plan.bounds.seqlen_kv, args.most_keys);
   check.findings = reinterpret_cast<uint64_t>(call.workspace);
   check.safe_cu_seqlens_q = check.findings + args.batch * sizeof(BadIndex);
   check.safe_seq_lens_q = check.safe_cu_seqlens_q + array_bytes;
@@ -49,9 +50,10 @@ std::optional<CheckArgs> route_through_check(const Description& plan, const Call
   check.safe_kv_starts = check.safe_seq_lens + array_bytes;
   check.tokens_q = static_cast<int32_t>(call.queries.tokens);
   check.tokens_kv = static_cast<int32_t>(call.kv.sequences.tokens);
-  check.pages = static_cast<int32_t>(call.kv.pages);
+  check.pages =
+      static_cast<int32_t>(call.kv.pages * (plan.problem.lists_tokens() ? plan.problem.page_size : 1));
   check.page_ids_size = static_cast<int32_t>(call.kv.page_ids_size);
-  check.most_pages = INT32_MAX / std::max(plan.problem.page_size, 1);
+  check.most_pages = INT32_MAX / std::max(plan.keys_per_page_id(), 1);
   check.appending = appending;
   check.tree_mask_bytes = call.tree_mask_bytes;
   if (args.cu_seqlens_q != 0) args.cu_seqlens_q = check.safe_cu_seqlens_q;

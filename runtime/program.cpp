@@ -6,6 +6,7 @@
 #include "core/integer.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
+#include "runtime/feature_arguments.h"
 #include "runtime/index_check.h"
 
 namespace attune {
@@ -128,7 +129,10 @@ void enqueue(const Program& program, const Call& call) {
   if (program.list)
     args.list.address = given_list != 0 ? given_list : workspace + program.workspace.check_bytes;
   const auto check = route_through_check(program.plan, call, /*appending=*/false, args);
-  launch_all(program, size_of(program, call.batch, call.queries), &args, check, call.stream, given_list != 0);
+  const CallSize size = size_of(program, call.batch, call.queries);
+  with_feature_args(program.plan, call, args, [&](const KernelArgs& whole) {
+    launch_all(program, size, &whole, check, call.stream, given_list != 0);
+  });
 }
 
 void enqueue(const Program& program, const attune_work_list_args& call) {

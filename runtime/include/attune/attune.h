@@ -101,7 +101,30 @@ enum {
   ATTUNE_OPTION_V_IN_K = 1,        /* V is the first head_dim_v channels of K, as in MLA's absorbed decode. */
   ATTUNE_OPTION_KV_STARTS = 2,     /* Launches may give kv_starts. */
   ATTUNE_OPTION_CHECK_INDICES = 4, /* See attune_check_result. */
-  ATTUNE_OPTION_BACKWARD = 8       /* The plan is for attune_backward, and for no other launch. */
+  ATTUNE_OPTION_BACKWARD = 8,      /* The plan is for attune_backward, and for no other launch. */
+  ATTUNE_OPTION_LARGEST_SCORES = 16, /* Launches write largest_scores. */
+  ATTUNE_OPTION_FLASH_MLA_LSE = 32   /* LSE leaves out the sink, and is +inf for a query that sees no key. */
+};
+
+/* All the queries of a sequence share its list, so a query with a list of its own is a sequence of its own.
+ */
+enum {
+  ATTUNE_SPARSE_NONE = 0,
+  /* Each of kv.page_ids is one key: the slot page * page_size + row. The keys' lengths count entries. An
+   * entry that is negative or past the pool is skipped, wherever it stands. The pool has fewer than 2^31
+   * slots. */
+  ATTUNE_SPARSE_TOKENS = 1,
+  ATTUNE_SPARSE_PAGES = 2 /* Launches give page_lists. */
+};
+
+/* What a row of kv.k holds, with token lists. kv_dtype is the dialect of its fp8. */
+enum {
+  ATTUNE_RECORD_PLAIN = 0,
+  ATTUNE_RECORD_DEEPSEEK_V32 = 1, /* 656 bytes: 512 fp8, a float scale for each 128, and 64 bf16. */
+  /* 576 bytes: 448 fp8 and 64 bf16. A page's last row is followed by 8 bytes for each token: an e8m0 scale
+   * for each 64 fp8 channels, and a pad. */
+  ATTUNE_RECORD_DEEPSEEK_V4 = 2,
+  ATTUNE_RECORD_DEEPSEEK_V41 = 3 /* 528 bytes: 512 fp8, and an e8m0 scale for each 32. */
 };
 
 typedef struct attune_plan attune_plan;
@@ -142,6 +165,20 @@ typedef struct attune_plan_desc {
   /* The one in use, if any. If it is being captured and the kernel is not loaded yet, the call fails with
    * ATTUNE_CAPTURING, and the capture can go on. */
   void* stream;
+
+  /* Optional: functions as text, such as "score - t0_f32[h] * abs(p - k)" and "t1_i32[b, q] == t1_i32[b, k]".
+   * The first takes the place of the softcap. They are read only during this call. */
+  const char* score_mod;
+  const char* mask_mod;
+  /* Both 0, or the size of the blocks in the launches' block_map: powers of two from 32 to 2^20. */
+  int32_t block_queries;
+  int32_t block_keys;
+
+  int32_t sparse; /* ATTUNE_SPARSE_* */
+  int32_t record; /* ATTUNE_RECORD_* */
+  /* 0, or the type of the launches' second_pool: that of the first, or for records either fp8 type. */
+  int32_t second_kv_dtype;
+  int32_t reserved;
 } attune_plan_desc;
 
 /* Selects a kernel, and loads it unless the context has done so already. */
@@ -260,6 +297,35 @@ typedef struct attune_kv {
   attune_head_values v_descale;
 } attune_kv;
 
+/* An array of up to four axes, which are the first of `sizes`. Each has at least one element, and kernels
+ * hold every index to its axis. It needs only its elements' alignment. No stride is negative, and the last
+ * two axes span less than 4 GiB. */
+typedef struct attune_array {
+  const void* data;
+  int64_t sizes[4];
+  int64_t strides_bytes[4];
+} attune_array;
+
+/* What score_mod and mask_mod call t0 to t7, f0 to f7, and i0 to i7. */
+typedef struct attune_captures {
+  attune_array tensors[8];
+  float floats[8];
+  int32_t ints[8];
+} attune_captures;
+
+enum { ATTUNE_BLOCK_HIDDEN = 0, ATTUNE_BLOCK_PARTIAL = 1, ATTUNE_BLOCK_FULL = 2 };
+
+/* More keys for each sequence, from a pool with the same rows and descales as kv.k. */
+typedef struct attune_second_pool {
+  attune_tensor k;
+  int64_t pages;
+  int64_t page_size;
+  const int32_t* slots; /* [batch, slots_size], as for ATTUNE_SPARSE_TOKENS. */
+  int64_t slots_size;
+  int64_t slots_stride_bytes;
+  const int32_t* seq_lens; /* Optional [batch]: how many of each row count. */
+} attune_second_pool;
+
 typedef struct attune_launch_args {
   size_t struct_size;
   void* stream;  /* hipStream_t or cudaStream_t */
@@ -306,6 +372,18 @@ typedef struct attune_launch_args {
   int32_t dropout_first_head;          /* The number of query head 0 in the whole model. */
   const uint64_t* dropout_seed;        /* [2], on the device, so that a graph's replays can differ. */
   const int32_t* dropout_sequence_ids; /* Optional [batch]. Without it, they count from 0. */
+
+  attune_captures captures; /* Those that the plan's functions name. */
+  /* uint8 [batch, heads_q, blocks of queries, blocks of keys] of ATTUNE_BLOCK_*, counted from each sequence's
+   * first query and key. No key of a hidden block is seen, and in a full one mask_mod is not asked. An axis
+   * of size 1 is shared. */
+  attune_array block_map;
+  /* int32 [batch, heads_kv, entries]: which of the sequence's own pages each KV head sees, in any order and
+   * none twice. Entry n stands for the keys from n * page_size on. One that is negative or past the sequence
+   * is skipped. The masks still apply. */
+  attune_array page_lists;
+  attune_second_pool second_pool;
+  attune_lse largest_scores; /* Written. It leaves out the sink, and is -inf for a query that sees no key. */
 } attune_launch_args;
 
 ATTUNE_API attune_status attune_launch(const attune_plan* plan, const attune_launch_args* args);
