@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from attune import _native, _operators
-from attune._autograd import differentiable, requiring_gradients, why_no_backward, without_backward
+from attune._autograd import (
+    differentiable,
+    refuse_learned_capture,
+    requiring_gradients,
+    why_no_backward,
+    without_backward,
+)
 from attune._dropout import with_seed
 from attune._geometry import new_lse, out_dtype, out_shape, require, require_dtype, require_shape, unstack
 from attune._options import Options
@@ -42,6 +48,11 @@ def _write(q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, opt
 def _infer(
     q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, with_lse: bool, options: Options
 ) -> tuple[Tensor, Tensor | None]:
+    if (largest := options.get("largest_scores")) is not None and may_be_misplaced(largest):
+        own = largest.clone()
+        results = _infer(q, k, v, out, with_lse, {**options, "largest_scores": own})
+        largest.copy_(own)
+        return results
     lse = new_lse(q) if with_lse else None
     if out is None:
         out = q.new_empty(out_shape(q, k, v), dtype=out_dtype(q))
@@ -65,6 +76,9 @@ def evaluate(
     if out is not None:
         require_dtype("out", out, out_dtype(q))
         require_shape("out", out, *out_shape(q, k, v))
+    for number, tensor in enumerate(options.get("captured") or ()):
+        if requiring_gradients((tensor,)):
+            refuse_learned_capture(number)
     options = with_seed(options, q.device)
     learned = requiring_gradients((*inputs, out, *options.values()))
     if not learned:

@@ -1,21 +1,39 @@
 """The forward operator's derivative, and the error of a call that has none."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
 
 from attune import _operators
-from attune._operators import OPTIONS, library, options_of
+from attune._operators import OPTIONS, TRAINING_OPTIONS, library, options_of
 from attune._options import Options
 
 _MOST_CHANNELS = 256
-_ARGUMENTS = ["q", "k", "v", "invariant", *OPTIONS]
+_ARGUMENTS = ["q", "k", "v", "invariant", *TRAINING_OPTIONS]
+_LIST_PLACES = [place for place, name in enumerate(TRAINING_OPTIONS) if OPTIONS[name].endswith("[]")]
+_INFERENCE_OPTIONS = frozenset(OPTIONS) - frozenset(TRAINING_OPTIONS)
+
+
+def _inference_option(options: Options) -> str | None:
+    for name, value in options.items():
+        if name in _INFERENCE_OPTIONS and value is not None and value is not False:
+            return name
+    return None
+
+
+def refuse_learned_capture(number: int) -> NoReturn:
+    raise NotImplementedError(
+        f"attune: the captured tensor t{number} requires a gradient, and captured tensors get none. "
+        "Detach it, or give a learned term as `bias`."
+    )
 
 
 def why_no_backward(q: Tensor, k: Tensor, v: Tensor, options: Options) -> str | None:
     """The library knows most of this too, but the compiler cannot ask it."""
+    if name := _inference_option(options):
+        return f"a call with {name} has no backward pass"
     if options.get("block_table") is not None or options.get("kv_indices") is not None:
         return "paged KV has no backward pass; train on dense or packed K and V"
     if options.get("k_new") is not None:
@@ -67,17 +85,20 @@ def requiring_gradients(values: Sequence[object]) -> list[Tensor]:
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     q, k, v, ctx.invariant, *values = inputs
     options = {name: value for name, value in options_of(values).items() if name != "work_list"}
+    captured = cast(Sequence[Tensor], options.pop("captured", None) or ())
     tensors = {name: value for name, value in options.items() if isinstance(value, Tensor)}
     ctx.tensor_names = list(tensors)
     ctx.numbers = {name: value for name, value in options.items() if name not in tensors}
-    ctx.save_for_backward(*output, q, k, v, *tensors.values())
+    ctx.save_for_backward(*output, q, k, v, *tensors.values(), *captured)
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
     saved = ctx.saved_tensors
     out, _, q, k, v, *tensors = saved
-    options = ctx.numbers | dict(zip(ctx.tensor_names, tensors, strict=True))
+    options = ctx.numbers | dict(zip(ctx.tensor_names, tensors, strict=False))
+    if captured := tensors[len(ctx.tensor_names) :]:
+        options["captured"] = captured
     wanted = dict(zip(_ARGUMENTS, ctx.needs_input_grad, strict=False))
     # The kernels write the first three whether or not they are wanted.
     sources = {"q": q, "k": k, "v": v} | {
@@ -102,7 +123,11 @@ def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tupl
     if learned := requiring_gradients((d_out, d_lse, *saved)):
         reason = "attention has no second derivative"
         gradients = {name: without_backward(value, learned, reason) for name, value in gradients.items()}
-    return tuple(gradients.get(name) if is_wanted else None for name, is_wanted in wanted.items())
+    results: dict[str, Any] = {name: gradients.get(name) if asked else None for name, asked in wanted.items()}
+    # An operator's derivative has an entry for each tensor in a list.
+    if isinstance(wanted.get("captured"), list):
+        results["captured"] = [None] * len(captured)
+    return tuple(results.values())
 
 
 torch.library.register_autograd(_operators.forward, _differentiate, setup_context=_save, lib=library)
@@ -124,5 +149,12 @@ def differentiable(
     inputs: Sequence[Tensor | None], invariant: bool, options: Options
 ) -> tuple[Tensor, Tensor]:
     call = _operators.forward if torch.compiler.is_compiling() else _Eager.apply
-    out, lse = call(*inputs, invariant, *[options.get(name) for name in OPTIONS])
+    values = [options.get(name) for name in TRAINING_OPTIONS]
+    for place in _LIST_PLACES:
+        # PyTorch would take an empty list for one of tensors, and want a list for its gradient.
+        values[place] = values[place] or None
+    # Every argument costs time, in both passes.
+    while values and values[-1] is None:
+        values.pop()
+    out, lse = call(*inputs, invariant, *values)
     return out, lse

@@ -148,7 +148,11 @@ def _launch_in_parts(
         return _with_four_axes(scores)
 
     parts_by_place: dict[int, list[_Part]] = {}
-    for part in _parts(sizes, q.dim() == call.k.dim() == 4, call.lse.numel() * width * 4):
+    parts = list(_parts(sizes, q.dim() == call.k.dim() == 4, call.lse.numel() * width * 4))
+    # In a part, functions and block maps would count the sequences and the heads from 0 again.
+    if any(options.get(name) is not None for name in ("score_mod", "mask_mod", "block_map")):
+        parts = [_Part(slice(0, sizes.batch), slice(0, sizes.heads_kv), slice(0, sizes.heads_q))]
+    for part in parts:
         parts_by_place.setdefault(int(_place_in_bias(d_bias, part).storage_offset()), []).append(part)
     for first, *others in parts_by_place.values():
         place = _place_in_bias(d_bias, first)[..., :width]

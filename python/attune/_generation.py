@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shlex
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -49,7 +50,7 @@ def _generate(command: Path, arch: str, problem: str, path: Path) -> None:
     if run.returncode == _EXIT_BAD_INPUT:
         raise NotImplementedError(run.stderr.strip())
     if run.returncode != 0:
-        raise RuntimeError(f"attune: `{' '.join(words)}` failed: {run.stderr.strip()}")
+        raise RuntimeError(f"attune: `{shlex.join(words)}` failed: {run.stderr.strip()}")
 
 
 def _once(path: Path, find: Callable[[], _Found | None], make: Callable[[], _Found]) -> _Found:

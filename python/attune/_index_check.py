@@ -37,13 +37,15 @@ def _names(options: Options) -> dict[str, str]:
         return next((names[name] for name in choices if options.get(name) is not None), "k")
 
     names["lengths"] = first_given("seqlens_k", "cu_seqlens_k", "kv_indptr")
-    names["page_ids"] = first_given("block_table", "kv_indices")
+    names["page_ids"] = first_given("block_table", "kv_indices", "token_lists")
     return names
 
 
 def raise_finding(finding: str, options: Options, table_row_keys: int) -> NoReturn:
     if options.get("block_table") is not None and "seq_lens" in finding:
         finding += f"; a row of {{block_table}} has room for {table_row_keys} keys"
+    elif (lists := options.get("token_lists")) is not None and "seq_lens" in finding:
+        finding += f"; a row of {{token_lists}} has {lists.shape[1]} entries"
     for theirs, ours in _PHRASES.items():
         finding = re.sub(theirs, ours, finding)
     raise RuntimeError(f"attune: {finding.format_map(_names(options))}")

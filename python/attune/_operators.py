@@ -1,9 +1,10 @@
-"""The custom operators that run the kernels. Each takes every `Options` after its own arguments.
+"""The custom operators that run the kernels. Each takes the `Options` after its own arguments.
 
 Where k and v are optional, they may come stacked, and then so do their gradients: see `unstack`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any, cast, get_args, get_type_hints
 
 import torch
@@ -14,8 +15,20 @@ from attune._backward import BackwardTensors, launch_backward
 from attune._geometry import new_lse, out_dtype, out_shape, unstack
 from attune._options import Options
 
-_SCHEMA_TYPES = {Tensor: "Tensor", int: "SymInt", float: "float", bool: "bool", str: "str"}
+_SCHEMA_TYPES = {
+    Tensor: "Tensor",
+    int: "SymInt",
+    float: "float",
+    bool: "bool",
+    str: "str",
+    Sequence[Tensor]: "Tensor[]",
+    Sequence[int]: "SymInt[]",
+    Sequence[float]: "float[]",
+}
 OPTIONS = {name: _SCHEMA_TYPES[get_args(kind)[0]] for name, kind in get_type_hints(Options).items()}
+OPTIONS["largest_scores"] = "Tensor(z!)"
+# An operator may have 64 arguments, which is too few for the backward one to take them all.
+TRAINING_OPTIONS = tuple(takewhile(lambda name: name != "token_lists", OPTIONS))
 library = torch.library.Library("attune", "DEF")
 
 
@@ -27,9 +40,11 @@ def options_of(values: Sequence[Any]) -> Options:
 def define(
     name: str, schema: str, body: Callable[..., Any], fake: Callable[..., Any] = lambda *_: None
 ) -> Any:
-    options = ", ".join(f"{kind}? {option}=None" for option, kind in OPTIONS.items())
+    def arguments(options: Iterable[str]) -> str:
+        return ", ".join(["bool invariant", *(f"{OPTIONS[option]}? {option}=None" for option in options)])
+
     library.define(
-        name + schema.format(options=f"bool invariant, {options}"),
+        name + schema.format(options=arguments(OPTIONS), training_options=arguments(TRAINING_OPTIONS)),
         tags=(torch.Tag.needs_fixed_stride_order, torch.Tag.pt2_compliant_tag),
     )
     library.impl(name, body, "CompositeExplicitAutograd")
@@ -72,7 +87,10 @@ def _forward(
 
 # _autograd.py gives it its derivative.
 forward = define(
-    "forward", "(Tensor q, Tensor? k, Tensor? v, {options}) -> (Tensor, Tensor)", _forward, _new_results
+    "forward",
+    "(Tensor q, Tensor? k, Tensor? v, {training_options}) -> (Tensor, Tensor)",
+    _forward,
+    _new_results,
 )
 
 
@@ -86,6 +104,6 @@ backward = define(
     "backward",
     "(Tensor(a!) d_q, Tensor(b!)? d_k, Tensor(c!)? d_v, Tensor(d!)? d_bias, Tensor(e!)? d_sinks, "
     "Tensor(f!)? delta, Tensor d_out, Tensor? d_lse, Tensor out, Tensor lse, Tensor q, Tensor? k, Tensor? v, "
-    "{options}) -> ()",
+    "{training_options}) -> ()",
     _backward,
 )

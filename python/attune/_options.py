@@ -1,5 +1,6 @@
 """The keywords of `attention`. They are also the operators' schema."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 from torch import Tensor
@@ -65,3 +66,24 @@ class Options(TypedDict, total=False):
     dropout_seed: Tensor | None  # int64 [2]. By default it is drawn from PyTorch's generator.
     dropout_sequence_ids: Tensor | None  # [batch]. By default they count from 0.
     dropout_first_head: int | None  # The number of query head 0 in the whole model.
+
+    # Functions as text, such as "score - t0_f32[h] * abs(p - k)". docs/expressions.md defines it.
+    score_mod: str | None  # It takes the place of the softcap.
+    mask_mod: str | None
+    captured: Sequence[Tensor] | None  # t0, t1, ... They get no gradients.
+    floats: Sequence[float] | None  # f0, f1, ...
+    ints: Sequence[int] | None  # i0, i1, ...
+    # uint8 [batch or 1, heads or 1, blocks of queries, blocks of keys]. 0 hides a block, in 1 mask_mod is
+    # asked, and 2 keeps all of it.
+    block_map: Tensor | None
+    block_size: Sequence[int] | None  # Its queries and its keys. By default 128 of each.
+
+    # The rest have no backward pass, so the training operators' arguments end here. See docs/sparse.md.
+    token_lists: Tensor | None  # [batch, entries] of slots in k. -1 is skipped, and seqlens_k counts entries.
+    record: str | None  # "v3.2", "v4" or "v4.1": k holds DeepSeek's records, and v gives only its width.
+    second_pool: Tensor | None  # Like k, with pages of its own.
+    second_lists: Tensor | None  # [batch, entries] of slots in that pool
+    second_lengths: Tensor | None  # [batch]
+    page_lists: Tensor | None  # [batch, KV heads, entries]: which of the sequence's pages are seen
+    largest_scores: Tensor | None  # Written: float32, shaped like the LSE.
+    flash_mla_lse: bool | None  # The LSE leaves out the sink, and is +inf for a query that sees no key.

@@ -1,6 +1,7 @@
 """Finds the plan for a description: in the named packs, or else in a generated one."""
 
 import os
+import shlex
 import threading
 import warnings
 from collections.abc import Callable, Iterable
@@ -51,7 +52,7 @@ def _command_for(arch: str, problem: str) -> Path:
     cause = why_no_command() if settings.generate else "generating is turned off"
     raise NoKernelError(
         f"attune: no pack has this kernel, and {cause}. Where the command is installed, run "
-        f"`attune pack --arch {arch} --problem {problem} -o FILE`, and name FILE in ATTUNE_PACK."
+        f"`attune pack --arch {arch} --problem {shlex.quote(problem)} -o FILE`, and name FILE in ATTUNE_PACK."
     )
 
 

@@ -6,8 +6,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
 nanobind_add_module(_native BACKEND_MODULE nanobind_backend NOMINSIZE NB_SUPPRESS_WARNINGS PROTECT_STACK
-  append.cpp arguments.cpp backward.cpp device.cpp forward.cpp geometry.cpp host.cpp merge.cpp module.cpp
-  options.cpp plans.cpp step_plan.cpp tensor.cpp)
+  append.cpp arguments.cpp backward.cpp device.cpp forward.cpp functions.cpp geometry.cpp host.cpp merge.cpp
+  module.cpp options.cpp plans.cpp sparse.cpp step_plan.cpp tensor.cpp)
 attune_compile_options(_native)
 target_link_libraries(_native PRIVATE attune_runtime)
 # Its copy stays apart from any libattune that the process has.

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "core/kernel_args.h"
+#include "functions.h"
 #include "plans.h"
+#include "sparse.h"
 
 namespace attune::binding {
 namespace {
@@ -44,11 +46,6 @@ const Element* array(Launcher& launcher, const char* name, const std::optional<T
   return launcher.address<Element>(with_unit_stride(launcher, *tensor));
 }
 
-const int32_t* indices(Launcher& launcher, const char* name, const std::optional<Tensor>& tensor,
-                       int64_t count) {
-  return array<int32_t>(launcher, name, tensor, Dtype::kInt32, count);
-}
-
 attune_head_values head_values(Launcher& launcher, const char* name, const std::optional<Tensor>& tensor,
                                int64_t batch, int64_t heads) {
   if (!tensor) return {};
@@ -74,14 +71,15 @@ void bind_vectorized(Launcher& launcher, const Tensor& given_k, Tensor given_v, 
 }
 
 void bind_page_ids(Launcher& launcher, const Inputs& inputs, attune_kv& kv) {
-  if (const auto& given = inputs.options.block_table) {
+  const Options& options = inputs.options;
+  if (const auto& given = options.token_lists ? options.token_lists : options.block_table) {
     require_dtype("block_table", *given, {Dtype::kInt32});
     require_shape("block_table", *given, {inputs.queries.batch, given->shape[-1]});
     const Tensor table = with_unit_stride(launcher, *given);
     kv.page_ids = launcher.address<int32_t>(table);
     kv.page_ids_size = table.shape[1];
     kv.page_ids_stride_bytes = table.strides[0] * table.element_bytes();
-  } else if (const auto& list = inputs.options.kv_indices) {
+  } else if (const auto& list = options.kv_indices) {
     kv.page_ids_size = list->elements();
     kv.page_ids = indices(launcher, "kv_indices", list, kv.page_ids_size);
   }
@@ -141,6 +139,21 @@ void bind_dropout(Launcher& launcher, const Inputs& inputs, attune_launch_args& 
 
 }  // namespace
 
+attune_array indexed(Launcher& launcher, const Tensor& tensor) {
+  if (tensor.elements() == 0) return {};
+  attune_array array{.data = launcher.address(tensor)};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    array.sizes[axis] = tensor.shape[axis];
+    array.strides_bytes[axis] = tensor.stride_bytes(axis);
+  }
+  return array;
+}
+
+const int32_t* indices(Launcher& launcher, const char* name, const std::optional<Tensor>& tensor,
+                       int64_t count) {
+  return array<int32_t>(launcher, name, tensor, Dtype::kInt32, count);
+}
+
 Tensor with_unit_stride(Launcher& launcher, const Tensor& tensor) {
   if (tensor.strides[-1] == 1 || tensor.shape[-1] <= 1) return tensor;
   return launcher.hold(tensor.view().attr("contiguous")());
@@ -182,7 +195,7 @@ attune_kv cache_args(Launcher& launcher, const Tensor& k, const Tensor& v, const
   if (keys.storage == ATTUNE_KV_VECTORIZED) {
     bind_vectorized(launcher, k, v, access, kv);
   } else {
-    kv.k = rows(launcher, "k", k, access);
+    kv.k = pool_rows(launcher, "k", k, options.record, access);
     kv.v = keys.hold_values ? kv.k : rows(launcher, "v", v, access);
   }
   return kv;
@@ -191,13 +204,14 @@ attune_kv cache_args(Launcher& launcher, const Tensor& k, const Tensor& v, const
 attune_work_list_args work_list_args(Launcher& launcher, const Inputs& inputs) {
   const Options& options = inputs.options;
   const int64_t batch = inputs.queries.batch;
+  int64_t keys = inputs.keys.storage == ATTUNE_KV_PACKED ? inputs.keys.tokens : 0;
+  if (options.token_lists && !options.seqlens_k) keys = inputs.keys.longest;
   return {
       .struct_size = sizeof(attune_work_list_args),
       .stream = launcher.stream(),
       .batch = static_cast<int32_t>(batch),
       .queries = {inputs.queries.tokens, indices(launcher, "cu_seqlens_q", options.cu_seqlens_q, batch + 1)},
-      .keys = {inputs.keys.storage == ATTUNE_KV_PACKED ? inputs.keys.tokens : 0,
-               indices(launcher, "cu_seqlens_k", options.cu_seqlens_k, batch + 1),
+      .keys = {keys, indices(launcher, "cu_seqlens_k", options.cu_seqlens_k, batch + 1),
                indices(launcher, "the lengths of the keys", options.seqlens_k, batch)},
       .kv_starts = indices(launcher, "the left padding", options.starts_k, batch),
       .kv_indptr = indices(launcher, "kv_indptr", options.kv_indptr, batch + 1),
@@ -227,6 +241,8 @@ attune_launch_args launch_args(Launcher& launcher, const Inputs& inputs, const T
   bind_mask_and_bias(launcher, inputs, args);
   bind_tree(launcher, inputs, args);
   bind_dropout(launcher, inputs, args);
+  bind_functions(launcher, options, args);
+  bind_sparse(launcher, inputs, args);
   return args;
 }
 

@@ -16,6 +16,11 @@ attune_lse row_values(Launcher& launcher, const char* name, const std::optional<
                       Access access = Access::kRead);
 // One number for each score, like the bias: [batch, heads, tokens, keys], or packed.
 attune_tensor score_values(Launcher& launcher, const Tensor& tensor, Access access = Access::kRead);
+// An array of up to four axes with any strides, which kernels index.
+attune_array indexed(Launcher& launcher, const Tensor& tensor);
+// int32 [count], if it is given.
+const int32_t* indices(Launcher& launcher, const char* name, const std::optional<Tensor>& tensor,
+                       int64_t count);
 // A copy, unless its last axis is contiguous.
 Tensor with_unit_stride(Launcher& launcher, const Tensor& tensor);
 

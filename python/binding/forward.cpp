@@ -108,8 +108,8 @@ bool needs_gradients(const Tensor& q, const Tensor& k, const Tensor& v, nb::hand
   const auto is_learned = [](nb::handle tensor) {
     return !tensor.is_none() && is_true(tensor.attr("requires_grad"_name));
   };
-  return is_learned(q.object) || is_learned(k.object) || is_learned(v.object) || is_learned(out) ||
-         options.requires_gradients();
+  return options.requires_gradients() || is_learned(q.object) || is_learned(k.object) ||
+         is_learned(v.object) || is_learned(out);
 }
 
 void attend(nb::handle out, nb::handle lse, nb::handle q, nb::handle k, nb::handle v, bool invariant,

@@ -1,6 +1,8 @@
 #include "geometry.h"
 
 #include "core/integer.h"
+#include "functions.h"
+#include "sparse.h"
 
 namespace attune::binding {
 namespace {
@@ -38,6 +40,7 @@ Keys vectorized_pages_of(const Tensor& k, const Tensor& v, int64_t channels) {
 }
 
 Keys keys_of(const Tensor& k, const Tensor& v, const Queries& queries, const Options& options) {
+  if (options.token_lists) return listed_tokens_of(k, v, queries, options);
   const auto &table = options.block_table, &indices = options.kv_indices;
   require(!table || !indices, "give block_table or kv_indices, and not both");
   require(indices.has_value() == options.kv_indptr.has_value(), "kv_indptr and kv_indices go together");
@@ -58,10 +61,9 @@ Keys keys_of(const Tensor& k, const Tensor& v, const Queries& queries, const Opt
   }
   require(options.max_seqlen_k.value_or(0) >= 0, "max_seqlen_k is negative");
   keys.longest = std::min(keys.longest, options.max_seqlen_k.value_or(keys.longest));
-  keys.hold_values = keys.storage != ATTUNE_KV_VECTORIZED && !options.k_new &&
-                     options.k_descale.has_value() == options.v_descale.has_value() &&
-                     kernel_channels(v.shape[-1]) < kernel_channels(k.shape[-1]) && v.data == k.data &&
-                     v.strides == k.strides;
+  keys.hold_values = keys.storage != ATTUNE_KV_VECTORIZED &&
+                     kernel_channels(v.shape[-1]) < kernel_channels(k.shape[-1]) &&
+                     may_share_rows(k, v, options);
   return keys;
 }
 
@@ -78,6 +80,11 @@ Keys pages_of(const Tensor& k, const Tensor& v, int64_t channels) {
   return rows_of(ATTUNE_KV_PAGED, k, v, channels);
 }
 
+bool may_share_rows(const Tensor& k, const Tensor& v, const Options& options) {
+  return v.data == k.data && v.strides == k.strides && !options.k_new &&
+         options.k_descale.has_value() == options.v_descale.has_value();
+}
+
 Inputs::Inputs(const Tensor& queries_given, const Tensor& keys_given, const Tensor& values_given,
                const Options& given)
     : q(queries_given), k(keys_given), v(values_given), options(given) {
@@ -86,10 +93,12 @@ Inputs::Inputs(const Tensor& queries_given, const Tensor& keys_given, const Tens
   require_same_device("v", v, "q", q);
   options.require_on_device_of(q);
   require_dtype("q", q, {Dtype::kBf16, Dtype::kFp16, Dtype::kE4m3fn, Dtype::kE4m3fnuz});
-  require_dtype("k", k, {q.dtype, Dtype::kE4m3fn, Dtype::kE4m3fnuz});
+  if (options.record == KvRecord::kPlain) require_dtype("k", k, {q.dtype, Dtype::kE4m3fn, Dtype::kE4m3fnuz});
   require_dtype("v", v, {k.dtype});
   queries = queries_of(q, options);
   keys = keys_of(k, v, queries, options);
+  check_functions(*this);
+  check_sparse(*this);
 }
 
 int64_t Inputs::mask_width() const {

@@ -40,6 +40,9 @@ inline Sizes lse_shape(const Tensor& q) { return q.shape.ending(3, {q.shape[-2],
 // A pool of pages, of any layout, whose keys have that many channels. It has no `longest` yet.
 Keys pages_of(const Tensor& k, const Tensor& v, int64_t channels);
 
+// Whether v lies in k's rows, and the kernels may read it there.
+bool may_share_rows(const Tensor& k, const Tensor& v, const Options& options);
+
 // A call's inputs, with their sizes.
 struct Inputs {
   Inputs(const Tensor& queries_given, const Tensor& keys_given, const Tensor& values_given,

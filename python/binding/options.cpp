@@ -3,6 +3,8 @@
 #include <variant>
 #include <vector>
 
+#include "core/error.h"
+#include "functions.h"
 #include "runtime/call.h"
 
 namespace attune::binding {
@@ -12,11 +14,17 @@ using TensorField = std::optional<Tensor> Options::*;
 using IntegerField = std::optional<int64_t> Options::*;
 using FloatField = std::optional<double> Options::*;
 using FlagField = bool Options::*;
+using FunctionField = Expression Options::*;
+using RecordField = KvRecord Options::*;
+template <class Item>
+using ListField = std::vector<Item> Options::*;
 struct Text {};  // Only Python reads it.
 
 struct Row {
   const char* name;
-  std::variant<TensorField, IntegerField, FloatField, FlagField, const CallField*, Text> field;
+  std::variant<TensorField, IntegerField, FloatField, FlagField, FunctionField, RecordField,
+               ListField<Tensor>, ListField<double>, ListField<int64_t>, const CallField*, Text>
+      field;
   bool shapes_the_step = false;  // A work list depends on it.
 };
 
@@ -56,7 +64,22 @@ const std::vector<Row>& rows() {
                             ROW(tree_mask_offsets),
                             ROW(dropout_seed),
                             ROW(dropout_sequence_ids),
-                            ROW(dropout_first_head)};
+                            ROW(dropout_first_head),
+                            ROW(score_mod),
+                            ROW(mask_mod),
+                            ROW(captured),
+                            ROW(floats),
+                            ROW(ints),
+                            ROW(block_map),
+                            ROW(block_size),
+                            ROW(token_lists),
+                            ROW(record),
+                            ROW(second_pool),
+                            ROW(second_lists),
+                            ROW(second_lengths),
+                            ROW(page_lists),
+                            ROW(largest_scores),
+                            ROW(flash_mla_lse)};
 #undef ROW
     for (const CallField& field : call_fields()) {
       if (field.is_scalar_feature()) all.push_back({field.name, &field});
@@ -98,6 +121,41 @@ std::optional<Number> number(const Row& row, nb::handle value) {
   refuse_type(row, std::is_integral_v<Number> ? "an integer of 64 bits" : "a number", value);
 }
 
+std::string_view text(const Row& row, nb::handle value) {
+  if (value.is_none()) return {};
+  if (!nb::isinstance<nb::str>(value)) refuse_type(row, "a str", value);
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (data == nullptr) throw nb::python_error();
+  return {data, static_cast<size_t>(size)};
+}
+
+KvRecord record(const Row& row, nb::handle value) {
+  try {
+    return value.is_none() ? KvRecord::kPlain : parse_value<KvRecord>(text(row, value), row.name);
+  } catch (const InputError& error) {
+    refuse(error.what());
+  }
+}
+
+bool is_list(nb::handle value) { return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value); }
+
+template <class Item>
+std::vector<Item> list(const Row& row, nb::handle value) {
+  std::vector<Item> items;
+  if (value.is_none()) return items;
+  if (!is_list(value)) refuse_type(row, "a tuple or a list", value);
+  for (const nb::handle item : value) {
+    if constexpr (std::is_same_v<Item, Tensor>) {
+      if (!is_tensor(item)) refuse_type(row, "tensors", item);
+      items.emplace_back(item);
+    } else if (!nb::try_cast(item, items.emplace_back())) {
+      refuse_type(row, std::is_integral_v<Item> ? "integers" : "numbers", item);
+    }
+  }
+  return items;
+}
+
 void set(Options& options, const Row& row, nb::handle value) {
   std::visit(Overloaded{[&](TensorField field) {
                           if (value.is_none()) return (options.*field).reset();
@@ -107,6 +165,12 @@ void set(Options& options, const Row& row, nb::handle value) {
                         [&](IntegerField field) { options.*field = number<int64_t>(row, value); },
                         [&](FloatField field) { options.*field = number<double>(row, value); },
                         [&](FlagField field) { options.*field = is_true(value); },
+                        [&](FunctionField field) {
+                          options.*field =
+                              value.is_none() ? Expression() : parse_function(row.name, text(row, value));
+                        },
+                        [&](RecordField field) { options.*field = record(row, value); },
+                        [&]<class Item>(ListField<Item> field) { options.*field = list<Item>(row, value); },
                         [&](const CallField* feature) {
                           const double given = number<double>(row, value).value_or(0);
                           feature->set(options.scalars, static_cast<float>(given));
@@ -117,17 +181,27 @@ void set(Options& options, const Row& row, nb::handle value) {
              row.field);
 }
 
+bool is_plain_integer(nb::handle value) {
+  int64_t result = 0;
+  return PyLong_CheckExact(value.ptr()) && nb::try_cast(value, result);
+}
+
+bool is_plain_number(nb::handle value) { return PyFloat_CheckExact(value.ptr()) || is_plain_integer(value); }
+
 bool is_plain(const Row& row, nb::handle value) {
-  const auto is_integer = [&] {
-    int64_t result = 0;
-    return PyLong_CheckExact(value.ptr()) && nb::try_cast(value, result);
+  const auto is_list_of = [&](bool (*is_item)(nb::handle)) {
+    return is_list(value) && std::all_of(value.begin(), value.end(), is_item);
   };
   return value.is_none() ||
          std::visit(Overloaded{[&](TensorField) { return is_plain_tensor(value); },
-                               [&](IntegerField) { return is_integer(); },
+                               [&](IntegerField) { return is_plain_integer(value); },
                                [&](FlagField) -> bool { return PyBool_Check(value.ptr()); },
-                               [&](Text) -> bool { return PyUnicode_CheckExact(value.ptr()); },
-                               [&](auto) { return PyFloat_CheckExact(value.ptr()) || is_integer(); }},
+                               [&](FloatField) { return is_plain_number(value); },
+                               [&](const CallField*) { return is_plain_number(value); },
+                               [&](ListField<Tensor>) { return is_list_of(is_plain_tensor); },
+                               [&](ListField<double>) { return is_list_of(is_plain_number); },
+                               [&](ListField<int64_t>) { return is_list_of(is_plain_integer); },
+                               [&](auto) -> bool { return PyUnicode_CheckExact(value.ptr()); }},
                     row.field);
 }
 
@@ -166,6 +240,10 @@ void Options::require_on_device_of(const Tensor& q) const {
 }
 
 bool Options::requires_gradients() const {
+  for (size_t number = 0; number < captured.size(); ++number) {
+    if (is_true(captured[number].object.attr("requires_grad"_name)))
+      "attune._autograd"_module.attr("refuse_learned_capture")(number);
+  }
   bool any = false;
   for_each_tensor(*this, [&](const char*, const Tensor& tensor) {
     any = any || is_true(tensor.object.attr("requires_grad"_name));

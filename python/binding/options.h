@@ -2,7 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "core/problem.h"
 #include "tensor.h"
 
 namespace attune::binding {
@@ -14,6 +16,7 @@ struct Options {
   // Puts a layer's own values in the place of the planned ones. The lengths cannot be replaced.
   void replace(const nb::dict& keywords);
   void require_on_device_of(const Tensor& q) const;
+  // Raises NotImplementedError if a captured tensor does.
   bool requires_gradients() const;
 
   // Whether each is an option with a value of just its type, which PyTorch's dispatcher would not convert.
@@ -36,6 +39,15 @@ struct Options {
   std::optional<Tensor> work_list;
   std::optional<Tensor> dropout_seed, dropout_sequence_ids;
   std::optional<int64_t> dropout_first_head;
+  Expression score_mod, mask_mod;
+  std::vector<Tensor> captured;
+  std::vector<double> floats;
+  std::vector<int64_t> ints, block_size;
+  std::optional<Tensor> block_map;
+  std::optional<Tensor> token_lists, second_pool, second_lists, second_lengths, page_lists;
+  KvRecord record = KvRecord::kPlain;
+  std::optional<Tensor> largest_scores;
+  bool flash_mla_lse = false;
 
   // The scalar features, such as softcap, come from the runtime's table of a call's fields. These are their
   // values, in a call that is otherwise empty, and the ATTUNE_SCORE_ bits of those that are on.

@@ -5,7 +5,9 @@
 #include <tuple>
 
 #include "core/integer.h"
+#include "functions.h"
 #include "runtime/private_api.h"
+#include "sparse.h"
 
 namespace attune::binding {
 namespace {
@@ -89,7 +91,7 @@ bool KernelPlan::appends_like(const attune_plan_desc& other) const {
                       of.heads_kv, of.head_dim, holds_values ? 0 : of.head_dim_v);
   };
   return (desc.options & (ATTUNE_OPTION_BACKWARD | ATTUNE_OPTION_CHECK_INDICES)) == 0 &&
-         cache(desc) == cache(other) && appends_by_slot(handle);
+         desc.sparse != ATTUNE_SPARSE_TOKENS && cache(desc) == cache(other) && appends_by_slot(handle);
 }
 
 nb::bytes to_bytes(const attune_plan_desc& desc) {
@@ -152,6 +154,8 @@ attune_plan_desc describe(const Inputs& inputs, Mode mode) {
   desc.max_seqlen_kv = bound("the longest sequence", inputs.keys.longest);
   desc.max_tokens_q = inputs.q.rank() == 3 ? bound("the number of queries", queries.tokens) : 0;
   desc.splits = mode.backward ? 0 : int32("the number of splits", options.splits.value_or(0));
+  describe_functions(options, desc);
+  describe_sparse(inputs, desc);
   return desc;
 }
 

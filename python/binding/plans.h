@@ -30,7 +30,8 @@ struct KernelPlan {
   attune_plan_info info{.struct_size = sizeof(info)};
 };
 
-// Python carries a description as its bytes.
+// Python carries a description as its bytes. They hold the addresses of its functions' texts, so they have a
+// meaning only in this process.
 nb::bytes to_bytes(const attune_plan_desc& desc);
 attune_plan_desc from_bytes(const nb::bytes& description);
 
