@@ -205,10 +205,11 @@ bool is_plain(const Row& row, nb::handle value) {
                     row.field);
 }
 
+std::vector<std::pair<const char*, TensorField>> tensor_fields;  // Every call goes through these twice.
+
 void for_each_tensor(const Options& options, const auto& visit) {
-  for (const Row& row : rows()) {
-    const auto* field = std::get_if<TensorField>(&row.field);
-    if (field != nullptr && options.**field) visit(row.name, *(options.**field));
+  for (const auto& [name, field] : tensor_fields) {
+    if (options.*field) visit(name, *(options.*field));
   }
 }
 
@@ -219,6 +220,10 @@ void Options::load_names() {
   for (size_t place = 0; place < rows().size(); ++place)
     names[nb::steal(PyUnicode_InternFromString(rows()[place].name))] = place;
   places = names.release();
+  for (const Row& row : rows()) {
+    if (const auto* field = std::get_if<TensorField>(&row.field))
+      tensor_fields.emplace_back(row.name, *field);
+  }
 }
 
 Options::Options(const nb::dict& keywords) : given(keywords) {
