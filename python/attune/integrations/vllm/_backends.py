@@ -2,12 +2,18 @@
 
 from typing import Any, ClassVar
 
+import torch
 from vllm.config import get_current_vllm_config_or_none
 from vllm.model_executor.layers.attention.mla_attention import MLACommonBackend
 from vllm.v1.attention.backend import AttentionBackend
 
 from attune.integrations.vllm._attention import AttuneImpl, AttuneMetadataBuilder
 from attune.integrations.vllm._mla import AttuneMLAImpl, AttuneMLAMetadataBuilder
+from attune.integrations.vllm._sparse_mla import (
+    RECORD_CACHE,
+    AttuneSparseMLAImpl,
+    AttuneSparseMLAMetadataBuilder,
+)
 from attune.integrations.vllm._steps import FP8_CACHES, is_invariant
 
 # attune pads a head of another size, which would copy the whole cache at each call.
@@ -84,3 +90,32 @@ class AttuneMLABackend(_Declarations, MLACommonBackend):
     @staticmethod
     def get_builder_cls() -> type[AttuneMLAMetadataBuilder]:
         return AttuneMLAMetadataBuilder
+
+
+class AttuneSparseMLABackend(AttuneMLABackend):
+    supported_kv_cache_dtypes: ClassVar[list[str]] = [*_Declarations.supported_kv_cache_dtypes, RECORD_CACHE]
+
+    @staticmethod
+    def get_impl_cls() -> type[AttuneSparseMLAImpl]:
+        return AttuneSparseMLAImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[AttuneSparseMLAMetadataBuilder]:
+        return AttuneSparseMLAMetadataBuilder
+
+    @classmethod
+    def is_sparse(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_batch_invariance(cls) -> bool:
+        """The bits depend on the order of each list, which the indexer does not promise."""
+        return False
+
+    @classmethod
+    def supports_combination(
+        cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *_: object
+    ) -> str | None:
+        if kv_cache_dtype == RECORD_CACHE and (head_size, dtype) != (576, torch.bfloat16):
+            return f"attune reads {RECORD_CACHE} only for a bfloat16 model whose cached head size is 576"
+        return None

@@ -63,6 +63,13 @@ class Recorder:
             read_lengths = partial(_host_lengths, step, len(served.seq_lens), ranks)
             self.add_lengths(read_lengths, served.max_query_len > self._longest_decode)
 
+    def add_listed(self, step: CommonAttentionMetadata, most_keys: int) -> None:
+        """For layers in which each token is a sequence, with a list of up to `most_keys` earlier tokens."""
+        if self._recorder is not None and not _is_dummy(step):
+            self.add_lengths(
+                partial(_list_lengths, step, most_keys), step.max_query_len > self._longest_decode
+            )
+
 
 def start_up(config: VllmConfig, *calls: Sequence[Example]) -> list[Recorder]:
     """Gets the kernels ready. Each of `calls` has examples that see the same lengths, and gets a recorder."""
@@ -88,3 +95,9 @@ def _host_lengths(step: CommonAttentionMetadata, requests: int, ranks: int) -> L
     queries = step.query_start_loc_cpu[: requests + 1].diff()
     keys = step.seq_lens if step.seq_lens_cpu_upper_bound is None else step.seq_lens_cpu_upper_bound
     return queries.tolist(), [cdiv(length, ranks) for length in keys[:requests].tolist()]
+
+
+def _list_lengths(step: CommonAttentionMetadata, most_keys: int) -> Lengths:
+    requests = zip(*_host_lengths(step, step.num_reqs, 1), strict=True)
+    lengths = [min(keys - later, most_keys) for queries, keys in requests for later in range(queries)]
+    return [1] * len(lengths), lengths
