@@ -17,6 +17,7 @@ from attune._flash import (
     flash_attn_with_kvcache,
 )
 from attune._flash_package import install_as_flash_attn
+from attune._flex import flex_attention, trace
 from attune._merge import merge
 from attune._native import InvalidPackError, NoKernelError, Plan
 from attune._options import Options
@@ -42,9 +43,11 @@ __all__ = [
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "flex_attention",
     "install_as_flash_attn",
     "merge",
     "mha_batch_prefill_func",
     "pack_tree_mask",
+    "trace",
     "warm_up",
 ]

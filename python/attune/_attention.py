@@ -16,7 +16,16 @@ from attune._autograd import (
     without_backward,
 )
 from attune._dropout import with_seed
-from attune._geometry import new_lse, out_dtype, out_shape, require, require_dtype, require_shape, unstack
+from attune._geometry import (
+    new_heads_first,
+    new_lse,
+    out_dtype,
+    out_shape,
+    require,
+    require_dtype,
+    require_shape,
+    unstack,
+)
 from attune._options import Options
 from attune._settings import settings
 from attune._written_views import may_be_misplaced, outside_graph
@@ -35,8 +44,10 @@ def _check_call(q: Tensor, v: Tensor, options: Options) -> None:
     require(q.dim() >= 3 and v.dim() >= 3, "q, k and v need axes for tokens, heads and channels")
 
 
-def _write(q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, options: Options) -> None:
-    arguments = (out, lse, q, k, v, settings.invariant)
+def _write(
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, invariant: bool, options: Options
+) -> None:
+    arguments = (out, lse, q, k, v, invariant)
     if options.get("k_new") is None:
         _operators.attend(*arguments, **options)
     elif may_be_misplaced(k) or may_be_misplaced(v):
@@ -46,11 +57,11 @@ def _write(q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, opt
 
 
 def _infer(
-    q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, with_lse: bool, options: Options
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, with_lse: bool, invariant: bool, options: Options
 ) -> tuple[Tensor, Tensor | None]:
     if (largest := options.get("largest_scores")) is not None and may_be_misplaced(largest):
         own = largest.clone()
-        results = _infer(q, k, v, out, with_lse, {**options, "largest_scores": own})
+        results = _infer(q, k, v, out, with_lse, invariant, {**options, "largest_scores": own})
         largest.copy_(own)
         return results
     lse = new_lse(q) if with_lse else None
@@ -58,18 +69,29 @@ def _infer(
         out = q.new_empty(out_shape(q, k, v), dtype=out_dtype(q))
     elif may_be_misplaced(out):
         copy = out.clone()
-        _write(q, k, v, copy, lse, options)
+        _write(q, k, v, copy, lse, invariant, options)
         return out.copy_(copy), lse
-    _write(q, k, v, out, lse, options)
+    _write(q, k, v, out, lse, invariant, options)
     return out, lse
 
 
 def evaluate(
-    inputs: Inputs, options: Options, with_lse: bool, out: Tensor | None = None
+    inputs: Inputs,
+    options: Options,
+    with_lse: bool,
+    out: Tensor | None = None,
+    invariant: bool | None = None,
+    heads_first: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
+    """`invariant` replaces the setting. `heads_first` is for an eager, dense call: see `new_heads_first`."""
     q, k, v = unstack(*inputs)
-    if not torch.compiler.is_compiling() and (
-        done := _native.attend_directly(q, k, v, out, with_lse, options)
+    if heads_first and not requiring_gradients(inputs):
+        out = new_heads_first(q, v)
+    invariant = settings.invariant if invariant is None else invariant
+    if (
+        not torch.compiler.is_compiling()
+        and invariant == settings.invariant
+        and (done := _native.attend_directly(q, k, v, out, with_lse, options))
     ):
         return done
     _check_call(q, v, options)
@@ -82,15 +104,15 @@ def evaluate(
     options = with_seed(options, q.device)
     learned = requiring_gradients((*inputs, out, *options.values()))
     if not learned:
-        return _infer(q, k, v, out, with_lse, options)
+        return _infer(q, k, v, out, with_lse, invariant, options)
     lse: Tensor | None
     reason = why_no_backward(q, k, v, options)
     if reason is None:
-        result, lse = differentiable(inputs, settings.invariant, options)
+        result, lse = differentiable(inputs, invariant, options, heads_first)
     else:
         # Inference often runs with gradients left on, so only a backward pass is an error.
         with torch.no_grad():
-            result, lse = _infer(q, k, v, None, with_lse, options)
+            result, lse = _infer(q, k, v, None, with_lse, invariant, options)
         result = without_backward(result, learned, reason)
         lse = None if lse is None else without_backward(lse, learned, reason)
     return result if out is None else out.copy_(result), lse

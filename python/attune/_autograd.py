@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from attune import _operators
+from attune._geometry import new_heads_first, new_lse
 from attune._operators import OPTIONS, TRAINING_OPTIONS, library, options_of
 from attune._options import Options
 
@@ -145,10 +146,21 @@ class _Eager(torch.autograd.Function):
     backward = staticmethod(_differentiate)
 
 
+class _EagerHeadsFirst(_Eager):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        q, _, v, *_ = inputs
+        output = new_heads_first(q, v), new_lse(q)
+        _operators.attend(*output, *inputs)
+        _save(ctx, inputs, output)
+        return output
+
+
 def differentiable(
-    inputs: Sequence[Tensor | None], invariant: bool, options: Options
+    inputs: Sequence[Tensor | None], invariant: bool, options: Options, heads_first: bool
 ) -> tuple[Tensor, Tensor]:
-    call = _operators.forward if torch.compiler.is_compiling() else _Eager.apply
+    eager = _EagerHeadsFirst if heads_first else _Eager
+    call = _operators.forward if torch.compiler.is_compiling() else eager.apply
     values = [options.get(name) for name in TRAINING_OPTIONS]
     for place in _LIST_PLACES:
         # PyTorch would take an empty list for one of tensors, and want a list for its gradient.

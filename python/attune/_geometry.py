@@ -28,6 +28,12 @@ def out_dtype(q: Tensor) -> torch.dtype:
     return torch.bfloat16 if q.element_size() == 1 else q.dtype
 
 
+def new_heads_first(q: Tensor, v: Tensor) -> Tensor:
+    """A dense call's output, which lies in memory as [batch, heads, tokens, dim]. It is no view."""
+    batch, tokens, heads, _ = q.shape
+    return q.new_empty((batch, heads, tokens, v.shape[-1]), dtype=out_dtype(q)).transpose(1, 2).detach()
+
+
 def lse_shape(rows: Tensor) -> tuple[int, ...]:
     return *rows.shape[:-3], rows.shape[-2], rows.shape[-3]
 
