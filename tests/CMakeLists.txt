@@ -23,6 +23,33 @@ function(attune_test name)
     PROPERTIES ENVIRONMENT ATTUNE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
 endfunction()
 
+include(CheckCXXSourceCompiles)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+block()
+  set(CMAKE_REQUIRED_LINK_OPTIONS ${sanitizers})
+  check_cxx_source_compiles([[extern "C" int LLVMFuzzerTestOneInput(const char*, long) { return 0; }]] ATTUNE_HAS_LIBFUZZER)
+endblock()
+
+# attune_fuzzer(<name> <test> SOURCE <file> FUZZES <file>... USES <target>... FLAGS <libFuzzer's flag>...)
+#
+# Builds bin/fuzz-<name>, and runs it briefly as a test. FUZZES, from the checkout's root, are compiled again with the
+# sanitizers; the libraries supply the rest.
+function(attune_fuzzer name test)
+  if(NOT ATTUNE_HAS_LIBFUZZER)
+    message(STATUS "The ${name} fuzzer is left out: it needs Clang and its run-time libraries (libclang-rt-22-dev)")
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" SOURCE "FUZZES;USES;FLAGS")
+  list(TRANSFORM arg_FUZZES PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(fuzz-${name} ${arg_SOURCE} ${arg_FUZZES})
+  attune_compile_options(fuzz-${name})
+  target_compile_options(fuzz-${name} PRIVATE -O0 ${sanitizers})
+  target_link_options(fuzz-${name} PRIVATE ${sanitizers})
+  target_link_libraries(fuzz-${name} PRIVATE ${arg_USES})
+  target_include_directories(fuzz-${name} PRIVATE $<TARGET_PROPERTY:attune_test_main,INTERFACE_INCLUDE_DIRECTORIES>)
+  add_test(NAME ${test} COMMAND fuzz-${name} ${CMAKE_CURRENT_BINARY_DIR}/corpus -seed=1 ${arg_FLAGS})
+endfunction()
+
 foreach(folder core runtime generator templates kernels db simulator tuner released cli install)
   add_subdirectory(${folder})
 endforeach()
