@@ -1,5 +1,6 @@
 add_executable(attune command.cpp database_commands.cpp doctor_commands.cpp kernel_commands.cpp main.cpp
-                      packing_commands.cpp sim_command.cpp table.cpp tuning_commands.cpp winner_table.cpp)
+                      packing_commands.cpp problem_flags.cpp sim_command.cpp table.cpp tuning_commands.cpp
+                      winner_table.cpp)
 attune_compile_options(attune)
 attune_precompile(attune fmt/format.h)
 attune_export_headers(attune)

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/commands.h"
+#include "cli/problem_flags.h"
 #include "cli/table.h"
 #include "core/file.h"
 #include "tuner/replay/replay.h"
@@ -9,25 +10,6 @@
 
 namespace attune {
 namespace {
-
-void declare(const Command& command, CommonFlags& flags) {
-  command.option("--kv-dtype", "TYPE", flags.kv_dtype,
-                 "fp8 K and V: e4m3fnuz on gfx942, and e4m3fn elsewhere");
-  command.option("--kv-layout", "LAYOUT", flags.kv_layout,
-                 "A page's axes: nhd, hnd, vectorized or vllm-classic (nhd)");
-  command.flag("--causal", flags.causal, "A query sees no key after its own place");
-  command.flag("--top-left", flags.top_left,
-               "Query i stands at key i; otherwise the last query stands at the last key");
-  command.option("--window", "LEFT,RIGHT", flags.window,
-                 "Keys seen before and after a query's place; -1 is all (-1,-1)");
-  command.option("--sink-tokens", "N", flags.sink_tokens,
-                 "First keys that stay visible behind a window or a chunk (0)");
-  command.option("--chunk", "N", flags.chunk, "A query sees only its own chunk of this many keys");
-  for (const CallField& field : scalar_features()) {
-    command.option(flag_of(field), "X", flags.scalars[field.name], std::string(field.help) + "; 0 is none");
-  }
-  command.option("--numerics", "fast|invariant", flags.numerics, "(fast)");
-}
 
 struct GenerateOptions {
   Arch arch = Arch::kGfx942;
@@ -53,7 +35,8 @@ struct GenerateOptions {
     require_at_least("--page-size", page_size, 1);
     Problem whole = parts;
     whole.head_dim_v = head_dim_v.value_or(whole.head_dim);
-    whole.kv = paged || page_size ? KvStorage::kPaged : KvStorage::kPacked;
+    whole.kv =
+        paged || page_size || parts.sparsity != Sparsity::kNone ? KvStorage::kPaged : KvStorage::kPacked;
     whole.page_size = page_size.value_or(kAnyPageSize);
     set_kv_dtype(whole, flags.kv_dtype.value_or(whole.dtype));
     whole = flags.apply(whole);
@@ -78,6 +61,7 @@ void add_generate(const Command& command) {
   command.flag("--v-in-k", parts.v_in_k, "V is the first channels of K");
   command.option("--page-size", "N", options.page_size, "Paged KV, with this many tokens in a page");
   command.flag("--paged", options.paged, "Paged KV; without --page-size, the size is read at run time");
+  command.option("--sparse", "tokens|pages", parts.sparsity, "Paged KV, of which each query sees a list");
   declare(command, options.flags);
   command.flag("--key-mask", parts.key_mask, "A byte for each key");
   command.flag("--tree-mask", parts.tree_mask, "A bit for each query and key");

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/commands.h"
+#include "cli/problem_flags.h"
 #include "cli/winner_table.h"
 #include "core/file.h"
 #include "core/process/main_support.h"
@@ -40,6 +41,7 @@ struct WorkloadOptions {
     command.option("--kv-layout", "LAYOUT", deployment.kv_layout,
                    "nhd, hnd, vectorized or vllm-classic (nhd)");
     command.option("--numerics", "fast|invariant", deployment.numerics, "(fast)");
+    attune::declare(command, deployment.sparse);
     command.flag("--training", training, "Add the backward pass, and the forward pass on unpaged K and V");
     command.option("--shard", "I/N", shard, "Only every Nth shape; count I from 0 or from 1");
     command.flag("--json", json, "Print JSON");
@@ -63,7 +65,7 @@ struct WorkloadOptions {
     } else if (deployment != Deployment{}) {
       throw InputError(
           "--problem and --shape say everything; leave out --tp, --page-size, --dtype, --kv-dtype, "
-          "--kv-layout and --numerics");
+          "--kv-layout, --numerics and the flags for token lists");
     }
     for (const std::string& shape : shapes) all.add_bounds({parse_problem(problem), parse_shape(shape)});
     if (training && model.empty()) all = with_training(all);

@@ -24,7 +24,8 @@ attune_component(attune_tuner
           replay/saved_features.cpp replay/saved_gradients.cpp replay/saved_inputs.cpp replay/tensor_reader.cpp
           report/charts.cpp report/findings.cpp report/report.cpp
           workload/config_doubts.cpp workload/config_file.cpp workload/config_geometry.cpp
-          workload/config_layers.cpp workload/config_section.cpp workload/model.cpp workload/model_config.cpp
+          workload/config_layers.cpp workload/config_section.cpp workload/config_sparse.cpp workload/model.cpp
+          workload/model_config.cpp
           workload/json.cpp workload/spellings.cpp workload/workload.cpp workload/workload_file.cpp
           workload/workload_row.cpp workload/serving_steps.cpp workload/training.cpp
   USES attune_core attune_db attune_measure

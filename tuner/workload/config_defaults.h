@@ -37,11 +37,17 @@ inline constexpr ClassDefault kClassDefaults[] = {
     {"v_head_dim", 128, {"mimo_v2_flash"}},
     {"sliding_window", 4096, {"ministral mistral qwen2 qwen2_moe qwen3 qwen3_moe"}},
     {"sliding_window", 3000, {"moshi"}},
+    {"sliding_window", 128, {"deepseek_v4"}},
+    {"index_topk", 512, {"deepseek_v4"}},
+    {"index_topk", 2048, {"deepseek_v32 glm5_next* glm_moe_dsa"}},
+    {"index_kpool", 16, {"glm5_next*"}},
+    {"index_block_size", 128, {"minimax_m3*"}},
+    {"index_topk_blocks", 16, {"minimax_m3*"}},
     {"max_window_layers", 28, {"qwen2 qwen2_5_omni* qwen2_moe qwen3"}},
     {"max_window_layers", 62, {"dots1"}},
     {"max_window_layers", 80, {"qwen2_5_vl* qwen2_vl*"}},
     {"attn_logit_softcapping", 50, {"gemma2 vaultgemma"}},
-    {"full_attention_interval", 4, {"qwen3_5* qwen3_next"}},
+    {"full_attention_interval", 4, {"glm5_next* qwen3_5* qwen3_next"}},
     {"attn_layer_period", 8, {"jamba"}},
     {"attn_layer_period", 6, {"zamba"}},
     {"attn_layer_offset", 4, {"jamba zamba"}}};
@@ -70,7 +76,7 @@ inline constexpr Families kLocalFamilies{
 
 // Some of their layers are recurrent or sparse.
 inline constexpr Families kHybridFamilies{
-    "axk2 bailing_hybrid deepseek_v32 deepseek_v4 dots3* glm5_next* glm_moe_dsa granitemoehybrid hy_v4* "
-    "kimi_linear minimax nemotron_h olmo_hybrid qwen4* recurrent_gemma zamba2"};
+    "axk2 bailing_hybrid dots3* granitemoehybrid hy_v4* kimi_linear minimax nemotron_h olmo_hybrid qwen4* "
+    "recurrent_gemma zamba2"};
 
 }  // namespace attune::inline model_config

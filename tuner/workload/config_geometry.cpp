@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "tuner/workload/config_sparse.h"
+
 namespace attune::inline model_config {
 namespace {
 
@@ -164,7 +166,7 @@ std::vector<Layer> latent_layers(const Section& config, const Layer& expanded) {
 
 std::vector<Layer> decoder_geometry(const ConfigLayer& source) {
   constexpr const char* kNames[] = {"chunked attention", "full attention", "sliding window",
-                                    "sparse attention"};
+                                    "sparse attention", "heavily compressed attention"};
   Layer layer{.name = kNames[static_cast<int>(source.kind)],
               .count = source.count,
               .problem = {.kv = KvStorage::kPaged},
@@ -173,9 +175,12 @@ std::vector<Layer> decoder_geometry(const ConfigLayer& source) {
   read_head_sizes(source, layer);
   read_masks(source, layer.problem);
   read_scores(source, layer);
-  if (source.is_sparse)
-    layer.unsupported.emplace_back("sparse attention is not dense attention over a range of keys");
-  return source.config.has({"kv_lora_rank"}) ? latent_layers(source.config, layer) : std::vector{layer};
+  std::vector<Layer> layers =
+      source.config.has({"kv_lora_rank"}) ? latent_layers(source.config, layer) : std::vector{layer};
+  if (!source.is_sparse) return layers;
+  if (const auto listed = listed_layer(source, layers.back())) return {*listed};
+  for (Layer& one : layers) one.unsupported.emplace_back("its kind of sparse attention is unknown");
+  return layers;
 }
 
 Layer vision_geometry(const Section& config) {

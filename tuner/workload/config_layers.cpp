@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/fields.h"
+#include "tuner/workload/config_sparse.h"
 #include "tuner/workload/notes.h"
 
 namespace attune::inline model_config {
@@ -40,7 +41,8 @@ std::optional<LayerKind> kind_named(std::string_view label) {
       {kChunked, {"chunked_attention"}},
       {kSparse,
        {"indexed_attention", "deepseek_sparse_attention", "compressed_sparse_attention",
-        "heavily_compressed_attention"}},
+        "minimax_m3_sparse"}},
+      {kHeavilyCompressed, {"heavily_compressed_attention"}},
       {kNoAttention, {"linear_attention", "mamba", "recurrent", "conv", "moe", "mlp", "M", "E", "-"}}};
   for (const auto& [kind, labels] : kLabels) {
     if (std::ranges::count(labels, label) > 0) return kind;
@@ -61,7 +63,7 @@ std::vector<std::string> listed_labels(const Section& config) {
   if (pattern.size() > kMaxLayers)
     throw InputError(fmt::format("hybrid_override_pattern is over the limit of {} layers", kMaxLayers));
   for (char label : pattern) labels.push_back({label});
-  return labels;
+  return labels.empty() ? sparse_labels(config) : labels;
 }
 
 std::vector<LayerKind> kinds_named(const std::vector<std::string>& labels, Notes& notes) {
@@ -264,12 +266,14 @@ std::vector<ConfigLayer> attention_layers(const Section& config, Notes& notes) {
   std::vector<ConfigLayer> layers = layers_of(apart ? config.changed_by(*apart) : config, notes);
   // Step gives its sliding layers' sizes in an object of their own.
   const auto of_sliding = config.section({"attention_other_setting"});
-  // Unless the kinds say which layers are sparse, any may be.
-  const bool all_sparse = config.has({"index_topk", "compress_ratios", "blocksparse_block_size"}) &&
-                          std::ranges::count(layers, kSparse, &ConfigLayer::kind) == 0;
+  // Unless the kinds say which layers are sparse, any may be. DeepSeek V4 reads even its windows as lists.
+  const bool all_sparse =
+      config.is_family({"deepseek_v4"}) ||
+      (config.has({"index_topk", "compress_ratios", "blocksparse_block_size"}) &&
+       !config.equals("use_dsa", false) && std::ranges::count(layers, kSparse, &ConfigLayer::kind) == 0);
   for (ConfigLayer& layer : layers) {
     if (of_sliding && layer.kind == kSliding) layer.config = layer.config.changed_by(*of_sliding);
-    layer.is_sparse = all_sparse || layer.kind == kSparse;
+    layer.is_sparse = all_sparse || layer.kind == kSparse || layer.kind == kHeavilyCompressed;
   }
   return layers;
 }

@@ -9,7 +9,7 @@ inline constexpr Keys kWindowKeys = {"sliding_window", "sliding_window_size", "w
                                      "attention_window_size", "window_length"};
 
 // In the order in which layers are listed.
-enum class LayerKind { kChunked, kFull, kSliding, kSparse, kNoAttention };
+enum class LayerKind { kChunked, kFull, kSliding, kSparse, kHeavilyCompressed, kNoAttention };
 
 struct ConfigLayer {
   LayerKind kind;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <span>
 
 #include "tuner/measure/least_cost.h"
@@ -47,6 +48,18 @@ std::vector<Sizes> sizes_for(const Layer& layer) {
   return sizes;
 }
 
+// With a list for each query, decode and prefill differ only in how many queries a step has.
+std::vector<Sizes> listed_sizes(const Layer& layer, int max_context) {
+  std::set<int> lengths;
+  for (int context = kShortestContext; context <= 65536; context *= 4)
+    lengths.insert(layer.list.at(std::min(context, max_context)));
+  std::vector<Sizes> sizes;
+  for (const int keys : lengths) {
+    for (const int queries : {1, 4, 16, 64, 256, 1024, 4096}) sizes.push_back({queries, 1, keys});
+  }
+  return sizes;
+}
+
 // Micro-batches, from many short samples to one long one.
 constexpr std::array kTrainingSizes = std::to_array<Sizes>(
     {{1, 2048, 2048}, {8, 1024, 1024}, {4, 4096, 4096}, {1, 8192, 8192}, {1, 32768, 32768}});
@@ -79,6 +92,13 @@ Workload workload_of(const Model& model, bool training) {
       continue;
     }
     const double weight = layer.count.value_or(1);
+    if (layer.problem.sparsity != Sparsity::kNone) {
+      for (const Shape& shape : shapes_of(layer, layer.problem, listed_sizes(layer, context), {}, kMaxSeqlen))
+        workload.add({layer.problem, shape, weight});
+      if (training)
+        workload.note_once("--training leaves out the sparse layers, which have no backward pass");
+      continue;
+    }
     const auto steps = serving_steps(layer.decode, layer.prefill, context);
     for (const Shape& shape : shapes_of(layer, layer.problem, sizes_for(layer), steps, context))
       workload.add({layer.problem, shape, weight});

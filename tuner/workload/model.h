@@ -1,6 +1,7 @@
 // The attention layers of a Hugging Face config.json, and the Shapes at which to tune them.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,6 +11,19 @@
 
 namespace attune {
 
+// How many keys a query of a sparse layer sees: the most recent tokens, and entries that are chosen.
+struct ListLength {
+  int recent = 0;
+  int chosen = 0;
+  int tokens_per_entry = 1;
+
+  int at(int context) const {
+    const int64_t keys = int64_t{std::min(recent, context)} + std::min(chosen, context / tokens_per_entry);
+    return static_cast<int>(std::min<int64_t>(keys, tokens_per_entry == 1 ? context : kMaxSeqlen));
+  }
+  auto operator<=>(const ListLength&) const = default;
+};
+
 // One distinct attention geometry, on one tensor-parallel rank.
 struct Layer {
   std::string name;
@@ -17,6 +31,7 @@ struct Layer {
   int heads_q = 0;
   int heads_kv = 0;
   Problem problem;
+  ListLength list;  // If the Problem is sparse.
   bool prefill = true;
   bool decode = true;
   double softcap = 0;
@@ -38,7 +53,8 @@ std::filesystem::path config_file(const std::filesystem::path& model);
 Model read_model(const std::filesystem::path& model, const Deployment& deployment);
 
 // Decode, speculative decode, prefill and chunked prefill for the supported layers. The notes name the
-// others. `training` adds both passes over whole sequences.
+// others. In a sparse layer each query is a sequence of its own.
+// `training` adds both passes over whole sequences.
 Workload workload_of(const Model& model, bool training = false);
 
 }  // namespace attune

@@ -31,13 +31,14 @@ void add_decoder(Model& model, const Section& config, int ranks) {
   std::multimap<LayerKind, ConfigLayer> sources;
   for (const ConfigLayer& source : attention_layers(config, model.notes))
     sources.emplace(source.kind, source);
-  std::map<std::tuple<std::string, int, int, Problem, double, bool>, size_t> places;
+  std::map<std::tuple<std::string, int, int, Problem, ListLength, double, bool>, size_t> places;
   for (const auto& [kind, source] : sources) {
     for (Layer& layer : decoder_geometry(source)) {
       shard(layer, ranks);
-      const auto [place, is_new] = places.try_emplace(
-          {layer.name, layer.heads_q, layer.heads_kv, layer.problem, layer.softcap, source.is_sparse},
-          model.layers.size());
+      const auto [place, is_new] =
+          places.try_emplace({layer.name, layer.heads_q, layer.heads_kv, layer.problem, layer.list,
+                              layer.softcap, source.is_sparse},
+                             model.layers.size());
       if (is_new) {
         model.layers.push_back(std::move(layer));
       } else if (layer.count) {
@@ -125,7 +126,8 @@ void deploy(Layer& layer, const Deployment& deployment, DataType dtype) {
   problem.dtype = dtype;
   problem.numerics = served.numerics;
   if (problem.paged()) {
-    problem.page_size = served.page_size;
+    // The model's indexer chooses pages of its own size.
+    if (!problem.lists_pages()) problem.page_size = served.page_size;
     if (problem.v_in_k && served.layout != KvLayout::kRows) {
       layer.unsupported.emplace_back("a vectorized V cannot be part of K");
     } else {
@@ -133,9 +135,31 @@ void deploy(Layer& layer, const Deployment& deployment, DataType dtype) {
     }
     if (deployment.kv_dtype) set_kv_dtype(problem, *deployment.kv_dtype);
   }
+  deployment.apply_sparse(problem);
   problem = canonical(problem);
-  validate(problem);
+  try {
+    validate(problem);
+  } catch (const InputError& error) {
+    // Much that suits the model's other layers cannot go with lists.
+    if (problem.sparsity == Sparsity::kNone) throw;
+    return layer.unsupported.push_back(error.what());
+  }
   if (const auto reason = why_unsupported_everywhere(problem)) layer.unsupported.push_back(*reason);
+}
+
+void note_unused_flags(Model& model, const Deployment& deployment) {
+  const auto any = [&](const auto& holds) {
+    return std::ranges::any_of(model.layers, holds, &Layer::problem);
+  };
+  if (deployment.sparse != SparseFlags{} && !any(&Problem::lists_tokens)) {
+    model.notes.emplace_back("no layer reads token lists, so the flags for them are not used");
+  } else if (deployment.sparse.second_pool && !any(&Problem::has_second_pool)) {
+    model.notes.emplace_back("no layer has a second pool, so --second-pool is not used");
+  }
+  if (deployment.page_size && any([&](const Problem& problem) {
+        return problem.lists_pages() && problem.page_size != deployment.page_size;
+      }))
+    model.notes.emplace_back("--page-size does not apply to page lists, whose pages have the config's size");
 }
 
 // A nested decoder that names no family is of its parent's.
@@ -160,6 +184,7 @@ Model model_of(const Section& root, const Deployment& deployment) {
   if (&outer.json() != &root.json()) add_notes(model, unread_towers(root));
   const DataType dtype = deployment.dtype ? *deployment.dtype : dtype_of(root, text, model.notes);
   for (Layer& layer : model.layers) deploy(layer, deployment, dtype);
+  note_unused_flags(model, deployment);
   return model;
 }
 

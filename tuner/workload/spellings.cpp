@@ -4,6 +4,26 @@
 #include <cmath>
 
 namespace attune {
+namespace {
+
+// "QUERIES,KEYS", or one number for both.
+void set_block_size(Problem& problem, std::string_view size) {
+  const size_t comma = size.find(',');
+  problem.block_queries = parse_value<int>(size.substr(0, comma), "the queries in --block-size");
+  problem.block_keys = comma == std::string_view::npos
+                           ? problem.block_queries
+                           : parse_value<int>(size.substr(comma + 1), "the keys in --block-size");
+}
+
+}  // namespace
+
+void SparseFlags::apply(Problem& problem) const {
+  problem.record = record.value_or(problem.record);
+  if (problem.has_records() && !is_fp8(problem.kv_dtype())) problem.cache = CacheType::kE4m3fn;
+  problem.second_pool = second_pool.value_or(problem.second_pool);
+  problem.largest_scores |= largest_scores;
+  problem.flash_mla_lse |= flash_mla_lse;
+}
 
 Problem CommonFlags::apply(Problem problem) const {
   if (!problem.paged() && kv_layout != PageLayout::kNhd)
@@ -16,6 +36,10 @@ Problem CommonFlags::apply(Problem problem) const {
   problem.corner = top_left ? Corner::kTopLeft : Corner::kBottomRight;
   problem.sink_tokens = sink_tokens;
   problem.chunk = chunk;
+  problem.score_mod = score_mod;
+  problem.mask_mod = mask_mod;
+  set_block_size(problem, block_size);
+  sparse.apply(problem);
   problem.numerics = numerics;
   problem = canonical(problem);
   validate(problem);

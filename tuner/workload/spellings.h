@@ -23,6 +23,19 @@ constexpr KvLayout layout_of(PageLayout layout) {
   return layout == PageLayout::kNhd || layout == PageLayout::kHnd ? KvLayout::kRows : KvLayout::kVectorized;
 }
 
+// How an engine stores listed tokens, and what it wants beside the output.
+struct SparseFlags {
+  // Records are in OCP's fp8, which every chip reads, unless the Problem has an fp8 cache already.
+  void apply(Problem& problem) const;
+
+  std::optional<KvRecord> record;
+  std::optional<SecondPool> second_pool;
+  bool largest_scores = false;
+  bool flash_mla_lse = false;
+
+  bool operator==(const SparseFlags&) const = default;
+};
+
 // The flags that `attune run` and `attune generate` share.
 struct CommonFlags {
   // Adds the flags to a Problem that has the rest, and validates it. It leaves `kv_dtype` to the caller.
@@ -39,6 +52,9 @@ struct CommonFlags {
   int sink_tokens = 0;
   int chunk = 0;
   std::map<std::string, float> scalars;  // By the name of the feature's CallField.
+  Expression score_mod, mask_mod;
+  std::string block_size = "0,0";
+  SparseFlags sparse;
   Numerics numerics = Numerics::kFast;
 };
 

@@ -16,6 +16,8 @@ bool decodes(const WorkItem& item) {
 }  // namespace
 
 Problem trained_problem(Problem problem) {
+  // Lists have no unpaged form.
+  if (problem.sparsity != Sparsity::kNone) return with_pass(problem, Pass::kForward);
   problem.kv = KvStorage::kPacked;
   problem.page_size = kAnyPageSize;
   problem.layout = KvLayout::kRows;

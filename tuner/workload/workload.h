@@ -31,6 +31,7 @@ struct Deployment {
   std::optional<Numerics> numerics;
   std::optional<DataType> kv_dtype;
   std::optional<PageLayout> kv_layout;
+  SparseFlags sparse;
 
   int ranks() const { return tensor_parallel.value_or(1); }
   // With a paged cache, and the defaults of what is not given; but for kv_dtype, which depends on dtype.
@@ -40,6 +41,13 @@ struct Deployment {
             .page_size = page_size.value_or(kDefaultPageSize),
             .numerics = numerics.value_or(Numerics::kFast),
             .layout = layout_of(kv_layout.value_or(PageLayout::kNhd))};
+  }
+
+  // The sparse flags apply only to token lists, and second_pool only where there is one.
+  void apply_sparse(Problem& problem) const {
+    SparseFlags flags = sparse;
+    if (!problem.has_second_pool()) flags.second_pool.reset();
+    if (problem.lists_tokens()) flags.apply(problem);
   }
 
   bool operator==(const Deployment&) const = default;

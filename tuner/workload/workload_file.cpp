@@ -80,6 +80,17 @@ class Collector {
           [&](const Problem& row) { return row.layout == flags.problem().layout; });
     check("--numerics", flags.numerics.has_value(),
           [&](const Problem& row) { return row.numerics == flags.numerics; });
+    check("--record", flags.sparse.record.has_value(),
+          [&](const Problem& row) { return row.record == flags.sparse.record; });
+    check("--second-pool", flags.sparse.second_pool.has_value(), [&](const Problem& row) {
+      Problem flagged = row;
+      flags.apply_sparse(flagged);
+      return row.has_second_pool() && row.second_kv_dtype() == flagged.second_kv_dtype();
+    });
+    check("--largest-scores", flags.sparse.largest_scores,
+          [](const Problem& row) { return row.largest_scores; });
+    check("--flash-mla-lse", flags.sparse.flash_mla_lse,
+          [](const Problem& row) { return row.flash_mla_lse; });
   }
 
   std::string source_;

@@ -14,10 +14,12 @@ namespace attune {
 namespace {
 
 constexpr std::string_view kOptionalColumns[] = {
-    "problem", "head_dim_v", "dtype",        "kv_dtype",    "kv",           "page_size",      "kv_layout",
-    "v_in_k",  "corner",     "window",       "window_left", "window_right", "sliding_window", "sink_tokens",
-    "chunk",   "bias",       "numerics",     "weight",      "causal",       "key_mask",       "tree_mask",
-    "alibi",   "sinks",      "upper_bounds", "pass",        kMixColumn};
+    "problem",        "head_dim_v",  "dtype",          "kv_dtype",      "kv",          "page_size",
+    "kv_layout",      "v_in_k",      "corner",         "window",        "window_left", "window_right",
+    "sliding_window", "sink_tokens", "chunk",          "bias",          "numerics",    "weight",
+    "causal",         "key_mask",    "tree_mask",      "alibi",         "sinks",       "upper_bounds",
+    "pass",           "score_mod",   "mask_mod",       "block_queries", "block_keys",  "sparse",
+    "record",         "second_pool", "largest_scores", "flash_mla_lse", kMixColumn};
 
 // NumPy puts '#' before a header.
 std::string bare(std::string_view heading) {
@@ -78,7 +80,9 @@ template <class Value>
 Value WorkloadRow::get(std::string_view column, Value fallback) const {
   const std::string* cell = find(column);
   if (cell == nullptr) return fallback;
-  if constexpr (std::is_enum_v<Value>) {
+  if constexpr (std::is_same_v<Value, Expression>) {
+    return Expression::parse(*cell, column);
+  } else if constexpr (std::is_enum_v<Value>) {
     return parse_value<Value>(plain(*cell), column);
   } else if constexpr (std::is_same_v<Value, double>) {
     return number(column, *cell, /*may_be_fraction=*/true);
@@ -120,6 +124,8 @@ void WorkloadRow::add_to(Workload& workload, const Deployment& deployment) const
   }
   Problem problem = starting_problem(deployment);
   read_storage(problem, deployment);
+  read_lists(problem, deployment);
+  read_functions(problem);
   read_masks(problem);
   read_scores(problem);
   update("numerics", problem.numerics);
@@ -147,11 +153,16 @@ Shape WorkloadRow::shape() const {
 
 bool WorkloadRow::is_backward() const { return get("pass", Pass::kForward) == Pass::kBackward; }
 
+Sparsity WorkloadRow::sparsity(Sparsity fallback) const {
+  return has("sparse") && plain(*find("sparse")) == "0" ? Sparsity::kNone : get("sparse", fallback);
+}
+
 // What the other columns change. The flags that describe a cache do not apply to the backward pass.
 Problem WorkloadRow::starting_problem(const Deployment& deployment) const {
   if (has("problem")) return parse_problem(*find("problem"));
   Problem problem = deployment.problem();
-  problem.causal = true;
+  // Any mask that the row describes by itself is the whole mask.
+  problem.causal = !has("mask_mod") && get("block_keys", 0) == 0 && sparsity() != Sparsity::kTokens;
   return is_backward() ? trained_problem(problem) : problem;
 }
 
@@ -169,6 +180,33 @@ void WorkloadRow::read_storage(Problem& problem, const Deployment& deployment) c
   if (has("kv_dtype") || (deployment.kv_dtype && !has("problem") && !is_backward())) {
     set_kv_dtype(problem, get("kv_dtype", deployment.kv_dtype.value_or(problem.dtype)));
   }
+}
+
+void WorkloadRow::read_lists(Problem& problem, const Deployment& deployment) const {
+  problem.sparsity = sparsity(problem.sparsity);
+  if (has("second_pool")) {
+    const std::string_view pool = plain(*find("second_pool"));
+    problem.second_pool = pool == "0"   ? SecondPool::kNone
+                          : pool == "1" ? SecondPool::kSame
+                                        : get("second_pool", SecondPool::kNone);
+  }
+  // The row's columns override the flags, and a Problem's name leaves them nothing to say.
+  Deployment flags = has("problem") ? Deployment{} : deployment;
+  if (has("record")) {
+    flags.sparse.record.reset();
+    update("record", problem.record);
+  }
+  if (has("second_pool") && plain(*find("second_pool")) != "1") flags.sparse.second_pool.reset();
+  flags.apply_sparse(problem);
+  update("largest_scores", problem.largest_scores);
+  update("flash_mla_lse", problem.flash_mla_lse);
+}
+
+void WorkloadRow::read_functions(Problem& problem) const {
+  update("score_mod", problem.score_mod);
+  update("mask_mod", problem.mask_mod);
+  update("block_queries", problem.block_queries);
+  update("block_keys", problem.block_keys);
 }
 
 void WorkloadRow::read_masks(Problem& problem) const {

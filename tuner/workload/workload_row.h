@@ -49,8 +49,11 @@ class WorkloadRow {
 
   Shape shape() const;
   bool is_backward() const;
+  Sparsity sparsity(Sparsity fallback = Sparsity::kNone) const;
   Problem starting_problem(const Deployment& deployment) const;
   void read_storage(Problem& problem, const Deployment& deployment) const;
+  void read_lists(Problem& problem, const Deployment& deployment) const;
+  void read_functions(Problem& problem) const;
   void read_masks(Problem& problem) const;
   void read_scores(Problem& problem) const;
 
