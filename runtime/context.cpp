@@ -4,6 +4,14 @@
 #include "runtime/recording.h"
 
 namespace attune {
+namespace {
+
+// The name as one word of a shell command. No name holds a quote.
+std::string shell_word(const Problem& problem) {
+  return problem.score_mod || problem.mask_mod ? "'" + to_string(problem) + "'" : to_string(problem);
+}
+
+}  // namespace
 
 Context::Context(Pack pack, const std::string& device_name, void* stream)
     : pack_(std::move(pack)), device_(open_device(device_name)) {
@@ -23,7 +31,7 @@ Selection Context::select(const Description& plan, Batch batch) const {
   if (selection) return *selection;
   throw StatusError(ATTUNE_NO_KERNEL,
                     "the pack has no " + to_string(info.arch) + " kernel for this problem; add one with: " +
-                        "attune tune --problem " + to_string(problem) + " --shape " + to_string(shape) +
+                        "attune tune --problem " + shell_word(problem) + " --shape " + to_string(shape) +
                         " --device " + info.name + " --db FILE, and pack again");
 }
 
