@@ -43,10 +43,10 @@ std::vector<Check> checks_for(const Gpu& gpu, const Gpu* simulator, const Kernel
                     }});
   if (with_utilities && !problem.backward()) {
     checks.push_back({"merge", "wrong", [&] { return merge_failure(gpu, kernel); }});
-    if (!hides_last_keys(problem)) {
+    if (can_check_append(problem))
       checks.push_back({"append", "wrong", [&] { return append_failure(gpu, kernel); }});
+    if (!hides_last_keys(problem))
       checks.push_back({"index check", "wrong", [&] { return index_check_failure(gpu, kernel); }});
-    }
   }
   if (simulator != nullptr && has_exact_inputs(problem)) {
     checks.push_back({kSimulatorBitsCheck, "unlike", [&, simulator] {

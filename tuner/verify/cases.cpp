@@ -10,7 +10,9 @@
 #include "core/work_list.h"
 #include "tuner/verify/dice.h"
 #include "tuner/verify/elements.h"
+#include "tuner/verify/function_reference.h"
 #include "tuner/verify/gradient_cases.h"
+#include "tuner/verify/records.h"
 
 namespace attune {
 namespace {
@@ -21,8 +23,19 @@ constexpr float kLateMaximumScore = 100;
 // Larger pages and windows are crossed when a winner is checked at its full Shape.
 constexpr int kMostKeysToCross = 2048;
 
+// A function such as a square would make far more of a planted score than the case asks for.
+float gentle_enough(const Inputs& inputs, const Row& row, int key, float score) {
+  if (!inputs.problem().score_mod) return score;
+  FunctionReference function(inputs.problem().score_mod, inputs.functions);
+  const Pair pair{row.sequence, row.head, row.position, key, inputs.lengths()[row.sequence]};
+  const double most = function(pair, 0).value + 2 * score;
+  while (score > 1 && function(pair, score).value > most) score *= 0.7F;
+  return score;
+}
+
 // Turns a key towards a row, so that their score rises by `score`.
 void plant(Inputs& inputs, const Row& row, int key, float score) {
+  score = gentle_enough(inputs, row, key, score);
   // A tiny scale would need keys that overflow fp16.
   constexpr float kLargestGain = 1000;
   const auto query = inputs.q(row.sequence, row.position, row.head);
@@ -32,9 +45,13 @@ void plant(Inputs& inputs, const Row& row, int key, float score) {
   const float gain = score / (scale * std::inner_product(query.begin(), query.end(), query.begin(), 0.0F));
   if (!(std::abs(gain) < kLargestGain)) return;
   const auto channels = inputs.k(row.sequence, key, head_kv);
+  const Problem& problem = inputs.problem();
   for (size_t channel = 0; channel < channels.size(); ++channel) {
-    channels[channel] = round_to(inputs.problem().kv_dtype(), channels[channel] + gain * query[channel]);
+    channels[channel] += gain * query[channel];
+    if (!problem.has_records()) channels[channel] = round_to(problem.kv_dtype(), channels[channel]);
   }
+  if (problem.has_records())
+    round_to_record(problem.record, inputs.kv_dtype(row.sequence, key), key, channels);
 }
 
 // About the weight of all the other keys together.
@@ -46,7 +63,7 @@ class Planter {
       : inputs_(inputs),
         placement_(spec.placement),
         keys_per_block_(kernel.keys_per_block),
-        page_size_(page_size_of(kernel.problem, spec.placement)),
+        page_size_(kernel.problem.lists_tokens() ? 0 : page_size_of(kernel.problem, spec.placement)),
         dice_(spec.seed) {}
 
   void for_row(const Row& row) {
@@ -113,6 +130,8 @@ class Planter {
         starts.pop_back();
       }
     }
+    const int second_list = inputs_.first_pool_keys(sequence);
+    if (second_list > range.begin && second_list < range.end) edges.insert({second_list - 1, second_list});
     return edges;
   }
 
@@ -139,7 +158,7 @@ void plant_keys(const Kernel& kernel, const Case& spec, std::span<const Row> sam
   }
 }
 
-// Sequences in which the window's sides and the chunks' edges fall among the keys.
+// Sequences in which the window's sides and the edges of chunks, blocks and listed pages fall among the keys.
 std::vector<Lengths> lengths_across_masks(const Problem& problem, int block) {
   constexpr int kMostQueries = 400;
   constexpr int kLargestChunk = 1 << 14;
@@ -159,6 +178,15 @@ std::vector<Lengths> lengths_across_masks(const Problem& problem, int block) {
   }
   if (problem.window_right != kUnbounded && problem.window_right < kMostQueries) {
     lengths.push_back({problem.window_right + 4, problem.window_right + block + 7});
+  }
+  if (has_functions(problem)) {
+    const int queries = problem.block_queries < kMostQueries ? std::max(problem.block_queries, 64) + 3 : 3;
+    const int keys = 3 * std::max(problem.block_keys, block);
+    lengths.push_back({queries, std::min(keys, kMostKeysToCross) + 5});
+  }
+  if (problem.lists_pages()) {
+    const int keys = std::max(5 * block, 5 * std::min(problem.page_size, kMostKeysToCross / 4));
+    lengths.insert(lengths.end(), {{3, keys + 3}, {1, keys - 1}});
   }
   return lengths;
 }
@@ -238,7 +266,7 @@ std::vector<Case> edge_cases(const Kernel& kernel) {
       {.heads_q = 2,
        .lengths = {{2, long_keys}},
        .planted = Planted::kLateMaximum,
-       .placement = {.q_indexing = Indexing::kUniform, .kv_indexing = Indexing::kUniform},
+       .placement = {.q_indexing = Indexing::kUniform, .kv_indexing = Indexing::kUniform, .overruns = true},
        .seed = 4,
        .descales = Descales::kAbsent},
   };
@@ -251,8 +279,10 @@ std::vector<Case> edge_cases(const Kernel& kernel) {
          .seed = 6});
   }
   if (across_masks.empty()) return cases;
-  cases.push_back({.lengths = across_masks, .seed = 4});
-  cases.push_back({.lengths = across_masks, .splits = 3, .seed = 5});
+  const int heads_kv = problem.lists_pages() ? 2 : 1, heads_q = has_functions(problem) ? 2 : heads_kv;
+  cases.push_back({.heads_q = heads_q, .heads_kv = heads_kv, .lengths = across_masks, .seed = 4});
+  cases.push_back(
+      {.heads_q = heads_kv, .heads_kv = heads_kv, .lengths = across_masks, .splits = 3, .seed = 5});
   return cases;
 }
 

@@ -5,6 +5,7 @@
 #include "tuner/verify/device_batch.h"
 #include "tuner/verify/gradient_accuracy.h"
 #include "tuner/verify/gradient_batch.h"
+#include "tuner/verify/gradient_cases.h"
 
 namespace attune {
 namespace {
@@ -55,11 +56,13 @@ Accuracy check_sampled_gradients(const Gpu& gpu, const LoadedKernel& kernel, con
   const auto largest = std::ranges::minmax_element(spec.lengths).max;
   const int last = static_cast<int>(largest - spec.lengths.begin());
   const std::vector<Row> rows = spread_over(last, largest->q, shape.heads_q);
-  const Inputs inputs = make_inputs(kernel.kernel(), spec, rows);
+  const std::vector<Row> keys = spread_over(last, largest->kv, shape.heads_kv);
+  Inputs inputs = make_inputs(kernel.kernel(), spec, rows);
+  if (inputs.problem().score_mod) keep_weights_below_one(inputs, rows, keys);
   GradientBatch batch(gpu, inputs, spec.placement, call);
   if (before_launch) before_launch();
   batch.launch(kernel, splits);
-  return compare(inputs, batch.read(rows, spread_over(last, largest->kv, shape.heads_kv)));
+  return compare(inputs, batch.read(rows, keys));
 }
 
 }  // namespace
@@ -87,7 +90,7 @@ Accuracy check_edges(const Gpu& gpu, const LoadedKernel& kernel) {
   for (const Case& spec : edge_cases(kernel.kernel())) {
     const Accuracy accuracy = check(gpu, kernel, spec);
     worst = {std::max(worst.whole, accuracy.whole), std::max(worst.worst_row, accuracy.worst_row),
-             std::max(worst.lse, accuracy.lse), accuracy.failure};
+             std::max(worst.lse, accuracy.lse), accuracy.failure, std::max(worst.leeway, accuracy.leeway)};
     if (!worst.passed()) break;
   }
   return worst;
@@ -99,9 +102,11 @@ Accuracy check_sampled(const Gpu& gpu, const LoadedKernel& kernel, const Shape& 
     return check_sampled_gradients(
         gpu, kernel, gpu.info().simulated ? small_enough_to_simulate(shape) : shape, splits, before_launch);
   }
+  constexpr int64_t kSharedSlots = 1 << 16;
   const Case spec{.heads_q = shape.heads_q,
                   .heads_kv = shape.heads_kv,
                   .lengths = shape.lengths(),
+                  .placement = {.shared_slots = kSharedSlots},
                   .broadcast = {.sequences = true, .tokens = true}};
   // The first sequence that has a query, and the last of the largest.
   const std::vector<Lengths>& lengths = spec.lengths;

@@ -18,7 +18,8 @@ inline void place(attune_tensor& tensor, const Buffer& buffer, bool empty) {
 }
 
 // Inputs on a device. Every byte that holds no live value is poison: gaps, dead slots, unused pages, keys
-// that the key mask hides, and the outputs. For the backward pass, O and LSE are inputs.
+// that the key mask hides or that no page list has, and the outputs. For the backward pass, O and LSE are
+// inputs.
 class DeviceBatch {
  public:
   DeviceBatch(const Gpu& gpu, const Inputs& inputs, const Placement& placement);
@@ -43,7 +44,7 @@ class DeviceBatch {
   const Gpu& gpu_;
   std::vector<Lengths> lengths_;
   Layout layout_;
-  Buffer q_, k_, v_, bias_, o_, lse_;
+  Buffer q_, k_, v_, second_pool_, bias_, o_, lse_, largest_scores_;
   Call call_;
   std::vector<Buffer> small_arrays_;
 };

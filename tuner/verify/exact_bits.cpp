@@ -67,6 +67,8 @@ Inputs backward_subject(const Kernel& kernel) {
 }  // namespace
 
 bool has_exact_inputs(const Problem& problem) {
+  if (problem.score_mod || problem.has_records()) return false;
+  if (problem.mask_mod && !problem.backward()) return false;
   if (problem.softcap || problem.alibi || problem.bias != BiasType::kNone || problem.sinks || problem.dropout)
     return false;
   return problem.backward() ||

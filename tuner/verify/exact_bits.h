@@ -13,7 +13,8 @@
 
 namespace attune {
 
-// Not if a feature adds to the scores or scales the weights, or in the forward pass hides keys by place.
+// Not if a feature changes the scores or scales the keys or weights, or in the forward pass hides keys by
+// place.
 bool has_exact_inputs(const Problem& problem);
 
 // One line on the first bit that differs, or nothing.

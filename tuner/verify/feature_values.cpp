@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <set>
 
+#include "core/integer.h"
 #include "tuner/verify/dice.h"
+#include "tuner/verify/made_up_functions.h"
 
 namespace attune {
 namespace {
@@ -83,7 +86,9 @@ void hide_keys_by_bias(Inputs& inputs, Dice& dice) {
       sees_ordinary =
           bias[key] > lowest && inputs.keeps(row.sequence, key) && (tree_mask.empty() || tree_mask[key] != 0);
     }
-    if (!sees_ordinary) std::ranges::replace(bias, lowest, -INFINITY);
+    // What these hide is not known yet.
+    const bool may_be_hidden = has_functions(inputs.problem()) || inputs.problem().lists_pages();
+    if (!sees_ordinary || may_be_hidden) std::ranges::replace(bias, lowest, -INFINITY);
   }
 }
 
@@ -93,6 +98,44 @@ void draw_dropout(Inputs& inputs, Dice& dice) {
   if (dice.one_in(2)) return;
   for (int sequence = 0; sequence < inputs.shape().batch; ++sequence)
     inputs.dropout_sequence_ids.push_back(static_cast<int32_t>(dice.seed()));
+}
+
+// Beside the key mask's patterns, a list may be whole or wholly skipped, and either pool may have all of it.
+void draw_token_lists(Inputs& inputs, Dice& dice) {
+  const int first_split = dice.below(inputs.shape().seqlen_kv + 1);
+  const bool even = dice.one_in(3);
+  for (int sequence = 0; sequence < inputs.shape().batch; ++sequence) {
+    if (!inputs.has_data(sequence)) continue;
+    if (dice.one_in(4)) std::ranges::fill(inputs.key_mask(sequence), sequence > 0 && dice.one_in(2) ? 0 : 1);
+    if (!inputs.problem().has_second_pool()) continue;
+    const int keys = inputs.lengths()[sequence].kv, any = dice.below(keys + 1);
+    inputs.second_pool_keys[sequence] =
+        even ? std::min(first_split, keys)
+             : dice.pick({0, keys, any, any, any, keys - (keys - any) / 64 * 64});
+  }
+  inputs.round_to_records();
+}
+
+// Each has some of the sequence's pages in any order, among entries that are skipped.
+void draw_page_lists(Inputs& inputs, Dice& dice) {
+  const Shape& shape = inputs.shape();
+  const int page_size = inputs.problem().page_size, most = ceil_div(shape.seqlen_kv, page_size);
+  const int entries = dice.pick({most / 2 + 1, most + 1, most + 3});
+  HostArray& lists = inputs.page_lists = {
+      expr::Element::kI32, {std::max(shape.batch, 1), dice.one_in(5) ? 1 : shape.heads_kv, entries}, -1};
+  for (int sequence = 0; sequence < shape.batch; ++sequence) {
+    const int pages = ceil_div(inputs.lengths()[sequence].kv, page_size);
+    for (int head = 0; head < lists.sizes[1]; ++head) {
+      std::vector<int> order(std::max(pages, entries));
+      std::iota(order.begin(), order.end(), 0);
+      const int skipped_of_8 = dice.pick({0, 0, 2, 2, 4, sequence + head > 0 ? 8 : 0});
+      for (int entry = 0; entry < entries; ++entry) {
+        std::swap(order[entry], order[dice.between(entry, static_cast<int>(order.size()) - 1)]);
+        const int skipped = dice.pick({-1, -1, -1, INT32_MIN, INT32_MAX - entry});
+        lists[{sequence, head, entry}] = dice.below(8) < skipped_of_8 ? skipped : order[entry];
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -118,6 +161,10 @@ void draw_feature_values(Inputs& inputs, Descales descales, uint64_t seed) {
   if (is_fp8(problem.kv_dtype()) && descales != Descales::kAbsent) draw_descales(inputs, descales, dice);
   if (problem.bias != BiasType::kNone) hide_keys_by_bias(inputs, dice);
   if (problem.dropout) draw_dropout(inputs, dice);
+  if (problem.lists_tokens()) draw_token_lists(inputs, dice);
+  if (problem.lists_pages()) draw_page_lists(inputs, dice);
+  if (has_functions(problem))
+    inputs.functions = hostile_values(problem, with_lengths(inputs.shape(), inputs.lengths()), dice);
 }
 
 }  // namespace attune

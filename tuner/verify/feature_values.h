@@ -1,5 +1,5 @@
 // Seeded values for the features that a Problem has: masks, scalars, slopes, sinks, descales, the bias's
-// special entries and dropout's seed.
+// special entries, dropout's seed, captures, block maps and lists.
 #pragma once
 
 #include <array>

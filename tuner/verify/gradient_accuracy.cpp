@@ -44,7 +44,11 @@ double floor_of(const GradientSum& sum, const Bounds& bounds) {
   return sum.noise + (sum.squared_terms > 0 ? bounds.least_output * std::sqrt(sum.values.size()) : 0);
 }
 
+// A score function gave NaN or +inf, or a score so large that float32 leaves nothing of its weight.
+bool is_undefined(const GradientSum& sum) { return !(sum.noise < 1e12); }
+
 double squared_miss(const std::vector<double>& got, const GradientSum& sum, const Bounds& bounds) {
+  if (is_undefined(sum)) return 0;
   const double miss = std::sqrt(squared_distance(got, sum.values)) - floor_of(sum, bounds);
   return miss < 0 ? 0 : square(miss);
 }
@@ -54,6 +58,7 @@ double whole_error(const GradientRows& got, const Sums& given, const Sums* exact
   // Each is a sum of squares.
   double miss = 0, size = 0, true_miss = 0, true_size = 0, unavoidable = 0;
   for (const auto& [row, sum] : given) {
+    if (is_undefined(sum)) continue;
     miss += squared_miss(got.at(row), sum, bounds);
     size += squared_size(sum);
     if (exact == nullptr) continue;

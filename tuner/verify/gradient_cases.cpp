@@ -8,6 +8,7 @@
 #include "tuner/verify/dice.h"
 #include "tuner/verify/elements.h"
 #include "tuner/verify/reference.h"
+#include "tuner/verify/row_scores.h"
 
 namespace attune {
 namespace {
@@ -42,6 +43,18 @@ void make_up_forward_results(Inputs& inputs) {
   for (const Row& row : inputs.rows()) {
     const auto keys = static_cast<float>(inputs.reach(row.sequence, row.position).size());
     inputs.upstream(row).lse = std::log(keys) + dice.uniform(0, 1);
+  }
+}
+
+void keep_weights_below_one(Inputs& inputs, std::span<const Row> queries, std::span<const Row> keys) {
+  const auto raise = [&](const Row& row, double least) {
+    float& lse = inputs.upstream(row).lse;
+    lse = std::max(lse, static_cast<float>(least));
+  };
+  for (const Row& row : queries) raise(row, reference(inputs, row).lse);
+  for (const Row& row : inputs.rows()) {
+    const RowScores scores(inputs, row);
+    for (const Row& key : keys) raise(row, scores.score(key.position).value + 1);
   }
 }
 

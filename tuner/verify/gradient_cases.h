@@ -14,6 +14,8 @@ void draw_output_gradients(Inputs& inputs, const GradientCall& call, uint64_t se
 void give_forward_results(Inputs& inputs);
 // Leaves O random, and sets LSE to about what unit normal scores give. It takes no time for the keys.
 void make_up_forward_results(Inputs& inputs);
+// A score function may outgrow that LSE. This raises it, for these queries and wherever these keys are seen.
+void keep_weights_below_one(Inputs& inputs, std::span<const Row> queries, std::span<const Row> keys);
 
 // One sequence and KV head with so many rows that room for one spilled tile takes several passes.
 Case case_of_many_passes(const Kernel& kernel);

@@ -83,14 +83,20 @@ class HeadGradients {
     for (const Key& key : d_q != nullptr || d_bias != nullptr ? all_keys_ : wanted_keys_) {
       const Score score = scores.score(key.index);
       const double weight = std::exp(score.value - result.lse);
-      if (weight == 0) continue;
+      const double doubt = score.doubt(result.lse);
+      if (weight == 0 && doubt == 0) continue;
       const double kept = scores.dropout_factor(key.index);
-      if (kept != 0) add_term(key.d_v, factor(weight * kept, 0, least_ * kept), d_o);
-      const double d_score = weight * (kept * dot(d_o.channels, key.v.channels) - delta);
-      const double noise = weight * (kProductError * kept * d_o.norm * key.v.norm + delta_noise);
+      if (kept != 0) add_term(key.d_v, factor(weight * kept, doubt * kept, least_ * kept), d_o);
+      const double d_weight = kept * dot(d_o.channels, key.v.channels) - delta;
+      const double d_score = weight * d_weight;
+      const double noise =
+          weight * (kProductError * kept * d_o.norm * key.v.norm + delta_noise) + doubt * std::abs(d_weight);
       add_entry(d_bias, key.index, factor(d_score, noise, kLeastFloat));
       // A kernel may round dS before it scales it, or after.
-      const Factor d_product = factor(d_score * score.slope, noise * scale, least_ * std::max(scale, 1.0));
+      const double gain = std::max(scale, std::abs(score.slope));
+      const Factor d_product =
+          factor(d_score * score.slope, noise * gain + std::abs(d_score) * score.slope_noise,
+                 least_ * std::max(gain, 1.0));
       add_term(d_q, d_product, key.k);
       add_term(key.d_k, d_product, query);
     }

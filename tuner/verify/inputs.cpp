@@ -4,7 +4,9 @@
 #include <cmath>
 #include <random>
 
+#include "core/integer.h"
 #include "tuner/verify/elements.h"
+#include "tuner/verify/records.h"
 
 namespace attune {
 namespace {
@@ -30,6 +32,15 @@ void fill_normal(std::vector<float>& tensor, DataType dtype, std::mt19937_64& ra
   }
 }
 
+HostArray every_page(const Problem& problem, const Shape& shape) {
+  if (!problem.lists_pages()) return {};
+  const int pages = std::max(ceil_div(shape.seqlen_kv, problem.page_size), 1);
+  HostArray lists(expr::Element::kI32, {std::max(shape.batch, 1), shape.heads_kv, pages}, 0);
+  for (size_t entry = 0; entry < lists.values.size(); ++entry)
+    lists.values[entry] = pages - 1 - static_cast<int>(entry % pages);
+  return lists;
+}
+
 }  // namespace
 
 Inputs::Inputs(const Problem& problem, int heads_q, int heads_kv, std::vector<Lengths> lengths,
@@ -42,12 +53,17 @@ Inputs::Inputs(const Problem& problem, int heads_q, int heads_kv, std::vector<Le
       alibi_slopes(shape_.batch, heads_q, 0),
       q_descale(shape_.batch, heads_q, 1),
       k_descale(shape_.batch, heads_kv, 1),
-      v_descale(shape_.batch, heads_kv, 1) {
+      v_descale(shape_.batch, heads_kv, 1),
+      functions(problem),
+      page_lists(every_page(problem, shape_)) {
+  constexpr int kWindowKeys = 128;  // DeepSeek V4's.
   scalars.scale = 1 / std::sqrt(static_cast<float>(problem.head_dim));
   for (const CallField& field : scalar_features()) field.set(scalars, field.samples.back());
   for (int sequence = 0; sequence < shape_.batch; ++sequence) {
     const Lengths length = lengths_[sequence];
-    key_masks_.emplace_back(problem.key_mask ? length.kv : 0, 1);
+    key_masks_.emplace_back(problem.key_mask || problem.lists_tokens() ? length.kv : 0, 1);
+    second_pool_keys.push_back(problem.has_second_pool() ? std::max(length.kv - kWindowKeys, length.kv / 2)
+                                                         : 0);
     if (with_data && std::ranges::find(*with_data, sequence) == with_data->end()) continue;
     const size_t keys = size_t{1} * length.kv * heads_kv;
     Tensors& tensors = tensors_[sequence];
@@ -136,6 +152,16 @@ Reach Inputs::reach(int sequence, int position) const {
   return reach_of(problem_, lengths_[sequence], position, first_kept(sequence));
 }
 
+std::vector<bool> Inputs::listed_pages(int sequence, int head_kv) const {
+  if (!problem_.lists_pages()) return {};
+  std::vector<bool> listed(ceil_div(lengths_[sequence].kv, problem_.page_size));
+  for (int entry = 0; entry < page_lists.sizes[2]; ++entry) {
+    const auto page = static_cast<int>(page_lists[{sequence, head_kv, entry}]);
+    if (page >= 0 && page < std::ssize(listed)) listed[page] = true;
+  }
+  return listed;
+}
+
 std::vector<Row> Inputs::rows() const {
   std::vector<Row> rows;
   for (const auto& [sequence, tensors] : tensors_) {
@@ -150,7 +176,7 @@ void Inputs::randomize(uint64_t seed) {
   std::mt19937_64 random(seed);
   for (auto& [sequence, tensors] : tensors_) {
     fill_normal(tensors.q, problem_.dtype, random);
-    fill_normal(tensors.k, problem_.kv_dtype(), random);
+    fill_normal(tensors.k, problem_.has_records() ? DataType::kBf16 : problem_.kv_dtype(), random);
     fill_normal(tensors.v, problem_.kv_dtype(), random);
     fill_normal(tensors.o, problem_.dtype, random);
     fill_normal(tensors.d_o, problem_.dtype, random);
@@ -158,6 +184,17 @@ void Inputs::randomize(uint64_t seed) {
   // A float32 bias gets more bits than bf16 has, so that rounding it would show.
   const DataType bias_dtype = problem_.bias == BiasType::kFp32 ? DataType::kFp16 : problem_.output_dtype();
   for (auto& [sequence, bias] : biases_) fill_normal(bias, bias_dtype, random);
+  round_to_records();
+}
+
+void Inputs::round_to_records() {
+  if (!problem_.has_records()) return;
+  for (const auto& [sequence, tensors] : tensors_) {
+    for (int key = 0; key < lengths_[sequence].kv; ++key) {
+      for (int head = 0; head < shape_.heads_kv; ++head)
+        round_to_record(problem_.record, kv_dtype(sequence, key), key, k(sequence, key, head));
+    }
+  }
 }
 
 }  // namespace attune

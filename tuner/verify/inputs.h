@@ -12,6 +12,7 @@
 #include "core/problem.h"
 #include "core/shape.h"
 #include "runtime/call.h"
+#include "tuner/verify/function_values.h"
 #include "tuner/verify/reach.h"
 
 namespace attune {
@@ -28,6 +29,7 @@ struct Row {
 struct RowResult {
   std::vector<double> o;
   double lse = 0;
+  double largest_score = 0;  // Only if the Problem asks for it.
 
   bool operator==(const RowResult&) const = default;
 };
@@ -57,7 +59,8 @@ struct Broadcast {
   bool heads = false;
 };
 
-// Keys are numbered after any that kv_starts skips. What belongs to a feature has no effect without it.
+// Keys are numbered after any that kv_starts skips. With token lists each entry is a key, and those of the
+// second pool come last. What belongs to a feature has no effect without it.
 class Inputs {
  public:
   // Every value starts as 0, every descale as 1, the scale as head_dim^-0.5, and no mask hides a key. If
@@ -91,7 +94,7 @@ class Inputs {
   Upstream<const float> upstream(const Row& row) const;
 
   // Each has an entry for each of the sequence's keys, or none if the Problem lacks the feature. In a mask, 0
-  // hides the key.
+  // hides the key. Token lists have a key mask here, which says which of their entries are skipped.
   std::span<uint8_t> key_mask(int sequence) { return key_masks_.at(sequence); }
   std::span<uint8_t> tree_mask(int sequence, int position);
   std::span<float> bias(int sequence, int position, int head);
@@ -99,9 +102,17 @@ class Inputs {
   std::span<const uint8_t> tree_mask(int sequence, int position) const;
   std::span<const float> bias(int sequence, int position, int head) const;
 
-  bool keeps(int sequence, int key) const { return !problem_.key_mask || key_masks_[sequence][key] != 0; }
+  bool keeps(int sequence, int key) const {
+    return key_masks_[sequence].empty() || key_masks_[sequence][key] != 0;
+  }
   int first_kept(int sequence) const;  // The sequence's length if there is none.
   Reach reach(int sequence, int position) const;
+  int first_pool_keys(int sequence) const { return lengths_[sequence].kv - second_pool_keys[sequence]; }
+  DataType kv_dtype(int sequence, int key) const {
+    return key < first_pool_keys(sequence) ? problem_.kv_dtype() : problem_.second_kv_dtype();
+  }
+  // With page lists: for each of the sequence's pages, whether the KV head sees it.
+  std::vector<bool> listed_pages(int sequence, int head_kv) const;
   int32_t dropout_sequence_id(int sequence) const {
     return dropout_sequence_ids.empty() ? sequence : dropout_sequence_ids.at(sequence);
   }
@@ -111,6 +122,8 @@ class Inputs {
 
   // Makes Q, K, V, the bias and the backward pass's O and dO unit normal.
   void randomize(uint64_t seed);
+  // Rounds K to what its records hold, if it has any.
+  void round_to_records();
 
  private:
   struct Tensors {
@@ -134,6 +147,9 @@ class Inputs {
   HeadValues k_descale, v_descale;
   std::array<uint64_t, 2> dropout_seed{};
   std::vector<int32_t> dropout_sequence_ids;  // If there are none, they count from 0.
+  FunctionValues functions;
+  HostArray page_lists;               // At first they have every page, from the last.
+  std::vector<int> second_pool_keys;  // By sequence. At first a window's worth are left to the first pool.
 };
 
 }  // namespace attune

@@ -8,6 +8,7 @@
 #include "core/work_list.h"
 #include "tuner/verify/gradient_accuracy.h"
 #include "tuner/verify/gradient_cases.h"
+#include "tuner/verify/made_up_functions.h"
 #include "tuner/verify/random_cases.h"
 #include "tuner/verify/reference.h"
 
@@ -29,6 +30,7 @@ Piece random_piece(const Problem& problem, const Inputs& subject, Dice& dice) {
     // There each key of padding costs a query.
     if (problem.corner == Corner::kTopLeft || problem.backward()) piece.left_padding %= 80;
     if (!can_pad_left(problem, subject)) piece.left_padding = 0;
+    if (!can_pad_right(problem)) piece.right_padding = 0;
   }
   return piece;
 }
@@ -113,7 +115,7 @@ void cancel_odd_channels(Inputs& subject) {
     const bool is_original = key >= begin && key < begin + half;
     const bool is_copy = key >= begin + half && key < begin + 2 * half;
     if (is_original) continue;
-    if (is_copy && subject.problem().key_mask) subject.key_mask(0)[key] = subject.key_mask(0)[key - half];
+    if (is_copy && !subject.key_mask(0).empty()) subject.key_mask(0)[key] = subject.key_mask(0)[key - half];
     for (int head = 0; head < subject.shape().heads_kv; ++head) {
       if (is_copy) std::ranges::copy(subject.k(0, key - half, head), subject.k(0, key, head).begin());
       const std::span<float> value = subject.v(0, key, head);
@@ -163,10 +165,11 @@ void cancel_gradient_channels(Inputs& subject) {
 }  // namespace
 
 Problem arithmetic_of(Problem problem) {
-  problem.kv = KvStorage::kPacked;
+  if (!problem.lists_tokens()) problem.kv = KvStorage::kPacked;
   problem.page_size = kAnyPageSize;
   problem.layout = KvLayout::kRows;
   problem.key_mask = false;
+  problem.block_queries = problem.block_keys = 0;
   return problem;
 }
 
@@ -182,6 +185,8 @@ Inputs make_subject(const Problem& problem, int heads_q, int heads_kv, Lengths l
                                                       .planted = Planted::kLateMaximum,
                                                       .seed = 4 * seed,
                                                       .gradients = GradientCall{.d_lse = seed % 2 == 1}});
+  if (problem.has_block_map())
+    subject.functions.block_map = block_map_of_mask(problem, subject.shape(), subject.functions);
   cancel_channels(subject);
   if (problem.backward()) give_forward_results(subject);
   return subject;
@@ -192,15 +197,17 @@ Presentation random_presentation(const Problem& problem, const Inputs& subject, 
   Presentation presentation{.splits = dice.pick({1, 2, 3, dice.between(4, 30)}),
                             .by_groups = problem.invariant() && dice.one_in(2),
                             .dispatch = dice.any<Dispatch>()};
-  const int pieces = shape.seqlen_kv > kGroupKeys / 2 ? 1 : dice.between(1, problem.backward() ? 2 : 3);
+  const bool moves = can_move_in_batch(problem);
+  const int pieces =
+      shape.seqlen_kv > kGroupKeys / 2 || !moves ? 1 : dice.between(1, problem.backward() ? 2 : 3);
   for (int count = 0; count < pieces; ++count)
     presentation.pieces.push_back(random_piece(problem, subject, dice));
   for (int count = dice.below(4); count > 0; --count) {
     presentation.pieces.insert(
-        presentation.pieces.begin() + dice.below(presentation.pieces.size() + 1),
+        presentation.pieces.begin() + (moves ? dice.below(presentation.pieces.size() + 1) : 1),
         {.stranger = Lengths{dice.pick({0, 1, 1, 7}), dice.below(dice.pick({3, 100, 700}))}});
   }
-  if (dice.one_in(2)) {
+  if (can_shard_heads(problem) && dice.one_in(2)) {
     presentation.heads = dice.pick({1, shape.group_size()});
     presentation.first_head = presentation.heads * dice.below(shape.heads_q / presentation.heads);
   }

@@ -12,7 +12,8 @@
 
 namespace attune {
 
-// What the kernels that must agree have in common: the Problem, without its storage and its key mask.
+// What the kernels that must agree have in common: the Problem, without its storage, its key mask and its
+// block map.
 Problem arithmetic_of(Problem problem);
 
 // Makes some of the output's channels nearly cancel, or in the backward pass some of each gradient's, so that

@@ -61,7 +61,12 @@ class NewTokens {
 
 // A DeviceBatch leaves out the keys that no query sees, and these Problems can hide a query's own.
 inline bool hides_last_keys(const Problem& problem) {
-  return problem.key_mask || problem.corner == Corner::kTopLeft;
+  return problem.key_mask || problem.corner == Corner::kTopLeft || problem.lists_pages();
+}
+
+// attune_append is refused for token lists.
+inline bool can_check_append(const Problem& problem) {
+  return !hides_last_keys(problem) && !problem.lists_tokens();
 }
 
 }  // namespace attune

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "core/integer.h"
+#include "tuner/verify/token_pool.h"
 
 namespace attune {
 namespace {
@@ -88,6 +89,23 @@ KeyRange keys_left_behind(const Inputs& inputs, int sequence) {
   return {inputs.problem().sink_tokens > 0 ? reach.sinks.end : 0, reach.window.begin};
 }
 
+// The strides of a pool that token lists name. Those of V4's records are fixed but for the gaps.
+attune_tensor pool_strides(const Problem& problem, const Extents& extents, Strides strides) {
+  if (!problem.has_records())
+    return strides_of(Operand::kK, extents, strides, problem.kv_dtype(), /*dense=*/false);
+  const RecordLayout record = layout_of(problem.record);
+  const int gap_bytes = strides == Strides::kPadded ? kVectorBytes : 0;
+  if (!record.scales_follow_page())
+    return strides == Strides::kAllHeadMajor ? head_then_token(extents) : token_then_head(extents, gap_bytes);
+  const int64_t head_stride = round_up(extents.tokens * record.token_bytes(), record.row_bytes) + gap_bytes;
+  return {nullptr, extents.heads * head_stride, record.row_bytes, head_stride};
+}
+
+uint64_t pool_bytes(const Problem& problem, const attune_tensor& pool, const Extents& extents) {
+  const bool scales_follow = problem.has_records() && layout_of(problem.record).scales_follow_page();
+  return end_bytes(pool, extents) + (scales_follow ? extents.tokens * RecordLayout::kScaleRowBytes : 0);
+}
+
 }  // namespace
 
 std::string to_string(const Placement& placement) {
@@ -98,6 +116,7 @@ std::string to_string(const Placement& placement) {
   if (placement.least_bound_kv > 0) text += ", bound " + std::to_string(placement.least_bound_kv);
   if (placement.understated) text += ", understated";
   if (placement.classic) text += ", classic";
+  if (placement.overruns) text += ", overruns";
   if (!placement.kv_starts.empty()) text += ", starts";
   for (int start : placement.kv_starts) text += " " + std::to_string(start);
   return text;
@@ -111,6 +130,7 @@ int page_size_of(const Problem& problem, const Placement& placement) {
 
 Layout::Layout(const Inputs& inputs, const Placement& placement)
     : problem(inputs.problem()),
+      strides(placement.strides),
       bounds(inputs.shape()),
       understated(placement.understated),
       kv_starts(placement.kv_starts) {
@@ -172,6 +192,7 @@ void Layout::place_keys(const Inputs& inputs, const Placement& placement) {
   attune_kv& kv = call.kv;
   const Indexing indexing =
       placement.kv_indexing.value_or(problem.paged() ? Indexing::kLengths : Indexing::kOffsets);
+  if (problem.lists_tokens()) return place_token_lists(inputs, placement, indexing);
   std::vector<int32_t> slots;
   for (int sequence = 0; sequence < bounds.batch; ++sequence) {
     slots.push_back(inputs.lengths()[sequence].kv + (kv_starts.empty() ? 0 : kv_starts[sequence]));
@@ -225,6 +246,80 @@ void Layout::place_keys(const Inputs& inputs, const Placement& placement) {
   k_bytes = v_shares_k_buffer ? end_bytes(kv.v, v, is_vectorized) : end_bytes(kv.k, k, is_vectorized);
   v_bytes = v_shares_k_buffer || problem.v_in_k ? 0 : end_bytes(kv.v, v, is_vectorized);
   if (problem.v_in_k) kv.v = {};
+}
+
+void Layout::place_token_lists(const Inputs& inputs, const Placement& placement, Indexing indexing) {
+  attune_kv& kv = call.kv;
+  for (int sequence = 0; sequence < bounds.batch; ++sequence)
+    first_pool_keys_.push_back(inputs.first_pool_keys(sequence));
+  bounds.seqlen_kv = std::max(bounds.seqlen_kv + placement.slack_tokens, placement.least_bound_kv);
+  const auto width_of = [&](const std::vector<int32_t>& lengths, bool are_given) {
+    return std::max(
+        lengths.empty() ? 0 : std::ranges::max(lengths) + (are_given ? placement.slack_tokens : 0), 1);
+  };
+  const int row_bytes = problem.has_records() ? layout_of(problem.record).row_bytes
+                                              : problem.head_dim * element_bytes(problem.kv_dtype());
+  // The sequences with data come first, so that they have their slots to themselves.
+  const auto fill_pool = [&](bool is_second, int page_size, std::vector<int32_t>& table,
+                             const auto& first_entry) {
+    const std::vector<int32_t>& lengths = is_second ? inputs.second_pool_keys : first_pool_keys_;
+    int64_t all = 0, least = width_of(lengths, false), with_data = 0;
+    for (int sequence = 0; sequence < bounds.batch; ++sequence) {
+      all += lengths[sequence];
+      with_data += inputs.has_data(sequence) ? lengths[sequence] : 0;
+    }
+    const int64_t slots =
+        placement.shared_slots == 0 ? all : std::max({placement.shared_slots, least, with_data});
+    SlotDealer dealer(slots, page_size, /*spares_ends=*/(placement.seed + all) % 4 != 0,
+                      placement.seed + is_second);
+    std::ranges::fill(table, dealer.spare());
+    for (bool has_data : {true, false}) {
+      for (int sequence = 0; sequence < bounds.batch; ++sequence) {
+        if (inputs.has_data(sequence) != has_data) continue;
+        dealer.deal(std::span(table).subspan(first_entry(sequence), lengths[sequence]),
+                    inputs.key_mask(sequence).subspan(is_second ? first_pool_keys_[sequence] : 0),
+                    placement.overruns);
+      }
+    }
+    return Extents{dealer.pages(), page_size, bounds.heads_kv, row_bytes};
+  };
+
+  seq_lens = lengths_to_give(first_pool_keys_, indexing);
+  if (has_offsets(indexing)) {
+    kv_indptr = offsets_of(first_pool_keys_, indexing);
+    block_table.resize(kv.page_ids_size = kv_indptr.back() + placement.slack_tokens);
+  } else {
+    kv.page_ids_size = width_of(first_pool_keys_, true);
+    kv.page_ids_stride_bytes = kv.page_ids_size * int64_t{sizeof(int32_t)};
+    block_table.resize(bounds.batch * kv.page_ids_size);
+    if (seq_lens.empty() && bounds.batch > 0) kv.sequences.tokens = first_pool_keys_[0];
+  }
+  const Extents k = fill_pool(false, problem.page_size, block_table,
+                              [&](int sequence) { return first_table_entry(sequence); });
+  kv.pages = k.outer;
+  kv.k = pool_strides(problem, k, placement.strides);
+  k_bytes = pool_bytes(problem, kv.k, k);
+  if (!problem.v_in_k) {
+    const Extents v{k.outer, k.tokens, k.heads, problem.head_dim_v * element_bytes(problem.kv_dtype())};
+    kv.v = strides_of(Operand::kV, v, placement.strides, problem.kv_dtype(), /*dense=*/false);
+    v_bytes = end_bytes(kv.v, v);
+  }
+  if (!problem.has_second_pool()) return;
+
+  attune_second_pool& second = call.second_pool;
+  second_lengths = lengths_to_give(inputs.second_pool_keys,
+                                   indexing == Indexing::kUniform ? indexing : Indexing::kLengths);
+  second.slots_size = width_of(inputs.second_pool_keys, !second_lengths.empty());
+  const int64_t row_entries = second.slots_size + (placement.strides == Strides::kPadded ? 1 : 0);
+  second.slots_stride_bytes = row_entries * int64_t{sizeof(int32_t)};
+  second_lists.resize(bounds.batch * row_entries);
+  const Extents other = fill_pool(true, placement.second_page_size, second_lists,
+                                  [&](int sequence) { return sequence * row_entries; });
+  second.pages = other.outer;
+  second.page_size = other.tokens;
+  second.k = pool_strides(problem, other,
+                          placement.strides == Strides::kPadded ? Strides::kDense : placement.strides);
+  second_pool_bytes = pool_bytes(problem, second.k, other);
 }
 
 // Sizes the table, and fills it with invalid ids.
@@ -284,6 +379,16 @@ int64_t Layout::first_table_entry(int sequence) const {
 }
 
 Layout::Slot Layout::slot_of(int sequence, int key) const {
+  if (is_in_second_pool(sequence, key)) {
+    const attune_second_pool& second = call.second_pool;
+    const int32_t slot = second_lists[sequence * second.slots_stride_bytes / sizeof(int32_t) + key -
+                                      first_pool_keys_[sequence]];
+    return {slot / second.page_size, slot % second.page_size};
+  }
+  if (problem.lists_tokens()) {
+    const int32_t slot = block_table[first_table_entry(sequence) + key];
+    return {slot / problem.page_size, slot % problem.page_size};
+  }
   const int64_t token = key + (kv_starts.empty() ? 0 : kv_starts[sequence]);
   if (problem.page_size == 0) return {sequence, token + (cu_seqlens_k.empty() ? 0 : cu_seqlens_k[sequence])};
   return {block_table[first_table_entry(sequence) + token / problem.page_size], token % problem.page_size};
@@ -313,7 +418,15 @@ uint64_t Layout::query_offset(const attune_tensor& tensor, const Row& row) const
 
 uint64_t Layout::key_offset(int sequence, int key, int head) const {
   const auto [outer, token] = slot_of(sequence, key);
-  return offset_in(call.kv.k, outer, token, head);
+  return offset_in(is_in_second_pool(sequence, key) ? call.second_pool.k : call.kv.k, outer, token, head);
+}
+
+uint64_t Layout::scales_offset(int sequence, int key, int head) const {
+  const auto [outer, token] = slot_of(sequence, key);
+  const uint64_t past_last_row = is_in_second_pool(sequence, key)
+                                     ? offset_in(call.second_pool.k, outer, call.second_pool.page_size, head)
+                                     : offset_in(call.kv.k, outer, problem.page_size, head);
+  return past_last_row + token * RecordLayout::kScaleRowBytes;
 }
 
 uint64_t Layout::value_offset(int sequence, int key, int head) const {

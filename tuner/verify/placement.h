@@ -58,11 +58,17 @@ struct Placement {
   bool classic = false;                 // Vectorized V is [page, head, channel, token], as in classic vLLM.
   int least_bound_kv = 0;               // The declared bound on the keys is at least this.
   bool understated = false;  // The declared bounds are a quarter of the lengths, where the call allows that.
+  bool overruns = false;     // Some of a token list's skipped entries are past the pool, and not negative.
+  // If not 0, the token lists of the sequences without data share about this many slots in each pool.
+  int64_t shared_slots = 0;
+  int second_page_size = 6;
 };
 
 std::string to_string(const Placement& placement);
 
-inline bool takes_kv_starts(const Problem& problem) { return problem.page_size == kAnyPageSize; }
+inline bool takes_kv_starts(const Problem& problem) {
+  return problem.page_size == kAnyPageSize && !problem.lists_tokens();
+}
 
 // 0 for KV that is not paged.
 int page_size_of(const Problem& problem, const Placement& placement);
@@ -79,11 +85,16 @@ class Layout {
 
   // False in a page that no query can reach, which has an invalid id and no memory.
   bool holds(int sequence, int key) const;
+  bool is_in_second_pool(int sequence, int key) const {
+    return !first_pool_keys_.empty() && key >= first_pool_keys_[sequence];
+  }
 
   // Offsets in bytes from the start of each tensor's buffer. `tensor` is Q, O or the bias.
   uint64_t query_offset(const attune_tensor& tensor, const Row& row) const;
   uint64_t key_offset(int sequence, int key, int head) const;
   uint64_t value_offset(int sequence, int key, int head) const;
+  // Of a record's scales, where they follow its page.
+  uint64_t scales_offset(int sequence, int key, int head) const;
   uint64_t lse_offset(const Row& row) const;
 
   // The plan that takes `call`, with the tightest bounds that the Placement allows.
@@ -95,6 +106,8 @@ class Layout {
   Problem problem;  // With the real page size.
   bool v_shares_k_buffer = false;
   uint64_t q_bytes = 0, k_bytes = 0, v_bytes = 0, o_bytes = 0, lse_bytes = 0, bias_bytes = 0;
+  uint64_t second_pool_bytes = 0;
+  Strides strides;
 
   // The pieces into which vectorized pages cut a token's channels.
   struct Runs {
@@ -109,7 +122,8 @@ class Layout {
   // An array is empty if the kernel is not to get it.
   std::vector<int32_t> cu_seqlens_q, seq_lens_q, cu_seqlens_k, seq_lens, kv_starts, kv_indptr,
       kv_last_page_len;
-  std::vector<int32_t> block_table;  // Unused entries are invalid ids.
+  std::vector<int32_t> block_table;  // Unused entries are invalid ids, or in token lists a slot of poison.
+  std::vector<int32_t> second_lists, second_lengths;
 
  private:
   struct Slot {
@@ -124,7 +138,10 @@ class Layout {
   void place_bias(const Inputs& inputs, const Placement& placement);
   void place_keys(const Inputs& inputs, const Placement& placement);
   void index_pages(const std::vector<int32_t>& slots, Indexing indexing, int slack_tokens);
+  void place_token_lists(const Inputs& inputs, const Placement& placement, Indexing indexing);
   int64_t assign_pages(const Inputs& inputs, const Placement& placement);
+
+  std::vector<int32_t> first_pool_keys_;  // With token lists.
 };
 
 }  // namespace attune

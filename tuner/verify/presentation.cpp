@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "tuner/verify/gradient_cases.h"
+#include "tuner/verify/made_up_functions.h"
 
 namespace attune {
 namespace {
+
+using expr::Op;
 
 // Where a piece's queries and keys lie in its sequence.
 struct Extent {
@@ -16,6 +19,11 @@ struct Extent {
 
 // Dropout's mask and the backward pass's bands count queries from the sequence's first.
 bool numbers_queries(const Problem& problem) { return problem.dropout || problem.backward(); }
+
+bool functions_use(const Problem& problem, std::initializer_list<expr::Op> leaves) {
+  return std::ranges::any_of(
+      leaves, [&](expr::Op leaf) { return problem.score_mod.uses(leaf) || problem.mask_mod.uses(leaf); });
+}
 
 bool is_square(const Inputs& subject) { return subject.shape().seqlen_q == subject.shape().seqlen_kv; }
 
@@ -57,6 +65,10 @@ class Shard {
       copy_keys(presentation.pieces[sequence], batch, sequence);
       copy_queries(presentation.pieces[sequence], batch, sequence);
     }
+    batch.functions = subject_.functions;
+    if (problem.has_block_map())
+      batch.functions.block_map =
+          block_map_of_mask(problem, with_lengths(batch.shape(), lengths), batch.functions);
     if (problem.backward()) copy_upstream(presentation, batch);
     return batch;
   }
@@ -94,9 +106,10 @@ class Shard {
 
   void copy_keys(const Piece& piece, Inputs& batch, int sequence) const {
     std::ranges::fill(batch.key_mask(sequence), 0);
+    batch.second_pool_keys[sequence] = subject_.second_pool_keys[0];
     for (int key = 0; key < extent_of(subject_, piece).keys; ++key) {
       const int to = piece.left_padding + key;
-      if (batch.problem().key_mask) batch.key_mask(sequence)[to] = subject_.keeps(0, key);
+      if (!batch.key_mask(sequence).empty()) batch.key_mask(sequence)[to] = subject_.keeps(0, key);
       for (int head = 0; head < heads_kv_; ++head) {
         std::ranges::copy(subject_.k(0, key, first_kv_ + head), batch.k(sequence, to, head).begin());
         std::ranges::copy(subject_.v(0, key, first_kv_ + head), batch.v(sequence, to, head).begin());
@@ -197,16 +210,23 @@ std::string to_string(const Presentation& presentation) {
 }
 
 bool can_drop_first_queries(const Problem& problem) {
-  return problem.corner == Corner::kBottomRight && !numbers_queries(problem);
+  return problem.corner == Corner::kBottomRight && !numbers_queries(problem) &&
+         !functions_use(problem, {Op::kQuery, Op::kQueries});
 }
 
 bool can_drop_last_queries(const Problem& problem) {
-  return (problem.corner == Corner::kTopLeft || problem.causal) && !numbers_queries(problem);
+  if (numbers_queries(problem) || !can_pad_right(problem)) return false;
+  return problem.corner == Corner::kTopLeft ? !functions_use(problem, {Op::kPosition}) : problem.causal;
 }
 
 bool can_pad_left(const Problem& problem, const Inputs& subject) {
+  if (functions_use(problem, {Op::kQuery, Op::kKey, Op::kPosition, Op::kQueries, Op::kKeys})) return false;
   return problem.corner == Corner::kBottomRight || !numbers_queries(problem) || is_square(subject);
 }
+
+bool can_pad_right(const Problem& problem) { return !functions_use(problem, {Op::kQueries, Op::kKeys}); }
+bool can_move_in_batch(const Problem& problem) { return !functions_use(problem, {Op::kBatch}); }
+bool can_shard_heads(const Problem& problem) { return !functions_use(problem, {Op::kHead}); }
 
 Presentation whole(const Inputs& subject) { return {.pieces = {{0, subject.shape().seqlen_q}}}; }
 

@@ -41,10 +41,15 @@ bool can_drop_last_queries(const Problem& problem);
 // Whether left padding keeps the places of the subject's queries, as the masks and `problem` count them.
 bool can_pad_left(const Problem& problem, const Inputs& subject);
 
+// Whether the Problem's functions would tell the difference.
+bool can_pad_right(const Problem& problem);
+bool can_move_in_batch(const Problem& problem);
+bool can_shard_heads(const Problem& problem);
+
 Presentation whole(const Inputs& subject);
 
 // Each piece's results, under the subject's own rows. The kernel's Problem has the subject's arithmetic, and
-// a key mask if the subject or the padding needs one.
+// a key mask if the subject or the padding needs one. Its block map, if any, hides just what the mask hides.
 std::vector<Results> present(const Gpu& gpu, const Kernel& kernel, const Inputs& subject,
                              const Presentation& presentation);
 // The same for dQ, dK and dV. Each piece is the whole subject, and the padding's dO is 0.

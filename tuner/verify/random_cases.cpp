@@ -4,6 +4,7 @@
 
 #include "core/integer.h"
 #include "core/work_list.h"
+#include "tuner/verify/random_functions.h"
 
 namespace attune {
 namespace {
@@ -40,6 +41,56 @@ void draw_masks(Problem& problem, Dice& dice) {
   if (dice.one_in(2)) problem.sink_tokens = dice.pick({1, 4, dice.between(5, 80)});
   problem.key_mask = dice.one_in(3);
   problem.tree_mask = dice.one_in(5);
+}
+
+// Most of the keys must be left for the functions or lists to act on.
+void keep_few_masks(Problem& problem, Dice& dice) {
+  problem.tree_mask = false;
+  if (dice.one_in(4)) return;
+  problem.window_left = problem.window_right = kUnbounded;
+  problem.chunk = 0;
+}
+
+void draw_functions(Problem& problem, bool score, bool mask, Dice& dice) {
+  const RandomFunctions functions = random_functions(dice);
+  if (score) problem.score_mod = functions.score_mod;
+  if (score) problem.softcap = false;
+  if (mask) problem.mask_mod = functions.mask_mod;
+}
+
+Problem random_token_problem(Arch arch, Dice& dice) {
+  Problem problem{.kv = KvStorage::kPaged,
+                  .page_size = dice.pick({kAnyPageSize, 1, 64, dice.between(2, 200)}),
+                  .softcap = dice.one_in(5),
+                  .sinks = dice.one_in(2),
+                  .sparsity = Sparsity::kTokens};
+  draw_types_and_sizes(problem, arch, dice);
+  problem.v_in_k = problem.head_dim_v <= problem.head_dim && !dice.one_in(3);
+  if (problem.v_in_k && dice.one_in(2)) problem.second_pool = SecondPool::kSame;
+  if (dice.one_in(2)) return problem;
+
+  const bool has_fnuz = fp8_dialect(arch) == DataType::kE4m3fnuz;
+  problem.record = dice.pick({KvRecord::kDeepSeekV32, KvRecord::kDeepSeekV4, KvRecord::kDeepSeekV41});
+  problem.dtype = DataType::kBf16;
+  problem.cache = has_fnuz && dice.one_in(2) ? CacheType::kE4m3fnuz : CacheType::kE4m3fn;
+  problem.head_dim = layout_of(problem.record).channels();
+  problem.head_dim_v = 512;
+  problem.v_in_k = true;
+  problem.second_pool = dice.pick(
+      {SecondPool::kNone, SecondPool::kE4m3fn, has_fnuz ? SecondPool::kE4m3fnuz : SecondPool::kNone});
+  return problem;
+}
+
+Problem random_page_problem(Arch arch, Dice& dice) {
+  Problem problem = random_problem(arch, dice.seed());
+  keep_few_masks(problem, dice);
+  problem.kv = KvStorage::kPaged;
+  problem.page_size = dice.pick({32, 64, 96, 128});
+  problem.key_mask = false;
+  problem.sparsity = Sparsity::kPages;
+  const bool score = dice.one_in(4), mask = dice.one_in(4);
+  draw_functions(problem, score, mask, dice);
+  return problem;
 }
 
 // Training has about as many queries as keys, and only a dense batch spills.
@@ -87,6 +138,28 @@ Problem random_backward_problem(Arch arch, uint64_t seed) {
   return problem;
 }
 
+Problem random_function_problem(Arch arch, uint64_t seed, Pass pass) {
+  Dice dice(seed);
+  Problem problem = (pass == Pass::kForward ? random_problem : random_backward_problem)(arch, dice.seed());
+  keep_few_masks(problem, dice);
+  const int kinds = dice.pick({0b001, 0b010, 0b011, 0b011, 0b100, 0b101, 0b110, 0b110, 0b111});
+  draw_functions(problem, (kinds & 1) != 0, (kinds & 2) != 0, dice);
+  if ((kinds & 4) != 0) {
+    problem.block_queries = dice.pick({32, 32, 64, 128, 256});
+    problem.block_keys = dice.pick({32, 32, 64, 128, 256});
+    problem.key_mask = false;
+  }
+  return canonical(problem);
+}
+
+Problem random_sparse_problem(Arch arch, uint64_t seed) {
+  Dice dice(seed);
+  Problem problem = dice.one_in(3) ? random_page_problem(arch, dice) : random_token_problem(arch, dice);
+  problem.largest_scores = dice.one_in(3);
+  problem.flash_mla_lse = dice.one_in(2);
+  return canonical(problem);
+}
+
 GradientCall random_gradient_call(Dice& dice) {
   return {.strides = dice.any<Strides>(),
           .d_o_repeats = dice.one_in(3) ? dice.any<Repeats>() : Repeats::kNothing,
@@ -110,6 +183,10 @@ Placement random_placement(const Problem& problem, int batch, Dice& dice) {
     for (int sequence = 0; sequence < batch; ++sequence)
       placement.kv_starts.push_back(equal ? first : dice.below(100));
   }
+  if (problem.lists_tokens()) {
+    placement.overruns = dice.one_in(2);
+    placement.second_page_size = dice.pick({1, 2, 64, dice.between(3, 300)});
+  }
   return placement;
 }
 
@@ -119,8 +196,8 @@ Case random_case(const Kernel& kernel, uint64_t seed) {
   const int group_size = dice.between(1, 5);
   spec.heads_q = spec.heads_kv * group_size;
   // At the top left, only a long query moves a window or a chunk off the first keys.
-  const int most_queries =
-      kernel.problem.corner == Corner::kTopLeft || dice.one_in(4) ? 200 / group_size : 24;
+  const bool wants_queries = kernel.problem.corner == Corner::kTopLeft || kernel.problem.has_block_map();
+  const int most_queries = wants_queries || dice.one_in(4) ? 200 / group_size : 24;
   const bool uniform = dice.one_in(4);
   for (int count = dice.between(1, 3); count > 0; --count) {
     const Lengths drawn{dice.one_in(4) ? dice.below(2) : dice.between(2, most_queries),

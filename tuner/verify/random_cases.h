@@ -12,6 +12,10 @@ namespace attune {
 // random_case to cross.
 Problem random_problem(Arch arch, uint64_t seed);
 Problem random_backward_problem(Arch arch, uint64_t seed);
+// With a random score function, a mask function, a block map, or several of them.
+Problem random_function_problem(Arch arch, uint64_t seed, Pass pass = Pass::kForward);
+// With lists of tokens or of pages.
+Problem random_sparse_problem(Arch arch, uint64_t seed);
 
 Placement random_placement(const Problem& problem, int batch, Dice& dice);
 void make_dense(Placement& placement, Dice& dice);

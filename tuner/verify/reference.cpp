@@ -46,29 +46,85 @@ std::string describe(const Row& row, const char* what, double error, double boun
   return text.str();
 }
 
-RowResult attend(const Inputs& inputs, const Row& row, bool with_dropout) {
+// What a row's functions leave open: the norm of a change in O, and a change in LSE or in the largest score.
+// All are 0 without functions, and about 1e-5 for one that is well conditioned.
+struct Leeway {
+  double o = 0, lse = 0, largest_score = 0;
+
+  // A score is NaN or +inf, or so large that float32 leaves nothing of its weight.
+  bool is_undefined() const { return !(lse < 1e6); }
+};
+
+struct Expected : RowResult {
+  Leeway leeway;
+};
+
+Leeway leeway_of(const Inputs& inputs, const Row& row, const RowScores& definition,
+                 const std::vector<Score>& scores, const RowResult& result) {
+  // A function may put every score so far below the sink that O underflows.
+  constexpr double kLeastOutput = 0x1p-100;
+  const int head_kv = row.head / inputs.shape().group_size();
+  const double lse = result.lse;
+  Leeway leeway;
+  double weight = 0, squared_terms = 0, keys_sum = 0;
+  for (int key = 0; key < std::ssize(scores); ++key) {
+    const Score& score = scores[key];
+    if (score.most == -kInfinity) continue;
+    const auto value = inputs.v(row.sequence, key, head_kv);
+    const double term =
+        score.doubt(lse) * definition.dropout_factor(key) * inputs.v_descale(row.sequence, head_kv);
+    weight += score.doubt(lse);
+    squared_terms += term * term * dot(value, value);
+    keys_sum += std::exp(score.value - lse);
+    if (score.most >= result.largest_score)
+      leeway.largest_score = std::max(leeway.largest_score, score.most - score.least);
+  }
+  leeway.o = 2 * std::sqrt(squared_terms) +
+             weight * std::sqrt(std::inner_product(result.o.begin(), result.o.end(), result.o.begin(), 0.0));
+  if (inputs.problem().sinks && keys_sum > 0) leeway.o += kLeastOutput;
+  leeway.lse = inputs.problem().flash_mla_lse && weight != 0 ? weight / keys_sum : weight;
+  return leeway;
+}
+
+Expected attend(const Inputs& inputs, const Row& row, bool with_dropout) {
+  const Problem& problem = inputs.problem();
   const int head_kv = row.head / inputs.shape().group_size();
   const RowScores definition(inputs, row);
-  std::vector<double> scores(inputs.lengths()[row.sequence].kv);
-  for (int key = 0; key < std::ssize(scores); ++key) scores[key] = definition.score(key).value;
-  const double sink = inputs.problem().sinks ? inputs.sinks[row.head] : -kInfinity;
-  double maximum = sink;
-  for (double score : scores) maximum = std::max(maximum, score);
+  std::vector<Score> scores(inputs.lengths()[row.sequence].kv);
+  double largest = -kInfinity;
+  for (int key = 0; key < std::ssize(scores); ++key) {
+    scores[key] = definition.score(key);
+    largest = std::max(largest, scores[key].value);
+  }
+  const double sink = problem.sinks ? inputs.sinks[row.head] : -kInfinity;
+  const double maximum = std::max(largest, sink);
 
-  RowResult result{std::vector<double>(inputs.problem().head_dim_v), -kInfinity};
-  if (maximum == -kInfinity) return result;
-  double sum = std::exp(sink - maximum);
-  for (size_t key = 0; key < scores.size(); ++key) {
-    if (scores[key] == -kInfinity) continue;
-    const double weight = std::exp(scores[key] - maximum);
+  Expected result{{std::vector<double>(problem.head_dim_v), -kInfinity, largest}};
+  double keys_sum = 0;  // Of weights against `largest`.
+  for (int key = 0; key < std::ssize(scores); ++key) {
+    if (scores[key].value == -kInfinity) continue;
+    const double weight = std::exp(scores[key].value - largest);
     const auto value = inputs.v(row.sequence, key, head_kv);
     const double kept = with_dropout ? weight * definition.dropout_factor(key) : weight;
     for (size_t channel = 0; channel < value.size(); ++channel) result.o[channel] += kept * value[channel];
-    sum += weight;
+    keys_sum += weight;
   }
-  for (double& channel : result.o) channel = channel / sum * inputs.v_descale(row.sequence, head_kv);
-  result.lse = maximum + std::log(sum);
+  if (maximum != -kInfinity) {
+    const double share = std::exp(largest - maximum), sum = keys_sum * share + std::exp(sink - maximum);
+    for (double& channel : result.o)
+      channel = channel * share / sum * inputs.v_descale(row.sequence, head_kv);
+    result.lse = maximum + std::log(sum);
+  }
+  if (problem.score_mod || problem.mask_mod)
+    result.leeway = leeway_of(inputs, row, definition, scores, result);
+  if (problem.flash_mla_lse) result.lse = keys_sum == 0 ? kInfinity : largest + std::log(keys_sum);
+  if (!problem.largest_scores) result.largest_score = 0;
   return result;
+}
+
+// Of LSE or the largest score.
+double log_error(double got, double expected, double leeway) {
+  return got == expected ? 0 : std::max(nan_to_infinity(std::abs(got - expected)) - leeway, 0.0);
 }
 
 // Weights underflow beside the largest, also where that one is dropped. So what dropout leaves of a row
@@ -86,7 +142,8 @@ double relative_error(double squared_difference, double squared_reference) {
 }
 
 RowResult reference(const Inputs& inputs, const Row& row) {
-  return attend(inputs, row, /*with_dropout=*/true);
+  const Expected expected = attend(inputs, row, /*with_dropout=*/true);
+  return {expected.o, expected.lse, expected.largest_score};
 }
 
 Accuracy compare(const Inputs& inputs, const Results& results) {
@@ -95,7 +152,10 @@ Accuracy compare(const Inputs& inputs, const Results& results) {
   double whole_difference = 0;
   double whole_reference = 0;
   for (const auto& [row, got] : results) {
-    const RowResult expected = reference(inputs, row);
+    const Expected expected = attend(inputs, row, /*with_dropout=*/true);
+    const Leeway& leeway = expected.leeway;
+    accuracy.leeway = std::max(accuracy.leeway, nan_to_infinity(leeway.lse));
+    if (leeway.is_undefined()) continue;
     double squared_difference = 0;
     double squared_reference = 0;
     size_t worst = 0;
@@ -108,11 +168,14 @@ Accuracy compare(const Inputs& inputs, const Results& results) {
       squared_reference += expected.o[channel] * expected.o[channel];
       if (miss(channel) > miss(worst)) worst = channel;
     }
+    if (leeway.o > 0)
+      squared_difference = std::pow(std::max(std::sqrt(squared_difference) - leeway.o, 0.0), 2);
     squared_reference = std::max(squared_reference, least_squared_size(inputs, row));
     whole_difference += squared_difference;
     whole_reference += squared_reference;
     const double row_error = relative_error(squared_difference, squared_reference);
-    const double lse_error = got.lse == expected.lse ? 0 : nan_to_infinity(std::abs(got.lse - expected.lse));
+    const double lse_error = log_error(got.lse, expected.lse, leeway.lse);
+    const double largest_error = log_error(got.largest_score, expected.largest_score, leeway.largest_score);
     accuracy.worst_row = std::max(accuracy.worst_row, row_error);
     accuracy.lse = std::max(accuracy.lse, lse_error);
     if (accuracy.passed() && row_error > bounds.row) {
@@ -121,6 +184,10 @@ Accuracy compare(const Inputs& inputs, const Results& results) {
     } else if (accuracy.passed() && lse_error > lse_bound(bounds, expected.lse)) {
       accuracy.failure =
           describe(row, "LSE", lse_error, lse_bound(bounds, expected.lse), got.lse, expected.lse);
+    } else if (const double bound = lse_bound(bounds, expected.largest_score);
+               accuracy.passed() && largest_error > bound) {
+      accuracy.failure =
+          describe(row, "the largest score", largest_error, bound, got.largest_score, expected.largest_score);
     }
   }
   accuracy.whole = relative_error(whole_difference, whole_reference);

@@ -7,7 +7,7 @@
 
 namespace attune {
 
-// A row that sees no key has O = 0, and LSE = -inf or its sink's value.
+// A row that sees no key has O = 0, and LSE = -inf or its sink's value. FlashMLA's LSE is +inf there.
 RowResult reference(const Inputs& inputs, const Row& row);
 
 struct Accuracy {
@@ -15,6 +15,9 @@ struct Accuracy {
   double worst_row = 0;  // The same, for one row.
   double lse = 0;        // The largest absolute difference, in the forward pass.
   std::string failure;   // One line that names the first bound broken, or empty.
+  // In the forward pass, the most of a row's weight that float32 leaves open in its functions. The errors are
+  // what exceeds that.
+  double leeway = 0;
 
   bool passed() const { return failure.empty(); }
 };

@@ -3,12 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <optional>
 
 #include "core/integer.h"
+#include "tuner/verify/elements.h"
 
 namespace attune {
 namespace {
+
+// In the low bytes. An i64 gets a high half that nobody may read.
+uint64_t bits_of(expr::Element element, double value) {
+  const auto real = static_cast<float>(value);
+  switch (element) {
+    case expr::Element::kF16: return encode(DataType::kFp16, real);
+    case expr::Element::kBf16: return encode(DataType::kBf16, real);
+    case expr::Element::kF32: return std::bit_cast<uint32_t>(real);
+    default: return static_cast<uint32_t>(static_cast<int32_t>(value)) | uint64_t{0x5A5A5A5A} << 32;
+  }
+}
 
 class Uploader {
  public:
@@ -55,6 +69,44 @@ class Uploader {
                              int64_t* group_stride_bytes = nullptr) {
     const bool all_one = std::ranges::all_of(values.all(), [](float value) { return value == 1; });
     return all_one ? attune_head_values{} : head_values(values, group_size, group_stride_bytes);
+  }
+
+  // Padded strides leave a gap before it, and after each element and row. Those that put the heads or the
+  // tokens first reverse its axes.
+  attune_array array(const HostArray& host, Strides strides) {
+    const int bytes = element_bytes(host.element), gap_bytes = strides == Strides::kPadded ? bytes : 0;
+    const bool reversed = strides == Strides::kHeadMajor || strides == Strides::kTokenMajor ||
+                          strides == Strides::kInterleavedRows;
+    attune_array placed{};
+    int64_t stride_bytes = bytes;
+    for (int turn = 0; turn < host.rank; ++turn) {
+      const int axis = reversed ? turn : host.rank - 1 - turn;
+      placed.sizes[axis] = host.sizes[axis];
+      placed.strides_bytes[axis] = stride_bytes += gap_bytes;
+      stride_bytes *= host.sizes[axis];
+    }
+    const auto offset_of = [&](size_t element) {
+      const HostArray::Index index = host.index_of(element);
+      return std::inner_product(index.begin(), index.end(), placed.strides_bytes, int64_t{gap_bytes});
+    };
+    std::vector<uint8_t> memory(offset_of(host.values.size() - 1) + bytes, kPoisonByte);
+    for (size_t element = 0; element < host.values.size(); ++element) {
+      const uint64_t bits = bits_of(host.element, host.values[element]);
+      std::memcpy(&memory[offset_of(element)], &bits, bytes);
+    }
+    placed.data = offset_by(upload(memory), gap_bytes);
+    return placed;
+  }
+
+  attune_captures captures(Strides strides) {
+    const FunctionValues& values = inputs_.functions;
+    attune_captures placed{};
+    for (size_t number = 0; number < values.tensors.size(); ++number) {
+      if (const auto& tensor = values.tensors[number]) placed.tensors[number] = array(*tensor, strides);
+    }
+    std::ranges::copy(values.floats, placed.floats);
+    std::ranges::copy(values.ints, placed.ints);
+    return placed;
   }
 
   // What lies past a sequence's keys would keep them.
@@ -119,6 +171,11 @@ std::vector<Buffer> upload_small_arrays(const Gpu& gpu, const Inputs& inputs, co
   call.kv.kv_indptr = uploader.unless_empty(layout.kv_indptr);
   call.kv.kv_last_page_len = uploader.unless_empty(layout.kv_last_page_len);
   call.kv.page_ids = uploader.unless_empty(layout.block_table);
+  call.second_pool.slots = uploader.unless_empty(layout.second_lists);
+  call.second_pool.seq_lens = uploader.unless_empty(layout.second_lengths);
+  call.captures = uploader.captures(layout.strides);
+  if (problem.has_block_map()) call.block_map = uploader.array(inputs.functions.block_map, layout.strides);
+  if (problem.lists_pages()) call.page_lists = uploader.array(inputs.page_lists, layout.strides);
 
   copy_scalars(problem, inputs.scalars, call);
   if (problem.key_mask) uploader.key_mask(call);

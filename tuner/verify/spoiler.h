@@ -50,8 +50,9 @@ class Spoiler {
     return {"the page id at ", layout.block_table, [](auto&, auto& kv) -> auto& { return kv.page_ids; }};
   }
 
-  // The entry of page_ids() that leads to a key of the first sequence.
+  // The entry of page_ids() that leads to a key of the first sequence, or to the last in its first pool.
   int entry_of(int key) const {
+    if (layout.problem.lists_tokens()) return std::min(key, inputs.first_pool_keys(0) - 1);
     return (layout.kv_indptr.empty() ? 0 : layout.kv_indptr[0]) +
            (key + (layout.kv_starts.empty() ? 0 : layout.kv_starts[0])) / layout.problem.page_size;
   }

@@ -95,7 +95,8 @@ std::string merge_failure(const Gpu& gpu, const Kernel& kernel) {
 
 std::string index_check_failure(const Gpu& gpu, const Kernel& kernel) {
   Spoiler spoiler(kernel, Indexing::kOffsets);
-  draw_feature_values(spoiler.inputs, Descales::kPerKvHead, 1);
+  // The spoiler's copies of the lists are those that it began with.
+  if (!kernel.problem.lists_tokens()) draw_feature_values(spoiler.inputs, Descales::kPerKvHead, 1);
   const ApiPlan plan(gpu, kernel, desc_for(spoiler.layout, 2, ATTUNE_OPTION_CHECK_INDICES));
   const DeviceBatch sound(gpu, spoiler.inputs, spoiler.placement);
   plan.launch(sound.call());
@@ -108,10 +109,13 @@ std::string index_check_failure(const Gpu& gpu, const Kernel& kernel) {
   for (const auto& [array, entry] : entries) {
     const DeviceBatch batch(gpu, spoiler.inputs, spoiler.placement);
     attune_launch_args args = batch.call();
-    const Buffer spoiled = Spoiler::spoil(gpu, array, entry, -7, args.queries, args.kv);
+    // A token list may have negative entries.
+    const bool is_slot = kernel.problem.lists_tokens() && array.name == spoiler.page_ids().name;
+    const auto bad = is_slot ? static_cast<int32_t>(args.kv.pages * spoiler.layout.problem.page_size) : -7;
+    const Buffer spoiled = Spoiler::spoil(gpu, array, entry, bad, args.queries, args.kv);
     plan.launch(args);
     const attune_status status = plan.check_result(2);
-    if (status == ATTUNE_OK) return "it takes -7 for " + array.name;
+    if (status == ATTUNE_OK) return "it takes " + std::to_string(bad) + " for " + array.name;
     if (status != ATTUNE_BAD_INDEX) must(status);
     if (!std::isnan(batch.read_all().at({}).lse)) return "a sequence with a bad index was not skipped";
     if (const Accuracy accuracy = spoiler.accuracy_of(batch, 1); !accuracy.passed())

@@ -11,8 +11,7 @@
 
 namespace attune {
 
-// Appending changes the new tokens' bytes of the cache, and no others. It is not for a Problem that
-// hides_last_keys.
+// Appending changes the new tokens' bytes of the cache, and no others. See can_check_append.
 std::string append_failure(const Gpu& gpu, const Kernel& kernel);
 
 // O is [batch, head, token, channel], so that its rows are in the LSE's order.
@@ -27,7 +26,7 @@ Partial merged(const Gpu& gpu, const Kernel& kernel, const Shape& shape, const P
 std::string merge_failure(const Gpu& gpu, const Kernel& kernel);
 
 // The check passes a sound batch, and finds a bad offset or page id, whose sequence alone the launch skips.
-// It is not for a Problem that hides_last_keys, either.
+// It is not for a Problem that hides_last_keys.
 std::string index_check_failure(const Gpu& gpu, const Kernel& kernel);
 
 }  // namespace attune
