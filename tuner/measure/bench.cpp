@@ -8,6 +8,8 @@
 #include "tuner/measure/stopwatch.h"
 #include "tuner/search/ladders.h"
 #include "tuner/verify/elements.h"
+#include "tuner/verify/made_up_functions.h"
+#include "tuner/verify/records.h"
 #include "tuner/verify/small_arrays.h"
 
 namespace attune {
@@ -56,13 +58,57 @@ std::vector<std::byte> other_random_bytes(DataType dtype, float size) {
   return encoded(dtype, values);
 }
 
-Placement placement_for(const Inputs& inputs) {
-  if (!inputs.problem().backward() || with_lengths({}, inputs.lengths()).is_mixed()) return {};
+// Whole pages of a pool, which is dense.
+std::vector<std::byte> random_records(KvRecord record, DataType dialect, const attune_tensor& pool,
+                                      int64_t page_size) {
+  constexpr int64_t kTokens = 512;
+  const RecordLayout layout = layout_of(record);
+  const int64_t run_bytes = layout.scales_follow_page() ? pool.head_stride_bytes : layout.row_bytes;
+  const int64_t run_tokens = layout.scales_follow_page() ? page_size : 1;
+  std::vector<std::byte> bytes(ceil_div(kTokens, run_tokens) * run_bytes);
+  for (int key = 0; key < round_up(kTokens, run_tokens); ++key) {
+    const auto channels =
+        normal_stock(DataType::kBf16).subspan(key % kTokens * layout.channels(), layout.channels());
+    const EncodedRecord one = encode_record(record, dialect, key, channels);
+    const auto run = bytes.begin() + key / run_tokens * run_bytes;
+    std::ranges::copy(one.row, run + key % run_tokens * layout.row_bytes);
+    std::ranges::copy(one.scales,
+                      run + run_tokens * layout.row_bytes + key % run_tokens * std::ssize(one.scales));
+  }
+  return bytes;
+}
+
+Placement placement_for(const Problem& problem, const Shape& shape, int64_t pool_slots) {
+  if (problem.lists_tokens()) {
+    constexpr int kPageSize = 64;
+    const int64_t most =
+        (int64_t{1} << 30) / (int64_t{shape.heads_kv} * problem.head_dim * element_bytes(problem.kv_dtype()));
+    return {.page_size = kPageSize,
+            .shared_slots = pool_slots > 0             ? pool_slots
+                            : shape.tokens_kv() > most ? most
+                                                       : 0,
+            .second_page_size = kPageSize};
+  }
+  if (!problem.backward() || shape.is_mixed()) return {};
   return {.q_indexing = Indexing::kUniform, .kv_indexing = Indexing::kUniform};
 }
 
-// No mask hides a key, and the heads share a bias. So do the tokens, if theirs would fill the device.
-Inputs inputs_without_data(const Problem& problem, const Shape& shape) {
+void shuffle_page_lists(HostArray& lists) {
+  Dice dice(1);
+  for (size_t offset = 0; offset < lists.values.size(); ++offset) {
+    const int entry = static_cast<int>(offset % lists.sizes[2]);
+    std::swap(lists.values[offset], lists.values[offset - dice.below(entry + 1)]);
+  }
+}
+
+// Without a block map, kernels compute what a mask function hides.
+Cost cost_to_expect(const Problem& problem, const Shape& shape) {
+  return problem.has_block_map() ? least_cost(problem, shape) : unmasked_cost(problem, shape);
+}
+
+// No key mask or tree mask hides a key, and the heads share a bias. So do the tokens, if theirs would fill
+// the device.
+Inputs inputs_without_data(const Problem& problem, const Shape& shape, const BenchValues& values) {
   constexpr double kMostBiasEntries = 1 << 28;
   const bool too_large = 1.0 * shape.batch * shape.seqlen_q * shape.seqlen_kv > kMostBiasEntries;
   Inputs inputs(problem, shape.heads_q, shape.heads_kv, shape.lengths(), std::vector<int>{},
@@ -73,21 +119,26 @@ Inputs inputs_without_data(const Problem& problem, const Shape& shape) {
     for (HeadValues* descale : {&inputs.k_descale, &inputs.v_descale})
       std::ranges::fill(descale->all(), 1.1F);
   }
+  inputs.functions = values.functions ? *values.functions : plausible_values(problem, shape);
+  if (problem.lists_pages()) shuffle_page_lists(inputs.page_lists);
   return inputs;
 }
 
 }  // namespace
 
-Bench::Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source method)
-    : Bench(gpu, inputs_without_data(problem, shape), least_cost(problem, shape), method) {}
+Bench::Bench(const Gpu& gpu, const Problem& problem, const Shape& shape, Source method,
+             const BenchValues& values)
+    : Bench(gpu, inputs_without_data(problem, shape, values),
+            placement_for(problem, shape, values.pool_slots), cost_to_expect(problem, shape), method) {}
 
-Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source method)
+Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Placement& placement, const Cost& cost,
+             Source method)
     : gpu_(gpu),
       method_(method),
-      layout_(inputs, placement_for(inputs)),
+      layout_(inputs, placement),
       k_offset_(spaced(layout_.q_bytes)),
       v_offset_(k_offset_ + spaced(layout_.k_bytes)),
-      o_offset_(v_offset_ + spaced(layout_.v_bytes)),
+      o_offset_(v_offset_ + spaced(layout_.v_bytes + layout_.second_pool_bytes)),
       d_o_offset_(o_offset_ + spaced(layout_.o_bytes)),
       copy_bytes_(inputs.problem().backward() ? d_o_offset_ + spaced(layout_.o_bytes) : o_offset_),
       copies_(method == Source::kEstimated ? 1 : copies_to_rotate(gpu.info().arch, copy_bytes_, cost)),
@@ -95,6 +146,7 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
       inputs_(gpu, copies_ * copy_bytes_),
       bias_(gpu, layout_.bias_bytes),
       o_(gpu, inputs.problem().backward() ? 0 : layout_.o_bytes),
+      largest_scores_(gpu, inputs.problem().largest_scores ? layout_.lse_bytes : 0),
       workspace_(gpu, inputs.problem().backward() ? 0 : max_timed_workspace_bytes(inputs.problem())),
       call_(layout_.call),
       small_arrays_(upload_small_arrays(gpu, inputs, layout_, call_)),
@@ -109,6 +161,11 @@ Bench::Bench(const Gpu& gpu, const Inputs& inputs, const Cost& cost, Source meth
   if (problem.bias != BiasType::kNone) call_.bias.data = bias_.pointer();
   call_.q.data = inputs_.pointer();
   call_.o.data = problem.backward() ? offset_by(inputs_.pointer(), o_offset_) : o_.pointer();
+  if (problem.has_second_pool()) call_.second_pool.k.data = offset_by(inputs_.pointer(), v_offset_);
+  if (problem.largest_scores) {
+    call_.largest_scores = call_.lse;
+    call_.largest_scores.data = static_cast<const float*>(largest_scores_.pointer());
+  }
   call_.lse = {};
   if (problem.backward()) gradients_.emplace(gpu, inputs, layout_, call_);
   call_.stream = stream_.handle();
@@ -126,6 +183,14 @@ void Bench::fill_with_random_values() {
          other_random_bytes(problem.dtype, typical_output_size(problem, layout_.bounds)));
   } else if (problem.dtype != problem.kv_dtype()) {
     fill(0, layout_.q_bytes, random_bytes(problem.dtype));
+  }
+  if (problem.has_records())
+    fill(k_offset_, layout_.k_bytes,
+         random_records(problem.record, problem.kv_dtype(), call_.kv.k, problem.page_size));
+  if (problem.has_records() && problem.has_second_pool()) {
+    const attune_second_pool& pool = call_.second_pool;
+    fill(v_offset_, layout_.second_pool_bytes,
+         random_records(problem.record, problem.second_kv_dtype(), pool.k, pool.page_size));
   }
   // Two bf16 values are also a float32 of their size.
   bias_.tile(random_bytes(problem.bias == BiasType::kFp32 ? DataType::kBf16 : problem.output_dtype()));
@@ -157,7 +222,7 @@ double Bench::sample_us(Identity identity, const std::function<void(const Call&)
     Call call = call_;
     call.workspace = workspace_.pointer();
     call.workspace_bytes = workspace_.size_bytes();
-    for (attune_tensor* tensor : {&call.q, &call.kv.k, &call.kv.v}) {
+    for (attune_tensor* tensor : {&call.q, &call.kv.k, &call.kv.v, &call.second_pool.k}) {
       if (tensor->data != nullptr) tensor->data = offset_by(tensor->data, copy * copy_bytes_);
     }
     if (gradients_) call.o.data = offset_by(call.o.data, copy * copy_bytes_);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tuner/verify/function_reference.h"
+#include "tuner/verify/made_up_functions.h"
 #include "tuner/verify/reach.h"
 
 namespace attune {
@@ -54,13 +56,35 @@ int keys_in_any_reach(const Problem& problem, Lengths length) {
   return first.sinks.size() + last.window.end - first.window.begin;
 }
 
-}  // namespace
+// Of the pairs in reach, by a sample.
+double visible_share(const Problem& problem, const Shape& shape) {
+  constexpr int kSamples = 1 << 13;
+  if (!problem.mask_mod) return problem.has_block_map() ? kTimedBlockShare : 1;
+  const FunctionValues values = plausible_captures(problem, shape);
+  FunctionReference mask(problem.mask_mod, values);
+  double in_reach = 0, visible = 0;
+  for (const Pair& pair : sample_pairs(shape, kSamples)) {
+    if (!reach_of(problem, pair.lengths, pair.query).contains(pair.key)) continue;
+    // A sample has as many pairs of a short sequence as of a long one.
+    const double weight = 1.0 * pair.lengths.q * pair.lengths.kv;
+    in_reach += weight;
+    visible += weight * mask(pair).value;
+  }
+  return in_reach == 0 ? 1 : visible / in_reach;
+}
 
-Cost least_cost(const Problem& problem, const Shape& shape) {
+double bytes_of_key(const Problem& problem) {
+  if (problem.has_records()) return layout_of(problem.record).token_bytes();
+  return (1.0 * problem.head_dim + (problem.v_in_k ? 0 : problem.head_dim_v)) *
+         element_bytes(problem.kv_dtype());
+}
+
+// If queries see `share` of their keys on average, some query sees that many.
+Cost cost_of(const Problem& problem, const Shape& shape, double share) {
   if (shape.is_mixed()) {
     Cost sum;
     for (const auto [q, kv] : shape.mix) {
-      const Cost one = least_cost(problem, {1, shape.heads_q, shape.heads_kv, q, kv});
+      const Cost one = cost_of(problem, {1, shape.heads_q, shape.heads_kv, q, kv}, share);
       sum = {sum.flops + one.flops, sum.bytes + one.bytes};
     }
     return sum;
@@ -70,14 +94,21 @@ Cost least_cost(const Problem& problem, const Shape& shape) {
   const double rows = 1.0 * shape.batch * shape.heads_q;
   const double row_bytes =
       head_dim * element_bytes(problem.dtype) + head_dim_v * element_bytes(problem.output_dtype());
-  const double key_bytes = (head_dim + (problem.v_in_k ? 0 : head_dim_v)) * element_bytes(problem.kv_dtype());
-  const double pairs = rows * pairs_in_reach(problem, length);
+  const double pairs = share * rows * pairs_in_reach(problem, length);
   const double query_bytes = rows * shape.seqlen_q * row_bytes;
-  const double bytes_per_key = key_bytes * shape.heads_kv * shape.batch;
-  const double bytes = query_bytes + bytes_per_key * keys_in_any_reach(problem, length);
+  const double bytes_per_key = bytes_of_key(problem) * shape.heads_kv * shape.batch;
+  const double bytes = query_bytes + share * bytes_per_key * keys_in_any_reach(problem, length);
   if (!problem.backward()) return {2 * pairs * (head_dim + head_dim_v), bytes};
   // S, dQ and dK have Q's channels; dP and dV have V's.
   return {2 * pairs * (3 * head_dim + 2 * head_dim_v), bytes + query_bytes + bytes_per_key * shape.seqlen_kv};
 }
+
+}  // namespace
+
+Cost least_cost(const Problem& problem, const Shape& shape) {
+  return cost_of(problem, shape, visible_share(problem, shape));
+}
+
+Cost unmasked_cost(const Problem& problem, const Shape& shape) { return cost_of(problem, shape, 1); }
 
 }  // namespace attune

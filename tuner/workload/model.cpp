@@ -74,7 +74,7 @@ std::vector<Shape> shapes_of(const Layer& layer, const Problem& problem, std::sp
   for (const std::vector<Lengths>& step : steps)
     shapes.push_back(with_lengths({.heads_q = layer.heads_q, .heads_kv = layer.heads_kv}, step));
   std::erase_if(shapes,
-                [&](const Shape& shape) { return least_cost(problem, shape).bytes > kMaxLayerBytes; });
+                [&](const Shape& shape) { return unmasked_cost(problem, shape).bytes > kMaxLayerBytes; });
   return shapes;
 }
 

@@ -20,12 +20,12 @@ struct Excess {
 
 std::optional<Excess> first_excess(const Problem& problem, const Shape& shape) {
   constexpr double kGiB = 1 << 30;
-  const Cost cost = least_cost(problem, shape);
+  const Cost cost = unmasked_cost(problem, shape);
   const Shape longest{1, shape.heads_q, shape.heads_kv, shape.seqlen_q, shape.seqlen_kv};
   const Excess limits[] = {
       {"GiB of tensors", cost.bytes / kGiB, 64},
       // The host holds two sequences for the reference.
-      {"GiB in one sequence", least_cost(problem, longest).bytes / kGiB, 4},
+      {"GiB in one sequence", unmasked_cost(problem, longest).bytes / kGiB, 4},
       {"sequences", 1.0 * shape.batch, kMaxGridBatch},
       {"tokens", static_cast<double>(std::max(shape.tokens_q(), shape.tokens_kv())), 1 << 26},
       // Block tables and key masks have that size.
