@@ -130,6 +130,7 @@ void validate_records(const Problem& problem) {
     throw InputError(name + " needs bf16 queries and an fp8 cache");
   if (!problem.lists_tokens() || !problem.v_in_k)
     throw InputError(name + " needs token lists, and V within K");
+  if (problem.head_dim_v % 64 != 0) throw InputError(name + " needs a multiple of 64 channels for V");
   const int channels = layout_of(problem.record).channels();
   if (problem.head_dim != channels) {
     throw InputError(name + " has " + std::to_string(channels) + " channels, not " +

@@ -1,6 +1,6 @@
 attune_component(attune_generator
   SOURCES amd_assembler.cpp amd_hazards.cpp amd_linker.cpp builder.cpp compile_cache.cpp dialects.cpp
-          lowering.cpp ptxas.cpp value.cpp wave.cpp
+          lowering.cpp numbers.cpp ptxas.cpp value.cpp wave.cpp
   USES attune_core attune_process
   HIDES attune_amdgpu attune_llvm fmt::fmt-header-only)
 

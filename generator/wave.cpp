@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "generator/numbers.h"
+
 namespace attune::ir {
 namespace {
 
@@ -54,6 +56,18 @@ Value first_lane(Value word, Site site) {
   Builder& b = word.builder();
   return is_amd(b.arch()) ? b.op("rocdl.readfirstlane", {kI32}, {word}, site)[0]
                           : ptx_shuffle("llvm.nvvm.shfl.sync.idx.i32", word, b.i32(0, site), site);
+}
+
+Value from_lane(Value word, Value lane, Site site) {
+  Builder& b = word.builder();
+  return is_amd(b.arch()) ? b.op("rocdl.readlane", {kI32}, {word, lane}, site)[0]
+                          : ptx_shuffle("llvm.nvvm.shfl.sync.idx.i32", word, lane, site);
+}
+
+Value count_lanes(Value condition, Site site) {
+  Value count = condition.builder().i32(0, site);
+  for (const Value word : ballot(condition, site)) count = count + count_ones(word, site);
+  return count;
 }
 
 Value thread_index(Builder& b, Site site) {
@@ -208,7 +222,7 @@ Value reduce_lanes(Value value, Value (*combine)(const Operand&, const Operand&)
   for (int control : {kMirrorHalfRow, kMirrorRow}) value = combine({value, site}, dpp(value, control, site));
   Value all = first_lane(value, site);
   for (int lane = kDppRowLanes; lane < lanes; lane += kDppRowLanes)
-    all = combine({all, site}, b.op("rocdl.readlane", {kI32}, {value, b.i32(lane, site)}, site)[0]);
+    all = combine({all, site}, from_lane(value, b.i32(lane, site), site));
   return all;
 }
 

@@ -56,6 +56,10 @@ void await_loads(Builder& b, int later, Site site = Site::current());
 Value any_lane(Value condition, Site site = Site::current());
 // The first lane's i32. The compiler knows that the result is the same in all lanes.
 Value first_lane(Value word, Site site = Site::current());
+// The same for any lane, which all must name alike.
+Value from_lane(Value word, Value lane, Site site = Site::current());
+// In how many lanes the condition holds.
+Value count_lanes(Value condition, Site site = Site::current());
 // A bit for each lane, in i32 words.
 Values ballot(Value condition, Site site = Site::current());
 // The 32-bit value of the lane whose index is this one's XOR `distance`.

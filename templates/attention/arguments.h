@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "core/kernel_args.h"
+#include "core/feature_args.h"
 #include "templates/tile/tile.h"
 
 namespace attune::inline kernel_parts {
@@ -11,7 +11,8 @@ namespace attune::inline kernel_parts {
 template <class Field, class Args>
 size_t argument_offset(Field Args::* field) {
   const Args args;
-  return reinterpret_cast<const char*>(&(args.*field)) - reinterpret_cast<const char*>(&args);
+  const size_t first = std::is_same_v<Args, FeatureArgs> ? kFeatureArgsOffset : 0;
+  return first + (reinterpret_cast<const char*>(&(args.*field)) - reinterpret_cast<const char*>(&args));
 }
 
 template <class Field>
@@ -52,22 +53,27 @@ inline void prefetch_arguments(Builder& b) {
   b.assembly("", constraints, {}, all);
 }
 
+// By a DivisorArg's two words.
+inline Value divide(Value number, Value multiplier, Value shift) {
+  return (number.to(ir::kI64) * multiplier.to(ir::kI64) >> shift.to(ir::kI64)).to(ir::kI32);
+}
+
 template <class Args>
 Value divide(Value number, DivisorArg Args::* divisor) {
-  Builder& b = number.builder();
   const auto read = [&](size_t offset) {
-    return b.argument(ir::kI32, argument_offset(divisor) + offset).to(ir::kI64);
+    return number.builder().argument(ir::kI32, argument_offset(divisor) + offset);
   };
-  return (number.to(ir::kI64) * read(offsetof(DivisorArg, multiplier)) >> read(offsetof(DivisorArg, shift)))
-      .to(ir::kI32);
+  const Value multiplier = read(offsetof(DivisorArg, multiplier));
+  return divide(number, multiplier, read(offsetof(DivisorArg, shift)));
 }
 
 struct Tensor {
   template <class Args>
-  Tensor(Builder& b, TensorArg Args::* tensor, ir::Site site = ir::Site::current()) {
-    const auto read = [&](size_t offset) {
-      return b.argument(ir::kI64, argument_offset(tensor) + offset, site);
-    };
+  Tensor(Builder& b, TensorArg Args::* tensor, ir::Site site = ir::Site::current())
+      : Tensor(b, argument_offset(tensor), site) {}
+
+  Tensor(Builder& b, size_t first_byte, ir::Site site = ir::Site::current()) {
+    const auto read = [&](size_t offset) { return b.argument(ir::kI64, first_byte + offset, site); };
     address = read(offsetof(TensorArg, address));
     token_stride_bytes = read(offsetof(TensorArg, token_stride_bytes));
     head_stride_bytes = read(offsetof(TensorArg, head_stride_bytes));
@@ -95,6 +101,36 @@ struct HeadArray {
   }
 
   Value address, batch_stride_bytes, head_stride_bytes;
+};
+
+// The first `rank` axes of an ArrayArg.
+struct Array {
+  Array(Builder& b, ArrayArg FeatureArgs::* array, int rank) { read(b, argument_offset(array), rank); }
+  Array(Builder& b, int captured_tensor, int rank) {
+    read(b, argument_offset(&FeatureArgs::tensors) + captured_tensor * sizeof(ArrayArg), rank);
+  }
+
+  // Each index is within its axis.
+  Value at(const Values& indices) const {
+    Value element = address;
+    for (size_t axis = 0; axis < indices.size(); ++axis)
+      element = step(element, indices[axis], strides_bytes[axis]);
+    return element;
+  }
+
+  Value address;
+  Values sizes, strides_bytes;
+
+ private:
+  // The last two strides have only 32 bits, which makes a step one instruction.
+  void read(Builder& b, size_t first_byte, int rank) {
+    address = b.argument(ir::kI64, first_byte + offsetof(ArrayArg, address));
+    for (int axis = 0; axis < rank; ++axis) {
+      sizes.push_back(b.argument(ir::kI32, first_byte + offsetof(ArrayArg, sizes) + axis * sizeof(int32_t)));
+      const size_t stride = first_byte + offsetof(ArrayArg, stride_bytes) + axis * sizeof(int64_t);
+      strides_bytes.push_back(b.argument(axis < rank - 2 ? ir::kI64 : ir::kI32, stride).to(ir::kI64));
+    }
+  }
 };
 
 inline Value lse_address(Value outer, Value token, Value head) {

@@ -21,28 +21,28 @@ Attention::Attention(const Variant& variant, const Target& target, const WorkIte
     dropout_words_ = dropout_.emplace(work.sequence, part.scores).query_words(work, part.first_row);
 }
 
-Tile Attention::score(const Tile& products, Value block) const {
+Tile Attention::score(const Tile& products, const KeyBlock& block) const {
   const Value first_key = work_.blocks.first_key(block) + part.first_key;
-  return mask_.apply(scores_.apply(products, first_key), first_key);
+  return mask_.apply(scores_.apply(products, first_key), first_key, block.is_full);
 }
 
 Value Attention::restarts_at(Value block) const {
   return segments_ ? segments_->begins_at(block) : block.builder().constant(ir::kBool, 0);
 }
 
-Attention::Step Attention::weigh(const Tile& products, Value block) {
-  const Value restarts = restarts_at(block);
-  Step step{softmax_.update(score(products, block), restarts), block, restarts};
+Attention::Step Attention::weigh(const Tile& products, const KeyBlock& block) {
+  const Value restarts = restarts_at(block.number);
+  Step step{softmax_.update(score(products, block), restarts), block.number, restarts};
   step.weights = drop(step.weights, block);
   return step;
 }
 
-Tile Attention::first_weights(const Tile& products, Value block) {
-  const Step step{softmax_.update(score(products, block), block.builder().constant(ir::kBool, 1))};
+Tile Attention::first_weights(const Tile& products, const KeyBlock& block) {
+  const Step step{softmax_.update(score(products, block), block.number.builder().constant(ir::kBool, 1))};
   return target_.to_operand(drop(step.weights, block));
 }
 
-Tile Attention::next_weights(const Tile& products, Value block) {
+Tile Attention::next_weights(const Tile& products, const KeyBlock& block) {
   if (!variant_.schedule.skips_maxima) {
     const Step step = weigh(products, block);
     prepare_output(step);
@@ -61,7 +61,7 @@ void Attention::correct_output(const Values& corrections) {
   output.set(corrected);
 }
 
-Tile Attention::drop(const Tile& weights, Value block) const {
+Tile Attention::drop(const Tile& weights, const KeyBlock& block) const {
   if (!dropout_) return weights;
   return dropout_->apply(weights, dropout_words_, work_.blocks.first_key(block) + part.first_key,
                          [](Value weight) { return weight.builder().f32(0); });

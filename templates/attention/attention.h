@@ -24,15 +24,15 @@ class Attention {
 
   // From a block's products of Q and K to its weights, as a product takes them. The second needs an output
   // that holds all earlier blocks, and readies it for these weights.
-  Tile first_weights(const Tile& products, Value block);
-  Tile next_weights(const Tile& products, Value block);
+  Tile first_weights(const Tile& products, const KeyBlock& block);
+  Tile next_weights(const Tile& products, const KeyBlock& block);
 
   // The parts of that, for a kernel that does something between them: the masked scores, or on to the
   // weights.
-  Tile score(const Tile& products, Value block) const;
-  Step weigh(const Tile& products, Value block);
+  Tile score(const Tile& products, const KeyBlock& block) const;
+  Step weigh(const Tile& products, const KeyBlock& block);
   // The weights with dropout's mask, which `weigh` has applied already. Their sums are taken without it.
-  Tile drop(const Tile& weights, Value block) const;
+  Tile drop(const Tile& weights, const KeyBlock& block) const;
   Value restarts_at(Value block) const;
   OnlineSoftmax& softmax() { return softmax_; }
   // Call this once the output holds all earlier blocks, and before it takes this step's weights.

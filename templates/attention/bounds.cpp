@@ -120,6 +120,7 @@ Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengt
 }
 
 Value page_size(Builder& b, const Problem& problem) {
+  if (problem.lists_tokens()) return b.i32(1);
   return problem.page_size == kAnyPageSize ? argument(b, &KernelArgs::page_size) : b.i32(problem.page_size);
 }
 

@@ -29,6 +29,7 @@ struct KeyBounds {
 // sequence that has any. One that begins earlier is no bound. Compare the result as an unsigned number.
 Value short_of_next(uint64_t KernelArgs::* offsets, uint64_t KernelArgs::* lengths, Value index);
 
+// The keys that one page id stands for.
 Value page_size(Builder& b, const Problem& problem);
 
 // The address of a sequence's key mask.

@@ -1,5 +1,6 @@
 #include "templates/attention/epilogue.h"
 
+#include <cmath>
 #include <numbers>
 #include <numeric>
 
@@ -125,7 +126,16 @@ void store_final(const Problem& problem, const Sequence& sequence, const Row& ro
               round_to_words(total.output, problem.output_dtype()), channels);
 
   b.when(row.exists & differ(argument(b, &KernelArgs::lse), 0) & equal(channels.first, 0), [&] {
-    b.store(sequence.lse(row.position, row.head), fma(log2(total.sum), std::numbers::ln2, total.reference));
+    const RowState& logged = problem.flash_mla_lse ? state : total;
+    const Value lse = fma(log2(logged.sum), std::numbers::ln2, logged.reference);
+    b.store(sequence.lse(row.position, row.head),
+            problem.flash_mla_lse ? select(equal(state.sum, 0), INFINITY, lse) : lse);
+  });
+  if (!problem.largest_scores) return;
+  b.when(row.exists & equal(channels.first, 0), [&] {
+    const Value head = HeadArray(b, &FeatureArgs::largest_scores).at(sequence.index, row.head);
+    b.store(step(head, sequence.first_token + row.position, kFloatBytes),
+            select(equal(state.sum, 0), -INFINITY, state.reference));
   });
 }
 

@@ -3,6 +3,7 @@
 #include "templates/attention/arguments.h"
 #include "templates/attention/bounds.h"
 #include "templates/attention/spec.h"
+#include "templates/attention/token_list.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -24,6 +25,27 @@ RowTensor kv_tensor(const WorkItem& work, int stream) {
             return step(step(page, token % tokens_per_stride, element), token / tokens_per_stride,
                         stride_bytes.to(ir::kI64));
           }};
+}
+
+// A slot goes through the pipeline as a page id would, and ListedRows holds it to its pool.
+RowSource listed_source(const WorkItem& work) {
+  Builder& b = work.split.builder();
+  const Problem& problem = work.problem;
+  const ListedRows rows(problem, work.sequence, work.head_kv, work.sequence.first_kept_key);
+  RowSource source{.end = work.blocks.keys.end,
+                   .tensor =
+                       [&, rows](int stream) {
+                         const bool is_v = stream == kStreamV && !problem.v_in_k;
+                         return RowTensor{b.i32(0), std::bind_front(&ListedRows::row, rows, is_v)};
+                       },
+                   .page_entry = [&](Value key) { return list_entry(problem, work.sequence, key); },
+                   .last_page = b.i32(-1)};
+  if (!problem.has_records()) return source;
+  source.record_scales = std::bind_front(&ListedRows::scales, rows);
+  const DataType own = fp8_dialect(b.arch());
+  if (problem.kv_dtype() != own || problem.second_kv_dtype() != own)
+    source.is_ocp = std::bind_front(&ListedRows::is_ocp, rows);
+  return source;
 }
 
 RowSource kv_source(const WorkItem& work) {
@@ -67,7 +89,7 @@ Sweep sweep_of(const WorkItem& work) {
     return work.sequence.row(&KernelArgs::q, row.position, row.head);
   };
   return {{work.blocks.begin, work.blocks.end, [&](Value block) { return work.blocks.first_key(block); }},
-          kv_source(work),
+          work.problem.lists_tokens() ? listed_source(work) : kv_source(work),
           {query},
           work.rows};
 }

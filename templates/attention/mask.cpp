@@ -1,9 +1,14 @@
 #include "templates/attention/mask.h"
 
 #include <cmath>
+#include <map>
+#include <numeric>
 
 #include "generator/wave.h"
+#include "templates/attention/block_map.h"
 #include "templates/attention/bounds.h"
+#include "templates/attention/token_list.h"
+#include "templates/function/tile_function.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -31,7 +36,7 @@ Mask::Mask(const RowTile& work, const Coordinates& coordinates, Value first_row,
   seen_by_all_.end = select(any_lane(has_sign), 0, seen_by_all_.end);
 }
 
-Tile Mask::apply(const Tile& scores, Value first_key) const {
+Tile Mask::apply(const Tile& scores, Value first_key, std::optional<Value> is_full) const {
   Builder& b = first_key.builder();
   const Problem& problem = work_.problem;
   const std::vector<Values> kept = kept_bits(first_key);
@@ -44,9 +49,12 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
     }
     touched = touched | any_lane(differ(all, -1));
   }
+  if (is_full) touched = touched | (*is_full ^ 1);
 
   TileVar result(scores);
-  b.when(b.rarely(touched), [&] {
+  const bool has_function = problem.mask_mod || problem.has_block_map();
+  const auto hide = [&] {
+    const InRange kept_by_function = has_function ? by_function(first_key) : nullptr;
     const Value lane_key = where_.first_key(lane_index(b));
     // The pin keeps the keys' ranges in this branch. They would otherwise hold registers throughout the
     // sweep.
@@ -57,6 +65,7 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
       for (int key = 0; key < where_.lane_keys(); ++key) {
         const int offset = where_.key_offset(key);
         Value seen = in_range(query, key);
+        if (has_function) seen = seen & kept_by_function(query, key);
         if (!kept[query].empty()) {
           seen = seen &
                  differ(kept[query][offset / kWordBits] >> lane_key & int64_t{1} << offset % kWordBits, 0);
@@ -66,8 +75,36 @@ Tile Mask::apply(const Tile& scores, Value first_key) const {
       }
     }
     result.set(masked);
-  });
+  };
+  // What a function makes of the rows would otherwise hold registers throughout the sweep.
+  b.when(b.rarely(touched), [&] { has_function ? without_hoisting(b, hide) : hide(); });
   return result.get();
+}
+
+// A wave's columns begin at a multiple of their number, so a run of those lies within one of the map's
+// blocks.
+Mask::InRange Mask::by_function(Value first_key) const {
+  const Problem& problem = work_.problem;
+  std::optional<TileFunction> function;
+  if (problem.mask_mod)
+    function = TileFunction(problem.mask_mod.graph(), work_, where_, first_row_).over(first_key);
+  const int run = where_.keys_are_rows ? std::gcd(where_.queries, problem.block_queries)
+                                       : std::gcd(where_.keys, problem.block_keys);
+  std::map<std::pair<int, int>, Value> states;
+  return [=, this](int query, int key) mutable {
+    if (!problem.has_block_map()) return function->value(query, key);
+    int& column = where_.keys_are_rows ? query : key;
+    const std::optional<Value> is_kept = function ? std::optional(function->value(query, key)) : std::nullopt;
+    column -= column % (run / where_.layout.lanes_per_row);
+    if (!states.contains({query, key})) {
+      const Value lane = lane_index(first_key.builder());
+      const Row row = work_.row(first_row_ + where_.query(lane, query));
+      states[{query, key}] = block_state(problem, work_.sequence, row.head, row.position,
+                                         first_key + where_.first_key(lane) + where_.key_offset(key));
+    }
+    const Value state = states[{query, key}], is_seen = differ(state, static_cast<int>(BlockState::kHidden));
+    return is_kept ? is_seen & (equal(state, static_cast<int>(BlockState::kFull)) | *is_kept) : is_seen;
+  };
 }
 
 Mask::InRange Mask::by_query(Value first_key) const {
@@ -111,7 +148,7 @@ std::vector<Values> Mask::kept_bits(Value first_key) const {
   Builder& b = first_key.builder();
   const Sequence& sequence = work_.sequence;
   const int words = ceil_div(where_.keys, kWordBits);
-  Values by_key;
+  Values by_key = work_.problem.lists_tokens() ? listed_bits(first_key) : Values{};
   while (work_.problem.key_mask && std::ssize(by_key) < words) {
     const Value key = min(first_key + by_key.size() * kWordBits + lane_index(b), sequence.seqlen_kv - 1);
     const Value byte = b.load(ir::kI8, step(key_mask_of(sequence.index), sequence.first_column + key, 1));
@@ -126,6 +163,24 @@ std::vector<Values> Mask::kept_bits(Value first_key) const {
     }
   }
   return kept;
+}
+
+// Most lists have no holes, and on AMD a load here would wait for all the blocks that are on their way.
+Values Mask::listed_bits(Value first_key) const {
+  Builder& b = first_key.builder();
+  const Sequence& sequence = work_.sequence;
+  const size_t words = ceil_div(where_.keys, kWordBits);
+  Vars bits(Values(words, b.i32(-1)));
+  b.when(b.rarely(sequence.has_holes > 0), [&] {
+    Values found;
+    while (found.size() < words) {
+      const Value key = min(first_key + found.size() * kWordBits + lane_index(b), sequence.seqlen_kv - 1);
+      const Value slot = b.load(ir::kI32, list_entry(work_.problem, sequence, key));
+      std::ranges::copy(ballot(is_in_pool(work_.problem, sequence, key, slot)), std::back_inserter(found));
+    }
+    bits.set(found);
+  });
+  return bits.get();
 }
 
 // 32 of a query's bits. They begin at any bit of a byte, and no byte past the query's last may be read.

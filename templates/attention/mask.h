@@ -11,7 +11,8 @@ class Mask {
  public:
   // `first_row`, in the work item's tile, and `first_key`, in the sequence, are the wave's.
   Mask(const RowTile& work, const Coordinates& coordinates, Value first_row, const Values& signs = {});
-  Tile apply(const Tile& scores, Value first_key) const;
+  // `is_full` is given if the Problem skips blocks.
+  Tile apply(const Tile& scores, Value first_key, std::optional<Value> is_full) const;
 
  private:
   // Whether one of the lane's queries sees one of its keys, by their places alone. A lane has few rows and
@@ -19,10 +20,13 @@ class Mask {
   using InRange = std::function<Value(int query, int key)>;
   InRange by_query(Value first_key) const;
   InRange by_key(Value first_key) const;
+  // The same by the mask function and the block map, for the wave's `first_key`.
+  InRange by_function(Value first_key) const;
 
-  // For each of the lane's queries, a bit for each of the wave's keys that the key mask and the tree mask
-  // keep, 32 to a word. With neither mask there are no words.
+  // For each of the lane's queries, a bit for each of the wave's keys that the key mask, the tree mask and
+  // the token list keep, 32 to a word. With none of those there are no words.
   std::vector<Values> kept_bits(Value first_key) const;
+  Values listed_bits(Value first_key) const;
   Value tree_word(int query, Value first_key) const;
 
   RowTile work_;

@@ -1,7 +1,6 @@
 #include "templates/attention/scores.h"
 
 #include <limits>
-#include <numbers>
 
 #include "generator/wave.h"
 #include "templates/attention/arguments.h"
@@ -12,6 +11,11 @@ namespace {
 
 // A denormal scale counts as 0: some instructions would flush it.
 constexpr float kLeastScale = std::numeric_limits<float>::min();
+
+const expr::Graph& softcap_function() {
+  static const Expression kFunction = Expression::parse("softcap(score, f0)", "the softcap");
+  return kFunction.graph();
+}
 
 Value scale_of(const RowTile& work, const Row& row) {
   Builder& b = row.head.builder();
@@ -27,10 +31,12 @@ Value scale_of(const RowTile& work, const Row& row) {
 
 }  // namespace
 
-bool has_costly_scores(const Problem& problem) { return problem.softcap || problem.alibi || problem.dropout; }
+bool has_costly_scores(const Problem& problem) {
+  return problem.softcap || problem.score_mod || problem.alibi || problem.dropout;
+}
 
 bool changes_scores(const Problem& problem) {
-  return problem.softcap || problem.alibi || problem.bias != BiasType::kNone;
+  return problem.softcap || problem.score_mod || problem.alibi || problem.bias != BiasType::kNone;
 }
 
 Scores::Scores(const RowTile& work, const Coordinates& coordinates, Value first_row)
@@ -52,20 +58,42 @@ Scores::Scores(const RowTile& work, const Coordinates& coordinates, Value first_
                                                                     work.sequence.index, rows_[query].head));
   }
   scales_.resize(where_.lane_queries(), scales_[0]);
+  if (problem.softcap)
+    function_.emplace(softcap_function(), work, where_, first_row, argument(b, &KernelArgs::softcap));
+  if (problem.score_mod) function_.emplace(problem.score_mod.graph(), work, where_, first_row);
+  if (!function_) return;
+  if (!where_.keys_are_rows) function_->prepare();
+  needs_series_ = function_->needs_series();
 }
 
 Tile Scores::apply(const Tile& products, Value first_key) const {
-  return changes_scores(work_.problem) ? with_terms(scaled_and_capped(products), first_key) : products;
+  if (!changes_scores(work_.problem)) return products;
+  return with_terms(scaled_and_modified(products, first_key, /*with_slopes=*/false).scores, first_key);
 }
 
-Tile Scores::scaled_and_capped(const Tile& products) const {
-  if (work_.problem.softcap) return capped(products);
-  Tile scores = products;
-  for (int query = 0; query < where_.lane_queries(); ++query) {
-    for (int key = 0; key < where_.lane_keys(); ++key)
-      where_.at(scores, query, key) = where_.at(scores, query, key) * scales_[query];
-  }
-  return scores;
+Scores::Modified Scores::scaled_and_modified(const Tile& products, Value first_key, bool with_slopes) const {
+  const auto each = [&](const std::function<Value(int query, int key)>& make) {
+    Tile tile = products;
+    for (int query = 0; query < where_.lane_queries(); ++query) {
+      for (int key = 0; key < where_.lane_keys(); ++key) where_.at(tile, query, key) = make(query, key);
+    }
+    return tile;
+  };
+  if (!function_)
+    return {each([&](int query, int key) { return where_.at(products, query, key) * scales_[query]; })};
+
+  with_slopes &= !function_->only_shifts_scores();
+  TileVar scores(products), slopes(products);
+  const auto modify = [&](bool with_series) {
+    TileFunction function = function_->over(first_key, products, scales_, with_series);
+    scores.set(each([&](int query, int key) { return function.value(query, key); }));
+    if (with_slopes) slopes.set(each([&](int query, int key) { return function.slope(query, key); }));
+  };
+  Builder& b = first_key.builder();
+  needs_series_ ? b.when(
+                      b.rarely(*needs_series_), [&] { modify(true); }, [&] { modify(false); })
+                : modify(false);
+  return {scores.get(), with_slopes ? std::optional(slopes.get()) : std::nullopt};
 }
 
 Tile Scores::with_terms(Tile scores, Value first_key) const {
@@ -73,30 +101,6 @@ Tile Scores::with_terms(Tile scores, Value first_key) const {
   if (work_.problem.alibi) add_alibi(scores, first_of_lane);
   if (work_.problem.bias != BiasType::kNone) add_bias(scores, first_of_lane);
   return scores;
-}
-
-// tanh x = 1 - 2 / (1 + exp 2x), which is right even if exp overflows. Its error is some ulps of the cap,
-// which is too much for small scores under a large cap. Those take the series x - x^3 / 3 instead.
-Tile Scores::capped(const Tile& products) const {
-  constexpr double kLargeCap = 256, kSeriesBelow = 1.0 / 32;
-  Builder& b = scales_[0].builder();
-  const Value cap = argument(b, &KernelArgs::softcap), per_cap = reciprocal(cap);
-  TileVar result(products);
-  const auto cap_all = [&](bool with_series) {
-    Tile scores = products;
-    for (int query = 0; query < where_.lane_queries(); ++query) {
-      const Value to_exponent = scales_[query] * per_cap * (2 * std::numbers::log2e);
-      for (int key = 0; key < where_.lane_keys(); ++key) {
-        Value& score = where_.at(scores, query, key);
-        const Value scaled = score * scales_[query], x = scaled * per_cap;
-        score = fma(reciprocal(exp2(score * to_exponent) + 1), cap * -2, cap);
-        if (with_series) score = select(magnitude(x) < kSeriesBelow, scaled * fma(x * x, -1.0 / 3, 1), score);
-      }
-    }
-    result.set(scores);
-  };
-  b.when(b.rarely(cap > kLargeCap), [&] { cap_all(true); }, [&] { cap_all(false); });
-  return result.get();
 }
 
 void Scores::add_alibi(Tile& scores, Value first_key) const {

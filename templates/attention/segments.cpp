@@ -2,6 +2,7 @@
 
 #include "core/contract.h"
 #include "generator/wave.h"
+#include "templates/attention/block_map.h"
 
 namespace attune::inline kernel_parts {
 
@@ -20,7 +21,7 @@ Segments::Segments(const Variant& variant, const WorkItem& work, const WavePart&
 
 Value Segments::begins_at(Value block) const {
   const Value key = work_.blocks.first_key(block), is_later = block > work_.blocks.begin;
-  if (work_.problem.sink_tokens > 0)
+  if (work_.problem.sink_tokens > 0 || skips_blocks(work_.problem))
     return is_later & differ(segment_of(key), segment_of(work_.blocks.first_key(block - 1)));
   return is_later &
          equal(key & select(key < kGroupKeys, key.builder().i32(kShortSegmentKeys - 1), kSegmentKeys - 1), 0);

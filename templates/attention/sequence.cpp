@@ -2,6 +2,7 @@
 
 #include "core/contract.h"
 #include "templates/attention/bounds.h"
+#include "templates/attention/token_list.h"
 
 namespace attune::inline kernel_parts {
 
@@ -50,6 +51,13 @@ Sequence::Sequence(const Variant& variant, const SequenceBounds& bounds, const A
   first_query = select(equal(bounds.tokens, bounds.keys), kept.begin, 0);
   const Value table = step(argument(b, &KernelArgs::block_table), bounds.first_page, sizeof(int32_t));
   page_table = step(table, index, argument(b, &KernelArgs::block_table_stride_bytes));
+  given_queries = bounds.tokens;
+  given_keys = bounds.keys;
+  if (problem.has_second_pool()) {
+    first_list_keys = min(seqlen_kv, kMaxSeqlen / 2);
+    seqlen_kv = first_list_keys + second_list_length(index);
+  }
+  if (problem.lists_tokens() && problem.invariant()) trim_list(problem);
 
   const Value last_key = max(seqlen_kv - 1, 0);
   if (!problem.invariant()) {
@@ -65,6 +73,13 @@ Sequence::Sequence(const Variant& variant, Value index)
     : Sequence(
           variant, SequenceBounds::read(variant.problem, index),
           {index.builder().i32(1), index.builder().i32(0), index.builder().i32(1), index.builder().i32(0)}) {}
+
+void Sequence::trim_list(const Problem& problem) {
+  const ListSummary list = summarize_list(problem, *this);
+  seqlen_kv = list.end;
+  first_kept_key = list.first_key;
+  has_holes = (list.count < list.end).to(ir::kI32);
+}
 
 Value partial_of(Value key, Value owns_groups) {
   return select(owns_groups > 0, key / kGroupKeys, segment_of(key));

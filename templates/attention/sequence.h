@@ -37,6 +37,10 @@ struct Sequence : Allotment {
   // must be active, and give the same arguments.
   Sequence(const Variant& variant, const SequenceBounds& bounds, const Allotment& allotment);
 
+  // For token lists: reads the list, drops the skipped entries at its end, and sets the last two members.
+  // With invariant numerics the constructor has done so, since combine must then count the same keys.
+  void trim_list(const Problem& problem);
+
   // The rows of a tensor that is laid out like Q.
   template <class Args>
   Value row(TensorArg Args::* tensor, Value position, Value head) const {
@@ -58,10 +62,15 @@ struct Sequence : Allotment {
   // Keys count from the first that the key mask keeps, and end with its last.
   Value first_key_token;  // In the sequence's pages, or in packed K and V.
   Value seqlen_kv;
-  Value first_place;              // Of the first query, among the keys.
-  Value first_column;             // Key 0's place in the caller's masks and bias.
-  Value tree_mask, tree_columns;  // The address of its bits, and how many each query has.
-  Value page_table;               // The address of its first page id.
+  Value first_place;                // Of the first query, among the keys.
+  Value first_column;               // Key 0's place in the caller's masks and bias.
+  Value tree_mask, tree_columns;    // The address of its bits, and how many each query has.
+  Value page_table;                 // The address of its first page id.
+  Value given_queries, given_keys;  // The caller's lengths, which functions see.
+
+  Value first_list_keys;  // With a second pool, whose list follows these.
+  Value first_kept_key;   // Of a token list.
+  Value has_holes;        // 1 if an entry before its end is skipped, and otherwise 0.
 };
 
 // With invariant numerics a partial result covers one segment, or one group if the splits own groups. These

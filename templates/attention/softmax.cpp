@@ -71,6 +71,7 @@ OnlineSoftmax::OnlineSoftmax(const Variant& variant, const MatrixLayout& layout,
     references_.emplace_back(scale.builder().f32(kEmptyReference));
     shifts_.emplace_back(scale.builder().f32(0));
     sums_.emplace_back(scale.builder().f32(0));
+    if (variant.problem.largest_scores) largest_.emplace_back(scale.builder().f32(kEmptyReference));
   }
 }
 
@@ -148,6 +149,8 @@ OnlineSoftmax::Step OnlineSoftmax::update(const Tile& scores, Value restarts) {
   Builder& b = restarts.builder();
   const Registers before = progress();
   const Values largest = lane_maxima(scores);
+  for (size_t row = 0; row < largest_.size(); ++row)
+    largest_[row].set(max(largest_[row].get(), largest[row]));
   Value outgrown = b.constant(ir::kBool, 0);
   for (int row = 0; row < scores.lane_rows(); ++row) outgrown = outgrown | outgrows(row, largest[row]);
   const Value moved = restarts | any_huge_.get() | any_lane(outgrown);
@@ -213,6 +216,7 @@ void OnlineSoftmax::adopt(const Registers& progress) {
   for (size_t row = 0; row < sums_.size(); ++row) {
     references_[row].set(progress[row][0]);
     sums_[row].set(progress[row][1]);
+    if (!largest_.empty()) largest_[row].set(progress[row][2]);
   }
 }
 
@@ -262,17 +266,22 @@ void OnlineSoftmax::count(const Step& step, const std::vector<Values>& sums) {
 Registers OnlineSoftmax::progress() const {
   Registers all;
   for (size_t row = 0; row < sums_.size(); ++row) all.push_back({references_[row].get(), sums_[row].get()});
+  for (size_t row = 0; row < largest_.size(); ++row) all[row].push_back(largest_[row].get());
   return all;
 }
 
 std::vector<RowState> OnlineSoftmax::finish(const Registers& progress, const Tile& output) const {
-  const double unlift = std::exp2(-lift_log2_);
   std::vector<RowState> states(output.lane_rows());
   for (int row = 0; row < output.lane_rows(); ++row) {
     const Value sum = across_row(progress[row][1], ir::operator+);
-    const Value reference = select(equal(sum, 0), kEmptyReference, progress[row][0] * scales_[row]);
-    states[row] = {reference, sum * unlift, output[row]};
-    for (Value& element : states[row].output) element = element * unlift;
+    Value reference = progress[row][0], factor = sum.builder().f32(std::exp2(-lift_log2_));
+    if (!largest_.empty()) {
+      reference = across_row(progress[row][2], ir::max);
+      factor = factor * exp2((progress[row][0] - reference) * scales_log2_[row]);
+    }
+    states[row] = {select(equal(sum, 0), kEmptyReference, reference * scales_[row]), sum * factor,
+                   output[row]};
+    for (Value& element : states[row].output) element = element * factor;
   }
   return states;
 }

@@ -50,7 +50,8 @@ class OnlineSoftmax {
   Values sums_of(const Tile& weights) const;
   void count(const Step& step, const std::vector<Values>& sums);
 
-  // For each lane row, its reference and this lane's share of its sum.
+  // For each lane row, its reference, this lane's share of its sum, and if the Problem asks its largest
+  // score.
   Registers progress() const;
   // The rows' states at some earlier `progress`, given the output as it was then.
   std::vector<RowState> finish(const Registers& progress, const Tile& output) const;
@@ -83,6 +84,7 @@ class OnlineSoftmax {
   std::vector<Var> references_;  // Not scaled.
   std::vector<Var> shifts_;      // A weight is 2^(score * scale_log2 + shift).
   std::vector<Var> sums_;        // Of this lane's columns only.
+  std::vector<Var> largest_;  // The same, if the Problem asks. `finish` then makes the largest the reference.
   Var any_huge_;
 };
 

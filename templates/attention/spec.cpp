@@ -33,8 +33,9 @@ TargetSpec target_spec(const Variant& variant) {
   const bool heavy_vector_work = problem.head_dim + problem.head_dim_v < 256 || is_fp8(problem.dtype) ||
                                  problem.invariant() || has_costly_scores(problem);
   const bool waves_own_keys = schedule.key_parts() == schedule.waves;
-  // A key mask moves key 0 to any place in a page.
-  const bool has_aligned_pages = problem.page_size != kAnyPageSize && !problem.key_mask;
+  // A key mask moves key 0 to any place in a page, and listed tokens are anywhere.
+  const bool has_aligned_pages =
+      problem.page_size != kAnyPageSize && !problem.key_mask && !problem.lists_tokens();
   TargetSpec spec{
       .arch = arch,
       .type = variant.product_dtype(),
@@ -60,6 +61,7 @@ TargetSpec target_spec(const Variant& variant) {
                    : has_aligned_pages ? problem.page_size
                                        : 1,
       .hides_rows = problem.key_mask,
+      .record = problem.record,
       .one_stream_at_a_time = true,
       .streams_within_first = problem.v_in_k,
       // Double-buffer Q, except in invariant mode, which keeps its running total in that shared memory.

@@ -45,6 +45,7 @@ struct WorkItem : RowTile {
  private:
   explicit WorkItem(const Variant& variant);
   std::vector<Value*> values();
+  Value* address();  // The one i64 among them, if any.
 };
 
 }  // namespace attune::inline kernel_parts

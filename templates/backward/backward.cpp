@@ -1,6 +1,7 @@
 #include "templates/backward/backward.h"
 
 #include "core/backward_args.h"
+#include "core/feature_args.h"
 #include "templates/backward/spec.h"
 
 namespace attune {
@@ -10,7 +11,7 @@ ir::Entry backward_entry(const Variant& variant, Role role) {
   const auto entry = [&](const Occupancy& needs) {
     return ir::Entry{.name = "attune_" + to_string(role),
                      .threads = needs.threads,
-                     .argument_bytes = sizeof(BackwardArgs),
+                     .argument_bytes = static_cast<int>(argument_bytes<BackwardArgs>(variant.problem)),
                      .shared_bytes = needs.shared_bytes,
                      .workgroups_per_unit = needs.workgroups_per_unit};
   };

@@ -1,9 +1,8 @@
 // dK and dV. Each wave holds some keys of K and V, and all sweep the same bands of Q and dO. The scores are
 // computed transposed, so that P and dS are left factors as they stand.
-#include "core/contract.h"
 #include "generator/wave.h"
 #include "templates/backward/backward.h"
-#include "templates/backward/items.h"
+#include "templates/backward/query_blocks.h"
 #include "templates/backward/score_gradients.h"
 #include "templates/backward/spec.h"
 #include "templates/backward/spill.h"
@@ -11,32 +10,6 @@
 
 namespace attune {
 namespace {
-
-// The blocks of a sweep, in the contract's order. They are numbered from 0.
-class QueryBlocks {
- public:
-  QueryBlocks(const Variant& variant, const KeyItem& item)
-      : problem_(variant.problem),
-        item_(item),
-        queries_(variant.schedule.queries_per_block),
-        per_band_(band_queries(problem_) / queries_) {}
-
-  Value count() const { return (item_.bands.end - item_.bands.begin) * per_band_; }
-  // Past the end, the last band stands in.
-  Value band(Value block) const { return max(item_.bands.end - 1 - block / per_band_, item_.bands.begin); }
-  Value offset_in_band(Value block) const { return block % per_band_ * queries_; }
-
-  RowTile rows(Value block) const {
-    const Band whole(problem_, item_, band(block));
-    return {problem_, item_.sequence, item_.head_kv, whole.first_query + offset_in_band(block),
-            {},       whole.head};
-  }
-
- private:
-  const Problem& problem_;
-  const KeyItem& item_;
-  int queries_, per_band_;
-};
 
 // The item and the blocks must outlive the result.
 Sweep sweep_of(const TargetSpec& spec, const KeyItem& item, const QueryBlocks& blocks) {
@@ -54,8 +27,8 @@ Sweep sweep_of(const TargetSpec& spec, const KeyItem& item, const QueryBlocks& b
                                    stride_bytes.to(ir::kI64));
                      }};
   };
-  Sweep sweep{{b.i32(0), blocks.count(), [&](Value block) { return blocks.rows(block).first_row; },
-               [&](Value block) { return *blocks.rows(block).only_head; }},
+  Sweep sweep{{b.i32(0), blocks.count(), [&](Value block) { return blocks.at(block).rows.first_row; },
+               [&](Value block) { return *blocks.at(block).rows.only_head; }},
               {sequence.seqlen_q, streamed}};
   sweep.source.values_of = [&](Value query, Value head) {
     return row_stats_address(sequence.index,
@@ -104,7 +77,7 @@ class KeyGradients {
   void compute() {
     const Value chains = max(argument(b_, &BackwardArgs::folded_splits), 1);
     b_.loop(0, item_.partials, 1, [&](Value index) { add_partial(item_.slot.chain * chains + index); });
-    b_.when(item_.bands.begin < item_.bands.end, [&] { sweep(); });
+    b_.when(blocks_.any(), [&] { sweep(); });
     b_.when(item_.is_complete, [&] { store(); }, [&] { store_partial(); });
   }
 
@@ -123,10 +96,11 @@ class KeyGradients {
     const Pending products = product(kForScores);
     const Values shifts = all_of(target_.row_values(kShift), where.lane_queries());
     const Pending d_weights = product(kForWeightGradients);
-    ScoreGradients scores(blocks_.rows(block), where, b_.i32(0), dropout);
+    const QueryBlock queries = blocks_.at(block);
+    ScoreGradients scores(queries.rows, where, b_.i32(0), dropout);
     const Tile weights =
         target_.to_operand(scores.weigh(target_.finish(products), item_.first_key + target_.first_row,
-                                        [&](int query) { return shifts[query]; }));
+                                        queries.is_full, [&](int query) { return shifts[query]; }));
     const ColumnValues deltas = target_.row_values(kDelta);
 
     // A CDNA wave is alone on its SIMD, and needs a product of its own over each piece of vector work.
@@ -160,7 +134,7 @@ class KeyGradients {
 
   void spill(Value block, const Tile& d_products) const {
     const auto store = [&] {
-      store_spill(variant_.problem, item_.slot.chain, blocks_.band(block), blocks_.offset_in_band(block),
+      store_spill(variant_.problem, item_.slot.chain, blocks_.at(block).band, blocks_.offset_in_band(block),
                   item_.first_key + target_.first_row, d_products);
     };
     variant_.schedule.dkdv_parts == 1 ? store() : b_.when(equal(d_k_.channels.first, 0), store);
@@ -231,8 +205,8 @@ void key_gradients(Builder& b, const Variant& variant, bool spills) {
     const std::unique_ptr<Target> target = make_target(b, spec.target, spec.needs);
     const auto for_each_sweep = [&](const std::function<void(const Sweep&)>& copy) {
       const KeyItem item(b, variant, spills);
-      b.when(item.exists & (item.bands.begin < item.bands.end),
-             [&] { copy(sweep_of(spec.target, item, QueryBlocks(variant, item))); });
+      const QueryBlocks blocks(variant, item);
+      b.when(item.exists & blocks.any(), [&] { copy(sweep_of(spec.target, item, blocks)); });
     };
     const auto compute = [&] {
       const KeyItem item(b, variant, spills);

@@ -78,11 +78,12 @@ void recompute(Target& target, const BackwardSpec& spec, const WorkItem& work, T
     return target.start({}, target.held(index), keys);
   };
   target.begin_sweep(sweep_with_d_o(work));
-  b.loop(work.blocks.begin, work.blocks.end, 1, [&](Value block) {
+  b.loop(work.blocks.begin, work.blocks.end, 1, [&](Value number) {
+    const KeyBlock block = work.blocks.at(number);
     const Value first_key = work.blocks.first_key(block);
-    target.begin_step(block);
+    target.begin_step(number);
     const Pending products = product(kForScores), pending = product(kForWeightGradients);
-    scores.weigh(target.finish(products), first_key, shifts);
+    scores.weigh(target.finish(products), first_key, block.is_full, shifts);
     const Tile d_weights = target.finish(pending);
     if (work.problem.bias != BiasType::kNone) {
       b.when(differ(Tensor(b, &BackwardArgs::d_bias).address, 0), [&] {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/contract.h"
-#include "templates/attention/ranges.h"
+#include "templates/attention/block_map.h"
 #include "templates/backward/spec.h"
 #include "templates/schedule/reason.h"
 #include "templates/schedule/refinements.h"
@@ -32,7 +32,7 @@ constexpr int kMostUndividedChannels = 320;  // Of K and V together.
 // With the other masks most of dS is zeros that no kernel need touch, and a bias costs more than the
 // products.
 bool can_spill(const Problem& problem) {
-  return !has_left_bound(problem) && !problem.key_mask && !problem.tree_mask &&
+  return !has_left_bound(problem) && !problem.key_mask && !problem.tree_mask && !skips_blocks(problem) &&
          problem.bias == BiasType::kNone;
 }
 
@@ -121,7 +121,7 @@ Reason why_illegal_backward(const Variant& variant) {
   if (schedule.shares_scores || schedule.fp8_weights || schedule.skips_maxima || !schedule.lags)
     return "shares_scores, fp8_weights, skips_maxima and lags are keys of the forward pass";
   if (schedule.spills_scores && !can_spill(variant.problem))
-    return "spills_scores takes no left window, chunk, key mask, tree mask or bias";
+    return "spills_scores takes no left window, chunk, key mask, tree mask, mask function, block map or bias";
   if (Reason reason = why_not_keys(variant)) return reason;
   if (Reason reason = why_not_queries(variant)) return reason;
   return why_not_refined(variant);

@@ -28,29 +28,29 @@ Tile ScoreGradients::mapped(Tile tile, const std::function<Value(Value, int, int
   return tile;
 }
 
-Tile ScoreGradients::weigh(const Tile& products, Value first_key, const ByQuery& shifts) {
+Tile ScoreGradients::weigh(const Tile& products, Value first_key, std::optional<Value> is_full,
+                           const ByQuery& shifts) {
   Builder& b = first_key.builder();
   const bool changes = changes_scores(problem_);
-  const Tile scaled = changes ? scores_.scaled_and_capped(products) : products;
+  const Scores::Modified modified =
+      changes ? scores_.scaled_and_modified(products, first_key, /*with_slopes=*/true) : Scores::Modified{};
   const Value scale_log2 = argument(b, &KernelArgs::scale) * std::numbers::log2e;
   // A bias may be near the largest float, so such a score loses LSE before it is multiplied.
-  const Tile exponents =
-      mapped(changes ? scores_.with_terms(scaled, first_key) : products, [&](Value score, int query, int) {
+  const Tile exponents = mapped(
+      changes ? scores_.with_terms(modified.scores, first_key) : products, [&](Value score, int query, int) {
         const Value shift = shifts(query);
         return changes ? (score + shift) * std::numbers::log2e : fma(score, scale_log2, shift);
       });
-  weights_ =
-      mapped(mask_.apply(exponents, first_key), [](Value exponent, int, int) { return exp2(exponent); });
+  weights_ = mapped(mask_.apply(exponents, first_key, is_full),
+                    [](Value exponent, int, int) { return exp2(exponent); });
   if (dropout_)
     weights_ =
         dropout_->apply(weights_, dropout_words_, first_key, [](Value weight) { return negate(weight); });
   slopes_ = weights_;
-  if (problem_.softcap) {
-    const Value per_cap = reciprocal(argument(b, &KernelArgs::softcap));
+  if (modified.slopes) {
     slopes_ = mapped(weights_, [&](Value weight, int query, int key) {
-      const Value tanh = where_.at(scaled, query, key) * per_cap;
-      const Value slope = weight * magnitude(fma(negate(tanh), tanh, 1));
-      return problem_.key_mask ? select(equal(weight, 0), 0, slope) : slope;
+      const Value slope = weight * where_.at(*modified.slopes, query, key);
+      return problem_.key_mask || scores_.has_unbounded_slopes() ? select(equal(weight, 0), 0, slope) : slope;
     });
   }
   return dropout_ ? mapped(weights_, [](Value weight, int, int) { return select(weight < 0, 0, weight); })
@@ -63,7 +63,9 @@ Tile ScoreGradients::times(const Tile& weights, const Tile& d_weights, const ByQ
     const Value delta = deltas(query);
     if (!dropout_) return d_weight - delta;
     // A dropped weight has no gradient of its own, and its sign stands for that of -delta.
-    return select(where_.at(weights, query, key) < 0, delta, fma(d_weight, gain, negate(delta)));
+    // A score function's slope may have a sign too.
+    return select(where_.at(problem_.score_mod ? weights_ : weights, query, key) < 0, delta,
+                  fma(d_weight, gain, negate(delta)));
   });
   return mapped(factors, [&](Value factor, int query, int key) {
     const Value weight = where_.at(weights, query, key);

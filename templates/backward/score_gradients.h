@@ -29,7 +29,7 @@ class ScoreGradients {
 
   // From the products of Q and K to P, without the weights that are dropped. `first_key` is the wave's, and
   // there is a shift, and below a delta, for each of the lane's queries.
-  Tile weigh(const Tile& products, Value first_key, const ByQuery& shifts);
+  Tile weigh(const Tile& products, Value first_key, std::optional<Value> is_full, const ByQuery& shifts);
   // From those of dO and V, after `weigh`, to the gradients of the scaled products, and of the bias.
   Tile d_products(const Tile& d_weights, const ByQuery& deltas) const {
     return times(slopes_, d_weights, deltas);
@@ -49,7 +49,7 @@ class ScoreGradients {
   Mask mask_;
   const std::optional<Dropout>& dropout_;
   Values dropout_words_;
-  // P, and P times the softcap's derivative. Both are negated where dropped.
+  // P, and P times the derivative of the softcap or the score function. Both are negated where dropped.
   Tile weights_, slopes_;
 };
 

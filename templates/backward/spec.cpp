@@ -47,7 +47,9 @@ Occupancy needs_of(const TargetSpec& spec, int sums, int score_bytes) {
 
 // S and dP, and what the features keep beside them.
 int score_bytes(const Problem& problem) {
-  const bool keeps_more = problem.bias != BiasType::kNone || problem.tree_mask || problem.softcap;
+  const bool keeps_more =
+      problem.bias != BiasType::kNone || problem.tree_mask || problem.softcap ||
+      (problem.score_mod && !traits_of(problem.score_mod.graph()).back().is_shifted_score);
   return keeps_more ? 12 : 8;
 }
 

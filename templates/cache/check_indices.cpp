@@ -123,7 +123,9 @@ class Checker {
     Var first_bad(b_.i32(INT_MAX));
     b_.loop(first_page + tokens.begin / size + lane_index(b_), end, wave_size(b_.arch()), [&](Value entry) {
       const Value id = load_index(table, entry);
-      first_bad.set(min(first_bad.get(), select((id < 0) | (id > last_id), entry, INT_MAX)));
+      first_bad.set(
+          min(first_bad.get(),
+              select(problem_.lists_tokens() ? id > last_id : (id < 0) | (id > last_id), entry, INT_MAX)));
     });
     const Value entry = reduce_lanes(first_bad.get(), ir::min);
     b_.when(entry < INT_MAX, [&] { expect(Subject::kPageIds, entry, load_index(table, entry), 0, last_id); });

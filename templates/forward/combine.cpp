@@ -172,7 +172,7 @@ class Share {
 void combine(Builder& b, const Variant& variant) {
   const ir::Entry entry{.name = kCombineEntry,
                         .threads = kCombineThreads,
-                        .argument_bytes = sizeof(KernelArgs),
+                        .argument_bytes = static_cast<int>(argument_bytes<KernelArgs>(variant.problem)),
                         .workgroups_per_unit = variant.problem.invariant() ? 2 : by_family(b.arch(), 4, 3)};
   b.kernel(entry, [&] {
     Var next(workgroup_index(b, ir::Axis::kX));

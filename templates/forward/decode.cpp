@@ -34,8 +34,8 @@ Tile joined(Tile own, std::span<const Registers> each_wave) {
 // the output depend on the keys before. So each wave weighs its own keys of a block that holds several such
 // steps, they exchange their weights, and each multiplies all the weights by its own channels of V.
 void step_together(const Variant& variant, Target& target, Attention& attention, const Tile& products,
-                   Operand v, Value block) {
-  Builder& b = block.builder();
+                   Operand v, const KeyBlock& block) {
+  Builder& b = block.number.builder();
   OnlineSoftmax& softmax = attention.softmax();
   const int keys = step_keys(variant.arch, variant.problem);
   const int waves_per_step = keys / variant.schedule.keys_per_wave();
@@ -48,13 +48,13 @@ void step_together(const Variant& variant, Target& target, Attention& attention,
   const std::vector<Registers> maxima = target.exchange(needs.maxima_offset_bytes, {softmax.maxima(scores)});
 
   std::vector<Attention::Step> steps;
-  const Value restarts = attention.restarts_at(block);
+  const Value restarts = attention.restarts_at(block.number);
   Registers offsets = softmax.offsets();
   for (int step = 0; step < variant.schedule.waves / waves_per_step; ++step) {
     const std::optional<Value> may_restart = step == 0 ? std::optional(restarts) : std::nullopt;
     steps.push_back(
         {softmax.follow(last_lists(of_step(maxima, step)), may_restart.value_or(b.constant(ir::kBool, 0))),
-         block, may_restart});
+         block.number, may_restart});
     // A wave keeps the offsets from the step that its own keys are in.
     const Value reached = target.wave >= step * waves_per_step;
     const Registers now = softmax.offsets();
@@ -97,7 +97,8 @@ void sweep(const Variant& variant, Target& target, const Qkv& qkv, const WorkIte
   sweep.held[kHeldQ] = [&, whole = sweep.held[kHeldQ]](Value row) {
     return step(whole(row), attention.part.first_depth, element_bytes(variant.problem.dtype));
   };
-  sweep_in_order(target, sweep, [&](Value block) {
+  sweep_in_order(target, sweep, [&](Value number) {
+    const KeyBlock block = work.blocks.at(number);
     Tile products = target.finish(target.start({}, qkv.q, qkv.k.transposed()));
     if (variant.schedule.shares_scores) products = sum_of_shares(variant, target, products);
     variant.schedule.shares_weights ? step_together(variant, target, attention, products, qkv.v, block)

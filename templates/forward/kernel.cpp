@@ -9,7 +9,7 @@
 namespace attune::inline kernel_parts {
 
 void weigh_and_add(Target& target, Attention& attention, const Tile& products, const Operand& v,
-                   Value block) {
+                   const KeyBlock& block) {
   const Tile weights = attention.next_weights(products, block);
   attention.output.set(target.finish(target.start(attention.output.get(), weights, v)));
 }
@@ -28,7 +28,7 @@ ir::Entry attention_entry(const Variant& variant) {
   const Footprint needs = footprint(variant);
   return {.name = "attune_" + to_string(variant.schedule.kind),
           .threads = needs.threads,
-          .argument_bytes = sizeof(KernelArgs),
+          .argument_bytes = static_cast<int>(argument_bytes<KernelArgs>(variant.problem)),
           .shared_bytes = needs.shared_bytes,
           .private_bytes = private_bytes(variant, needs.totals),
           .workgroups_per_unit = needs.workgroups_per_unit};

@@ -15,7 +15,8 @@ struct Qkv {
 };
 
 // For a sweep with no lag: weighs a block's `products` of Q and K, and adds the weighted V to the output.
-void weigh_and_add(Target& target, Attention& attention, const Tile& products, const Operand& v, Value block);
+void weigh_and_add(Target& target, Attention& attention, const Tile& products, const Operand& v,
+                   const KeyBlock& block);
 
 // A sweep with no lag. `step` makes each block's products.
 void sweep_in_order(Target& target, const Sweep& sweep, const std::function<void(Value block)>& step);

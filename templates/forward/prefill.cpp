@@ -17,13 +17,15 @@ void sweep_with_lag(const Variant& variant, Target& target, const Qkv& qkv, cons
   target.begin_step(first);
   const Pending first_scores = target.start({}, qkv.q, qkv.k.transposed());
   target.end_step();
-  TileVar weights(attention.first_weights(target.finish(first_scores), first));
+  const KeyBlock first_block = work.blocks.at(first);
+  TileVar weights(attention.first_weights(target.finish(first_scores), first_block));
 
-  first.builder().loop(first + 1, work.blocks.end, 1, [&](Value block) {
-    target.begin_step(block);
+  first.builder().loop(first + 1, work.blocks.end, 1, [&](Value number) {
+    target.begin_step(number);
     const Pending scores = target.start({}, qkv.q, qkv.k.transposed());
     const Pending new_output = target.start(output.get(), weights.get(), qkv.v);
     target.end_step();
+    const KeyBlock block = work.blocks.at(number);
     const Tile products = target.finish(scores);
     if (variant.schedule.skips_maxima) {
       output.set(target.finish(new_output));
@@ -45,9 +47,10 @@ void sweep(const Variant& variant, Target& target, const Qkv& qkv, const WorkIte
            Attention& attention) {
   if (variant.schedule.lags) return sweep_with_lag(variant, target, qkv, work, attention);
   if (variant.schedule.shares_weights) return sweep_in_relay(variant, target, qkv, work, attention);
-  sweep_in_order(target, sweep_of(work), [&](Value block) {
-    weigh_and_add(target, attention, target.finish(target.start({}, qkv.q, qkv.k.transposed())), qkv.v,
-                  block);
+  sweep_in_order(target, sweep_of(work), [&](Value number) {
+    const Pending scores = target.start({}, qkv.q, qkv.k.transposed());
+    const KeyBlock block = work.blocks.at(number);
+    weigh_and_add(target, attention, target.finish(scores), qkv.v, block);
   });
 }
 

@@ -78,7 +78,7 @@ void sweep_in_relay(const Variant& variant, Target& target, const Qkv& qkv, cons
     sweep_in_order(target, sweep_of(work), [&](Value block) {
       const Tile scores = products.scores();
       barrier_if(stagger);
-      const Attention::Step step = attention.weigh(scores, block);
+      const Attention::Step step = attention.weigh(scores, work.blocks.at(block));
       const Tile weights = target.to_operand(step.weights);
       box.write(message_of(variant.problem, step, weights));
       barrier_if(!stagger);

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "templates/attention/spec.h"
 #include "templates/backward/spec.h"
+#include "templates/function/traits.h"
 #include "templates/schedule/footprint.h"
 
 namespace attune {
@@ -147,7 +148,8 @@ std::vector<Schedule> listed_for(Arch arch, const Problem& problem) {
   if (is_amd(arch) && problem.v_in_k && has_wide_output(problem))
     listed.insert(listed.begin(), kCdnaLatent.begin(), kCdnaLatent.end());
   // ALiBi's scores rise with every block, so each step's weights would be made twice.
-  if (problem.alibi) std::erase_if(listed, std::mem_fn(&Schedule::skips_maxima));
+  if (problem.alibi || (problem.score_mod && has_ramp(problem.score_mod.graph())))
+    std::erase_if(listed, std::mem_fn(&Schedule::skips_maxima));
   return listed;
 }
 

@@ -1,6 +1,7 @@
 #include "templates/schedule/footprint.h"
 
 #include "core/scratch_limit.h"
+#include "templates/attention/block_map.h"
 #include "templates/attention/spec.h"
 #include "templates/forward/relay.h"
 #include "templates/forward/wave_states.h"
@@ -22,7 +23,8 @@ int tile_registers(const Variant& variant, bool holds_q) {
   // A product in fp8 has a sum of its own, which without a lag takes the scores' place.
   const int sums = schedule.fp8_weights && schedule.lags ? 2 : 1;
   const int row_bytes = queries + for_keys + sums * variant.channels_per_wave() * 4;
-  const int features = (problem.tree_mask ? 16 : 0) + (problem.alibi ? 4 : 0) + (biased ? 8 : 0);
+  const int features = (problem.tree_mask ? 16 : 0) + (problem.alibi ? 4 : 0) + (biased ? 8 : 0) +
+                       (skips_blocks(problem) ? 3 : 0);
   // Skipping the maxima keeps the scores while a run of their weights is made.
   const int for_skipping = schedule.skips_maxima ? by_family(arch, /*cdna=*/12, /*hopper=*/0) : 0;
   return schedule.rows_per_wave * row_bytes / 4 / wave_size(arch) + features + for_skipping;

@@ -9,6 +9,7 @@
 #include "templates/schedule/footprint.h"
 #include "templates/schedule/reason.h"
 #include "templates/schedule/refinements.h"
+#include "templates/tile/records.h"
 
 namespace attune {
 namespace {
@@ -123,6 +124,16 @@ Reason why_not_skipping(const Variant& variant) {
     return "with a lag skips_maxima needs stagger, since softmax then waits for both products";
   if (schedule.shares_weights || variant.problem.dropout || variant.problem.invariant())
     return "skips_maxima takes no shares_weights, dropout or invariant numerics";
+  if (variant.problem.largest_scores) return "skips_maxima cannot give the largest scores";
+  return std::nullopt;
+}
+
+Reason why_not_sparse(const Variant& variant) {
+  const auto& [arch, problem, schedule] = variant;
+  if (problem.lists_pages() && problem.page_size % schedule.keys_per_block != 0)
+    return "with page lists keys_per_block must divide the page size";
+  if (problem.has_records() && make_plan(target_spec(variant)).copy.lanes_per_row != kRecordLanes)
+    return "for records each wave must copy more keys of a block";
   return std::nullopt;
 }
 
@@ -171,6 +182,7 @@ Reason why_illegal(const Variant& variant) {
     return "only prefill on sm_90a can be persistent";
   }
   if (Reason reason = by_family(variant.arch, why_not_on_cdna, why_not_on_hopper)(variant)) return reason;
+  if (Reason reason = why_not_sparse(variant)) return reason;
   if (Reason reason = variant.problem.invariant() ? why_not_invariant(variant) : std::nullopt) return reason;
   if (Reason reason = why_not_refined(variant)) return reason;
   return why_too_much_shared(variant.arch, footprint(variant).shared_bytes);

@@ -2,6 +2,7 @@
 
 #include "generator/wave.h"
 #include "templates/attention/arguments.h"
+#include "templates/attention/block_map.h"
 
 namespace attune::inline kernel_parts {
 
@@ -63,9 +64,9 @@ void Scheduler::find_each(const Body& body) const {
       if (persistent) cursor.set(select(goes_on, at, at + 1));
 
       RowTile tile{variant_.problem, sequence, share.head_kv, first_row, rows};
-      if (persistent) {
+      if (persistent && !skips_blocks(variant_.problem)) {
         // A short tile takes as long as a whole one. So it is the sequence's first, which sees the fewest
-        // keys.
+        // keys. But tiles that straddle a mask's blocks would visit more.
         const int whole = variant_.schedule.rows_per_workgroup();
         const Value lacking = select(listed, 0, whole - 1 - max(rows_left - 1, 0) % whole);
         tile.first_row = max(first_row - lacking, 0);

@@ -1,5 +1,6 @@
 attune_component(attune_tile
-  SOURCES column_values.cpp elements.cpp mailbox.cpp plan.cpp row_addresses.cpp staging.cpp target.cpp tile.cpp
+  SOURCES column_values.cpp elements.cpp mailbox.cpp plan.cpp records.cpp row_addresses.cpp staging.cpp
+          target.cpp tile.cpp
           cdna/fragments.cpp cdna/mfma_stream.cpp cdna/plan.cpp cdna/target.cpp
           hopper/conversion.cpp hopper/mma.cpp hopper/pipeline.cpp hopper/plan.cpp
           hopper/ring.cpp hopper/wgmma.cpp

@@ -25,25 +25,40 @@ Value hopper_to_fp8(std::span<const Value> four, ir::Site site) {
   return concat({pair(0), pair(2)}, site).bits_as(ir::kI32, site);
 }
 
-// These two widen the pair of fp8 values in one half of a word.
+// These two give the pair of fp8 values in one half of a word as f32.
+Value cdna_to_floats(Value word, int half) {
+  Builder& b = word.builder();
+  return b.intrinsic("llvm.amdgcn.cvt.pk.f32.fp8", {ir::kF32[2]}, {word, b.constant(ir::kBool, half)})[0];
+}
+
+Value hopper_to_halves(Value word, int half) {
+  return word.builder().intrinsic("llvm.nvvm.e4m3x2.to.f16x2.rn", {ir::kF16[2]},
+                                  {word.bits_as(ir::kI16[2]).element(half)})[0];
+}
+
+Value hopper_to_floats(Value word, int half) { return hopper_to_halves(word, half).to(ir::kF32[2]); }
+
+// With widens_fp8. It takes only the scale's exponent.
+Value cdna_widen(Value word, int half, DataType dtype, Value scale) {
+  Builder& b = word.builder();
+  const char* name = dtype == DataType::kBf16 ? "llvm.amdgcn.cvt.scalef32.pk.bf16.fp8"
+                                              : "llvm.amdgcn.cvt.scalef32.pk.f16.fp8";
+  return b.intrinsic(name, {element_type(dtype)[2]}, {word, scale, b.constant(ir::kBool, half)})[0].bits_as(
+      ir::kI32);
+}
+
+// These two widen such a pair.
 Value cdna_from_fp8(Value word, int half, DataType dtype) {
   Builder& b = word.builder();
-  const bool bf16 = dtype == DataType::kBf16;
-  const Value upper = b.constant(ir::kBool, half);
-  if (traits(b.arch()).widens_fp8) {
-    const char* name = bf16 ? "llvm.amdgcn.cvt.scalef32.pk.bf16.fp8" : "llvm.amdgcn.cvt.scalef32.pk.f16.fp8";
-    return b.intrinsic(name, {element_type(dtype)[2]}, {word, b.f32(1), upper})[0].bits_as(ir::kI32);
-  }
-  const Value pair = b.intrinsic("llvm.amdgcn.cvt.pk.f32.fp8", {ir::kF32[2]}, {word, upper})[0];
-  if (!bf16) return b.intrinsic("llvm.amdgcn.cvt.pkrtz", {ir::kF16[2]}, pair.elements())[0].bits_as(ir::kI32);
-  return upper_halves(pair.element(0), pair.element(1));
+  if (traits(b.arch()).widens_fp8) return cdna_widen(word, half, dtype, b.f32(1));
+  const Value pair = cdna_to_floats(word, half);
+  if (dtype == DataType::kBf16) return upper_halves(pair.element(0), pair.element(1));
+  return b.intrinsic("llvm.amdgcn.cvt.pkrtz", {ir::kF16[2]}, pair.elements())[0].bits_as(ir::kI32);
 }
 
 Value hopper_from_fp8(Value word, int half, DataType dtype) {
-  const Value pair = word.builder().intrinsic("llvm.nvvm.e4m3x2.to.f16x2.rn", {ir::kF16[2]},
-                                              {word.bits_as(ir::kI16[2]).element(half)})[0];
-  if (dtype == DataType::kFp16) return pair.bits_as(ir::kI32);
-  const Value wide = pair.to(ir::kF32[2]);
+  if (dtype == DataType::kFp16) return hopper_to_halves(word, half).bits_as(ir::kI32);
+  const Value wide = hopper_to_floats(word, half);
   return upper_halves(wide.element(0), wide.element(1));
 }
 
@@ -88,6 +103,21 @@ Value widen_fp8(Value chunk, DataType dtype) {
   Values pairs;
   for (Value word : chunk.elements()) {
     for (int half : {0, 1}) pairs.push_back(from_fp8(word, half, dtype));
+  }
+  return concat(pairs);
+}
+
+Value scale_fp8_to_bf16(Value chunk, Value scale, bool is_power_of_two) {
+  const Arch arch = chunk.builder().arch();
+  const auto scaled_pair = [&](Value word, int half) {
+    if (is_power_of_two && traits(arch).widens_fp8) return cdna_widen(word, half, DataType::kBf16, scale);
+    const Value pair = by_family(arch, cdna_to_floats, hopper_to_floats)(word, half) * concat({scale, scale});
+    return is_power_of_two ? upper_halves(pair.element(0), pair.element(1))
+                           : round_operand(pair.elements(), DataType::kBf16)[0];
+  };
+  Values pairs;
+  for (const Value word : chunk.elements()) {
+    for (const int half : {0, 1}) pairs.push_back(scaled_pair(word, half));
   }
   return concat(pairs);
 }

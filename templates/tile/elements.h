@@ -22,5 +22,7 @@ Values round_operand(const Values& values, DataType dtype);
 
 // A chunk of the chip's fp8 as one of a 16-bit type, which holds each value exactly.
 Value widen_fp8(Value chunk, DataType dtype);
+// The same as bf16, times an f32 and rounded like an operand.
+Value scale_fp8_to_bf16(Value chunk, Value scale, bool is_power_of_two);
 
 }  // namespace attune::inline kernel_parts

@@ -6,6 +6,7 @@
 #include "core/integer.h"
 #include "templates/tile/cdna/cdna.h"
 #include "templates/tile/hopper/hopper.h"
+#include "templates/tile/records.h"
 
 namespace attune::inline kernel_parts {
 
@@ -76,7 +77,8 @@ CopyPlan plan_copy(const TargetSpec& spec, int copying_waves, int most_lanes_per
                 .transposing = must_transpose(spec)};
   // The more lanes share a row, the more neighbouring rows each lane has to transpose together.
   const int chunks = std::bit_ceil<unsigned>(spec.streams.back().padded_columns / kChunkElements);
-  copy.lanes_per_row = std::max(std::min(chunks, most_lanes_per_row), copy.lanes / copy.rows);
+  const int wanted = spec.record == KvRecord::kPlain ? std::min(chunks, most_lanes_per_row) : kRecordLanes;
+  copy.lanes_per_row = std::max(wanted, copy.lanes / copy.rows);
   copy.span = std::gcd(std::gcd(copy.rows, kMostSpan), spec.page_rows);
   const int least_span = std::min(copy.rows_at_once() * (copy.transposing ? 2 : 1), copy.rows);
   const bool interleaved = std::ranges::any_of(spec.streams, &StreamSpec::interleaved);
@@ -92,6 +94,10 @@ int staging_registers(const TargetSpec& spec, const Plan& plan) {
   int row = copy.gathered ? 4 / copy.rows_together : traits(spec.arch).bounded_loads ? 2 : 0;
   for (const StreamSpec& stream : spec.streams) {
     if (stream.repeats || plan.sends_directly(stream)) continue;
+    if (spec.record != KvRecord::kPlain) {
+      row += record_registers(layout_of(spec.record), stream.padded_columns);
+      continue;
+    }
     const int chunk = 2 * element_bytes(stream.type);
     row += ceil_div(stream.padded_columns, copy.columns_at_once()) *
            (stream.interleaved ? std::max(chunk, kChunkElements / copy.rows_together) : chunk);

@@ -81,6 +81,14 @@ std::vector<RowAddress> RowAddresses::rows_of(const RowTensor& tensor, int row_b
   return rows;
 }
 
+Values RowAddresses::of_rows(const std::function<Value(Value, Value)>& find, Value block,
+                             const Values& pages) const {
+  Values found = leaders(block);
+  for (size_t number = 0; number < found.size(); ++number)
+    found[number] = find(readable(found[number]), pages[number]);
+  return found;
+}
+
 Values RowAddresses::liveness(Value block) const {
   if (!source_.is_kept && plan_.rows_together == 1) return {};
   Values live;

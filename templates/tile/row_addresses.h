@@ -34,6 +34,9 @@ class RowAddresses {
   Values in_pool(Values pages) const;
   // In the order of CopyPlan::row_offset. `pages` are from in_pool.
   std::vector<RowAddress> rows(int stream, int row_bytes, Value block, const Values& pages) const;
+  // For a gathered copy: `find` of each of the lane's rows, and its page.
+  Values of_rows(const std::function<Value(Value row, Value page)>& find, Value block,
+                 const Values& pages) const;
   // For each row, an i32 that is 0 if it may hold anything. The list is empty where no row can.
   Values liveness(Value block) const;
 

@@ -8,6 +8,7 @@
 
 #include "core/arch.h"
 #include "core/data_type.h"
+#include "core/kv_record.h"
 
 namespace attune::inline kernel_parts {
 
@@ -77,7 +78,8 @@ struct TargetSpec {
   int row_values = 0;  // Floats that come with each row of the streams. It needs plain copies, and no pages.
 
   int page_rows = 0;  // A page of the streams begins only at a multiple of this row. 0 if there are no pages.
-  bool hides_rows = false;  // Whether the source has an `is_kept`.
+  bool hides_rows = false;             // Whether the source has an `is_kept`.
+  KvRecord record = KvRecord::kPlain;  // What the streams' rows are. Records need page_rows = 1.
 
   // No block is stored transposed, which saves the second copy of one that is summed both ways.
   bool keeps_rows = false;

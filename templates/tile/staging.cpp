@@ -2,6 +2,7 @@
 
 #include "generator/wave.h"
 #include "templates/tile/elements.h"
+#include "templates/tile/records.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -34,8 +35,9 @@ Staging::Staging(const TargetSpec& spec, const Plan& plan, const Sweep& sweep, V
     liveness_.emplace_back(spec.streams[stream].sums_over_rows ? addresses_.liveness(first) : Values{});
     if (!is_fetched || !blank_lagging || spec.streams[stream].lag == 0) continue;
     // The loads above gave only the shape, and are left unused.
-    const Values shape = loaded_[stream].get();
-    loaded_[stream].set(Values(shape.size(), b_.constant(shape[0].type(), 0)));
+    Values zeros = loaded_[stream].get();
+    for (Value& zero : zeros) zero = b_.constant(zero.type(), 0);
+    loaded_[stream].set(zeros);
   }
 }
 
@@ -114,6 +116,7 @@ void Staging::move_on() {
 
 // Row after row of chunks. An interleaved stream has instead, for each column, a piece of rows_together rows.
 Values Staging::fetch(int index, Value block, const Values& pages) const {
+  if (spec_.record != KvRecord::kPlain) return fetch_records(index, block, pages);
   const StreamSpec& stream = spec_.streams[index];
   const CopyPlan& copy = plan_.copy;
   const int element = element_bytes(stream.type);
@@ -142,6 +145,27 @@ Values Staging::fetch(int index, Value block, const Values& pages) const {
   return loaded;
 }
 
+// Row after row of what load_record gives, each followed by its dialect if rows can be in another.
+Values Staging::fetch_records(int stream, Value block, const Values& pages) const {
+  const Values rows = addresses_.of_rows(source_.tensor(stream).address, block, pages);
+  const Values scales = addresses_.of_rows(source_.record_scales, block, pages);
+  const Values is_ocp = source_.is_ocp ? addresses_.of_rows(source_.is_ocp, block, pages) : Values{};
+  Values loaded;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    std::ranges::copy(
+        load_record(layout_of(spec_.record), spec_.streams[stream].padded_columns, rows[row], scales[row]),
+        std::back_inserter(loaded));
+    if (source_.is_ocp) loaded.push_back(is_ocp[row]);
+  }
+  keep_order(b_);
+  return loaded;
+}
+
+Values Staging::record_chunks(std::span<const Value> loaded) const {
+  if (!source_.is_ocp) return widen_record(layout_of(spec_.record), loaded, std::nullopt);
+  return widen_record(layout_of(spec_.record), loaded.first(loaded.size() - 1), loaded.back());
+}
+
 Registers Staging::chunks(int index) const {
   const StreamSpec& stream = spec_.streams[index];
   const Values loaded = loaded_[stream.repeats.value_or(index)].get();
@@ -152,7 +176,7 @@ Registers Staging::chunks(int index) const {
     const auto first = loaded.begin() + row / together * per_row;
     Values own(first, first + per_row);
     if (!stream.interleaved) {
-      all[row] = own;
+      all[row] = spec_.record == KvRecord::kPlain ? own : record_chunks(own);
       continue;
     }
     for (Value& piece : own) piece = piece.element(row % together);
@@ -160,6 +184,7 @@ Registers Staging::chunks(int index) const {
       all[row].push_back(
           concat(std::span(own).subspan(column, kChunkElements)).bits_as(chunk_type(stream.type)));
   }
+  if (spec_.record != KvRecord::kPlain) return all;
   const Values live = liveness_[index].get();
   for (size_t row = 0; row < all.size(); ++row) {
     for (Value& chunk : all[row]) {

@@ -35,8 +35,10 @@ class Staging {
   Value lookup_offset(int index) const;
   void send_lookups(Value block) const;
   Values fetch(int stream, Value block, const Values& pages) const;
+  Values fetch_records(int stream, Value block, const Values& pages) const;
   // As chunks[row][column], for the lane's rows, in the type of the products.
   Registers chunks(int stream) const;
+  Values record_chunks(std::span<const Value> loaded) const;
   void write_transposed(const SharedLayout& tile, Value tile_offset, const Registers& chunks) const;
 
   Builder& b_;

@@ -43,6 +43,8 @@ struct RowSource {
   std::function<Value(Value row)> is_kept;
   // From a row's address to one of its columns, if they are not contiguous. It needs an interleaved stream.
   std::function<Value(int stream, Value column)> column_offset_bytes;
+  // For records: the address of a row's scales; and where the chip's fp8 is FNUZ, whether the row's is not.
+  std::function<Value(Value row, Value page)> record_scales, is_ocp;
   // The address of a row's TargetSpec::row_values, side by side. Any row is asked for, past either end too.
   std::function<Value(Value row, Value matrix)> values_of;
 };

@@ -23,7 +23,7 @@ Targets targets_of(const Review& review) {
       Problem problem = parse_problem(problem_name);
       if (arch != review.options().arch.value_or(arch) || why_unsupported(arch, problem)) continue;
       targets.emplace(arch, problem);
-      problem.page_size = kAnyPageSize;
+      if (!problem.lists_pages()) problem.page_size = kAnyPageSize;
       targets.emplace(arch, problem);
     } catch (const InputError&) {
       continue;
