@@ -3,7 +3,7 @@
 from attune import _pytorch_check  # noqa: F401
 
 # isort: split
-from attune import _native
+from attune import _native, flash_mla
 from attune._aiter import mha_batch_prefill_func
 from attune._append import append
 from attune._attention import attention, attention_with_lse, build_work_list
@@ -43,6 +43,7 @@ __all__ = [
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "flash_mla",
     "flex_attention",
     "install_as_flash_attn",
     "merge",
