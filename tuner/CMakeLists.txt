@@ -21,7 +21,8 @@ attune_component(attune_tuner
           doctor/standard_shapes.cpp doctor/thorough.cpp
           packaging/library.cpp packaging/packing.cpp packaging/review.cpp packaging/upkeep.cpp
           replay/replay.cpp replay/replay_accuracy.cpp replay/safetensors.cpp replay/saved_batch.cpp
-          replay/saved_features.cpp replay/saved_gradients.cpp replay/saved_inputs.cpp replay/tensor_reader.cpp
+          replay/saved_features.cpp replay/saved_functions.cpp replay/saved_gradients.cpp replay/saved_inputs.cpp
+          replay/saved_lists.cpp replay/tensor_reader.cpp
           report/charts.cpp report/findings.cpp report/report.cpp
           workload/config_doubts.cpp workload/config_file.cpp workload/config_geometry.cpp
           workload/config_layers.cpp workload/config_section.cpp workload/config_sparse.cpp workload/model.cpp

@@ -1,6 +1,6 @@
 attune_test(cli
-  SOURCES environment_test.cpp outputs_test.cpp run_backward_test.cpp run_test.cpp training_test.cpp
-          tuning_test.cpp
+  SOURCES environment_test.cpp functions_test.cpp outputs_test.cpp run_backward_test.cpp run_test.cpp
+          training_test.cpp tuning_test.cpp
   USES attune_tuner
   NEEDS attune attune-worker attune_shared)
 target_compile_definitions(test-cli PRIVATE ATTUNE_CXX="${CMAKE_CXX_COMPILER}" ATTUNE_GENERATOR="${CMAKE_GENERATOR}")

@@ -79,8 +79,9 @@ class DeviceTensors {
       inputs_[data_of(&tensor)] = Buffer::holding(gpu, tensor.bytes);
   }
 
-  const void* copy_of(const void* on_host) const {
-    return on_host == nullptr ? nullptr : inputs_.at(on_host).pointer();
+  template <class Element>
+  const Element* copy_of(const Element* on_host) const {
+    return on_host == nullptr ? nullptr : static_cast<const Element*>(inputs_.at(on_host).pointer());
   }
 
   // Null if it is empty. `dtype` is F32 or has 16 bits.
@@ -117,9 +118,18 @@ Call place_call(const SavedBatch& batch, DeviceTensors& tensors) {
   for (const CallField& field : call_fields()) {
     if (field.is_array()) field.set(args, tensors.copy_of(field.get<const void*>(args)));
   }
+  const auto place = [&](auto&... addresses) { ((addresses = tensors.copy_of(addresses)), ...); };
+  for (attune_array& tensor : args.captures.tensors) place(tensor.data);
+  attune_second_pool& second = args.second_pool;
+  place(args.block_map.data, args.page_lists.data, second.k.data, second.slots, second.seq_lens);
   args.o.data = tensors.add_output("o", output_type_name(batch.problem), batch.o_shape);
   args.lse.data = static_cast<float*>(tensors.add_output("lse", "F32", batch.lse_shape));
   if (args.lse.data == nullptr) args.lse = {};
+  if (batch.problem.largest_scores) {
+    args.largest_scores = args.lse;
+    args.largest_scores.data =
+        static_cast<float*>(tensors.add_output("largest_scores", "F32", batch.lse_shape));
+  }
   return args;
 }
 
@@ -127,7 +137,7 @@ Call place_call(const SavedBatch& batch, DeviceTensors& tensors) {
 attune_gradients place_gradients(const SavedBatch& batch, attune_gradients gradients, DeviceTensors& tensors,
                                  Call& args) {
   gradients.d_o.data = tensors.copy_of(gradients.d_o.data);
-  gradients.d_lse.data = static_cast<const float*>(tensors.copy_of(gradients.d_lse.data));
+  gradients.d_lse.data = tensors.copy_of(gradients.d_lse.data);
   const auto gradient_of = [&](const std::string& name, attune_tensor strides) {
     const Tensor& input = batch.tensors.at(name);
     strides.data = tensors.add_output("d" + name, input.dtype, input.shape);

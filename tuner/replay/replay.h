@@ -10,7 +10,8 @@
 namespace attune {
 
 struct Replay {
-  Tensors outputs;     // o and lse, and after a backward pass dq, dk, dv, and any dsinks and dbias.
+  // o, lse and any largest_scores. After a backward pass also dq, dk, dv, and any dsinks and dbias.
+  Tensors outputs;
   std::string kernel;  // Which one ran, and why.
   std::string backward_kernel;
   Tensor dbias_by_row;  // Before it was summed.

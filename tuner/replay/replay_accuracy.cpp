@@ -38,6 +38,8 @@ Accuracy compare_outputs(const SavedBatch& batch, const Replay& replay) {
     RowResult& result = results[row] = {std::vector<double>(batch.problem.head_dim_v),
                                         lse_of(batch, replay.outputs.at("lse"), row)};
     read_values(batch, replay.outputs.at("o"), batch.offset_bytes(batch.args.o, row), result.o);
+    if (batch.problem.largest_scores)
+      result.largest_score = lse_of(batch, replay.outputs.at("largest_scores"), row);
   }
   return compare(inputs, results);
 }

@@ -9,37 +9,14 @@
 #include <map>
 
 #include "tuner/replay/saved_features.h"
+#include "tuner/replay/saved_functions.h"
 #include "tuner/replay/saved_gradients.h"
+#include "tuner/replay/saved_lists.h"
 
 namespace attune {
 namespace {
 
 constexpr int64_t kAny = TensorReader::kAny;
-
-// A tensor's axes in the order of memory, as letters. B is the sequence or the page, S the token, H the head
-// and D the channel. In vectorized pages, G counts groups of X channels or tokens.
-struct Axes {
-  std::string letters;
-  std::string names;
-
-  std::vector<int64_t> shape(const std::map<char, int64_t>& sizes) const {
-    std::vector<int64_t> shape;
-    for (char letter : letters) shape.push_back(sizes.contains(letter) ? sizes.at(letter) : kAny);
-    return shape;
-  }
-  int size(const std::vector<int64_t>& shape, char letter) const {
-    return static_cast<int>(shape[letters.find(letter)]);
-  }
-  // 0 if there is no such axis.
-  int64_t stride_bytes(const std::vector<int64_t>& shape, DataType dtype, char letter) const {
-    const size_t axis = letters.find(letter);
-    return axis == std::string::npos ? 0 : row_major_stride(shape, axis) * element_bytes(dtype);
-  }
-  attune_tensor view(const void* data, const std::vector<int64_t>& shape, DataType dtype) const {
-    return {data, stride_bytes(shape, dtype, 'B'), stride_bytes(shape, dtype, 'S'),
-            stride_bytes(shape, dtype, 'H')};
-  }
-};
 
 Axes dense_axes(const CallOptions& options) {
   switch (options.dense_layout.value_or(DenseLayout::kBshd)) {
@@ -71,23 +48,14 @@ DataType type_of(const std::string& name, const Tensor& tensor, std::optional<Da
                   name, tensor.dtype));
 }
 
-int32_t entry(const int32_t* array, int64_t index) { return value_at<int32_t>(array, index * 4); }
-
-int32_t entry_within(const char* name, const int32_t* array, int index, int least, int64_t most,
-                     const char* holder) {
-  const int32_t value = entry(array, index);
-  if (value >= least && value <= most) return value;
-  throw InputError(fmt::format("{}[{}] is {}, and {} holds {}{} tokens", name, index, value, holder,
-                               least > 0 ? "from 1 to " : "", most));
-}
-
 // `total` is the size of what they lead through.
 const int32_t* read_offsets(TensorReader& reader, const char* name, int batch, int64_t total,
                             bool to_its_end) {
   const auto* offsets = data_of<int32_t>(&reader.get(name, "I32", {batch + 1}, "[B+1]"));
-  bool right = entry(offsets, 0) == 0 &&
-               (to_its_end ? entry(offsets, batch) == total : entry(offsets, batch) <= total);
-  for (int index = 0; index < batch; ++index) right &= entry(offsets, index) <= entry(offsets, index + 1);
+  bool right = entry_at(offsets, 0) == 0 &&
+               (to_its_end ? entry_at(offsets, batch) == total : entry_at(offsets, batch) <= total);
+  for (int index = 0; index < batch; ++index)
+    right &= entry_at(offsets, index) <= entry_at(offsets, index + 1);
   if (right) return offsets;
   throw InputError(fmt::format("{} must begin at 0, never fall, and end {} {}, the size of its tensor", name,
                                to_its_end ? "at" : "by", total));
@@ -95,19 +63,22 @@ const int32_t* read_offsets(TensorReader& reader, const char* name, int batch, i
 
 int length_of(const attune_sequences& sequences, const char* seq_lens_name, int sequence) {
   const int32_t* offsets = sequences.cu_seqlens;
-  const int room = offsets != nullptr ? entry(offsets, sequence + 1) - entry(offsets, sequence)
+  const int room = offsets != nullptr ? entry_at(offsets, sequence + 1) - entry_at(offsets, sequence)
                                       : static_cast<int>(sequences.tokens);
   if (sequences.seq_lens == nullptr) return room;
   return entry_within(seq_lens_name, sequences.seq_lens, sequence, 0, room, "its place in the tensor");
 }
 
-int64_t paged_length(const attune_kv& kv, int page_size, int sequence) {
+int64_t paged_length(const attune_kv& kv, const Problem& problem, int sequence) {
+  const int page_size = problem.lists_tokens() ? 1 : problem.page_size;
   const bool listed = kv.kv_indptr != nullptr;
   const int64_t pages =
-      listed ? entry(kv.kv_indptr, sequence + 1) - entry(kv.kv_indptr, sequence) : kv.page_ids_size;
+      listed ? entry_at(kv.kv_indptr, sequence + 1) - entry_at(kv.kv_indptr, sequence) : kv.page_ids_size;
   if (kv.sequences.seq_lens != nullptr) {
     return entry_within("seq_lens", kv.sequences.seq_lens, sequence, 0, pages * page_size,
-                        listed ? "its part of kv_indices" : "its row of block_table");
+                        listed                   ? "its part of kv_indices"
+                        : problem.lists_tokens() ? "its row of token_lists"
+                                                 : "its row of block_table");
   }
   if (pages == 0 || kv.kv_last_page_len == nullptr) return pages * page_size;
   return (pages - 1) * page_size +
@@ -195,7 +166,9 @@ void read_page_table(SavedBatch& batch, TensorReader& reader) {
 void read_keys(SavedBatch& batch, TensorReader& reader, const CallOptions& options) {
   Problem& problem = batch.problem;
   attune_kv& kv = batch.args.kv;
-  const bool paged = reader.has("block_table") || reader.has("kv_indptr") || reader.has("kv_indices");
+  const bool lists_tokens = reader.has("token_lists");
+  const bool paged =
+      lists_tokens || reader.has("block_table") || reader.has("kv_indptr") || reader.has("kv_indices");
   const bool dense_queries = batch.args.queries.cu_seqlens == nullptr;
   const bool dense = !paged && !reader.has("cu_seqlens_k");
   if (dense && !dense_queries && !options.dense_layout) {
@@ -207,29 +180,42 @@ void read_keys(SavedBatch& batch, TensorReader& reader, const CallOptions& optio
   const PageLayout layout = paged ? options.flags.kv_layout : PageLayout::kNhd;
 
   const Axes axes = paged ? page_axes(layout) : dense ? dense_axes(options) : Axes{"SHD", "[Tk, Hk, D]"};
+  problem.record = options.flags.sparse.record.value_or(KvRecord::kPlain);
+  if (problem.has_records() && !lists_tokens) throw InputError("--record needs the tensor token_lists");
+  if (lists_tokens && layout_of(layout) != KvLayout::kRows)
+    throw InputError("token lists cannot read vectorized pages");
   const Tensor& k = reader.get("k", axes.names);
-  const DataType dtype = type_of("k", k, options.flags.kv_dtype);
+  const DataType dtype = problem.has_records() ? options.flags.kv_dtype.value_or(DataType::kE4m3fn)
+                                               : type_of("k", k, options.flags.kv_dtype);
   if (dtype != options.flags.kv_dtype.value_or(dtype)) {
     throw InputError(
         fmt::format("k is {}, and --kv-dtype says {}", to_string(dtype), to_string(*options.flags.kv_dtype)));
   }
   set_kv_dtype(problem, dtype);
   const int group = 16 / element_bytes(dtype);
-  reader.get("k", k.dtype,
-             axes.shape({{'B', dense ? batch.bounds.batch : kAny},
-                         {'D', problem.head_dim},
-                         {'G', problem.head_dim / group},
-                         {'X', group}}),
-             axes.names);
+  if (problem.has_records()) {
+    reader.get("k", "U8", axes.shape({{'H', 1}, {'D', layout_of(problem.record).token_bytes()}}), axes.names);
+  } else {
+    reader.get("k", k.dtype,
+               axes.shape({{'B', dense ? batch.bounds.batch : kAny},
+                           {'D', problem.head_dim},
+                           {'G', problem.head_dim / group},
+                           {'X', group}}),
+               axes.names);
+  }
   batch.bounds.heads_kv = axes.size(k.shape, 'H');
-  kv.k = axes.view(data_of(&k), k.shape, dtype);
+  kv.k = pool_view(problem, k, axes);
   kv.k_group_stride_bytes = axes.stride_bytes(k.shape, dtype, 'G');
   if (paged) {
     problem.kv = KvStorage::kPaged;
     problem.page_size = axes.size(k.shape, 'S');
     if (problem.page_size == 0) throw InputError("the pages of k hold no tokens");
     kv.pages = axes.size(k.shape, 'B');
-    read_page_table(batch, reader);
+    if (lists_tokens) {
+      read_token_lists(batch, reader, axes, options.flags.sparse);
+    } else {
+      read_page_table(batch, reader);
+    }
   } else {
     kv.sequences.tokens = axes.size(k.shape, 'S');
     if (!dense)
@@ -250,8 +236,9 @@ void read_lengths(SavedBatch& batch) {
   batch.bounds.seqlen_q = batch.bounds.seqlen_kv = 0;
   validate(batch.bounds);
   for (int sequence = 0; sequence < batch.bounds.batch; ++sequence) {
-    const int64_t keys = batch.problem.paged() ? paged_length(kv, batch.problem.page_size, sequence)
-                                               : length_of(kv.sequences, "seq_lens", sequence);
+    const int64_t keys = batch.problem.paged()
+                             ? paged_length(kv, batch.problem, sequence) + second_list_length(batch, sequence)
+                             : length_of(kv.sequences, "seq_lens", sequence);
     if (keys > kMaxSeqlen) throw InputError(fmt::format("sequence {} has over 2^30 keys", sequence));
     const int start = kv.kv_starts == nullptr
                           ? 0
@@ -273,7 +260,9 @@ SavedBatch::SavedBatch(Tensors named, const CallOptions& options) : tensors(std:
   read_keys(*this, reader, options);
   read_lengths(*this);
   read_features(*this, reader);
+  if (reader.has("page_lists") && !problem.lists_tokens()) read_page_lists(*this, reader);
   problem = options.flags.apply(problem);
+  read_functions(*this, reader);
   read_dropout(*this, reader, options);
   place_outputs(*this, options);
   read_output_gradients(*this, reader, options);
@@ -290,7 +279,7 @@ SavedBatch::SavedBatch(Tensors named, const CallOptions& options) : tensors(std:
 
 int64_t SavedBatch::offset_bytes(const attune_tensor& tensor, const Row& row) const {
   const int32_t* offsets = args.queries.cu_seqlens;
-  const int token = (offsets != nullptr ? entry(offsets, row.sequence) : 0) + row.position;
+  const int token = (offsets != nullptr ? entry_at(offsets, row.sequence) : 0) + row.position;
   return row_offset_bytes(tensor, row.sequence, token, row.head);
 }
 
@@ -298,22 +287,31 @@ int64_t SavedBatch::lse_offset_bytes(const Row& row) const { return offset_bytes
 
 int SavedBatch::token_of_key(int sequence, int key) const {
   const int32_t* offsets = args.kv.sequences.cu_seqlens;
-  return (offsets != nullptr ? entry(offsets, sequence) : 0) + kv_starts[sequence] + key;
+  return (offsets != nullptr ? entry_at(offsets, sequence) : 0) + kv_starts[sequence] + key;
 }
 
 int32_t SavedBatch::page_of(int sequence, int token) const {
   const attune_kv& kv = args.kv;
-  const int64_t first = kv.kv_indptr != nullptr ? entry(kv.kv_indptr, sequence) : sequence * kv.page_ids_size;
-  return entry(kv.page_ids, first + token / problem.page_size);
+  const int64_t first =
+      kv.kv_indptr != nullptr ? entry_at(kv.kv_indptr, sequence) : sequence * kv.page_ids_size;
+  return entry_at(kv.page_ids, first + token / problem.page_size);
 }
 
 bool SavedBatch::has_ids_outside_pool() const {
-  for (int sequence = 0; problem.paged() && sequence < bounds.batch; ++sequence) {
+  for (int sequence = 0; problem.paged() && !problem.lists_tokens() && sequence < bounds.batch; ++sequence) {
     for (int token = 0; token < kv_starts[sequence] + lengths[sequence].kv; token += problem.page_size) {
       if (!is_in_pool(page_of(sequence, token))) return true;
     }
   }
   return false;
+}
+
+int32_t entry_within(const char* name, const int32_t* array, int index, int least, int64_t most,
+                     const char* holder) {
+  const int32_t value = entry_at(array, index);
+  if (value >= least && value <= most) return value;
+  throw InputError(fmt::format("{}[{}] is {}, and {} holds {}{} tokens", name, index, value, holder,
+                               least > 0 ? "from 1 to " : "", most));
 }
 
 std::string output_type_name(const Problem& problem) {

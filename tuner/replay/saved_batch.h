@@ -56,7 +56,7 @@ struct SavedBatch {
   Tensors tensors;
   Problem problem;  // Of the forward pass.
   Shape bounds;
-  std::vector<Lengths> lengths;
+  std::vector<Lengths> lengths;  // With a second pool, the keys are the entries of both lists.
   std::vector<int32_t> kv_starts;
   // Its pointers lead into `tensors`. Those of the outputs and the workspace are null.
   Call args{.struct_size = sizeof(Call)};
@@ -75,6 +75,12 @@ Value value_at(const void* base, int64_t offset_bytes) {
   std::memcpy(&value, static_cast<const char*>(base) + offset_bytes, sizeof(Value));
   return value;
 }
+
+inline int32_t entry_at(const int32_t* array, int64_t index) { return value_at<int32_t>(array, index * 4); }
+
+// For a length. Throws InputError if it is out of range, and says that `holder` has room for `most` tokens.
+int32_t entry_within(const char* name, const int32_t* array, int index, int least, int64_t most,
+                     const char* holder);
 
 // Null if it is absent or empty.
 template <class Element = void>

@@ -1,7 +1,8 @@
 // A SavedBatch's values, as the reference takes them.
 #include <utility>
 
-#include "tuner/replay/saved_batch.h"
+#include "tuner/replay/saved_functions.h"
+#include "tuner/replay/saved_lists.h"
 #include "tuner/verify/elements.h"
 
 namespace attune {
@@ -34,30 +35,41 @@ void read_row(const SavedBatch& batch, const Row& row, Inputs& inputs) {
   }
 }
 
+// Nothing if the key's page or slot is outside the pool.
+std::optional<KeyPlace> place_of_key(const SavedBatch& batch, int sequence, int key) {
+  const Problem& problem = batch.problem;
+  if (problem.lists_tokens()) return place_of_entry(batch, sequence, key);
+  const int token = batch.token_of_key(sequence, key);
+  if (!problem.paged()) return KeyPlace{&batch.args.kv.k, sequence, token};
+  const int32_t page = batch.page_of(sequence, token);
+  if (!batch.is_in_pool(page)) return std::nullopt;
+  return KeyPlace{&batch.args.kv.k, page, token % problem.page_size, problem.page_size};
+}
+
 void read_key(const SavedBatch& batch, int sequence, int key, Inputs& inputs) {
   const Problem& problem = batch.problem;
   const attune_kv& kv = batch.args.kv;
-  int outer = sequence, token = batch.token_of_key(sequence, key);
-  if (problem.paged()) {
-    outer = batch.page_of(sequence, token);
-    token %= problem.page_size;
-    if (!batch.is_in_pool(outer)) return;
-  }
-  const DataType dtype = problem.kv_dtype();
+  const auto place = place_of_key(batch, sequence, key);
+  if (problem.lists_tokens()) inputs.key_mask(sequence)[key] = place.has_value();
+  if (!place) return;
+  const DataType dtype = inputs.kv_dtype(sequence, key);
+  if (problem.has_records()) return decode_record(problem.record, dtype, *place, inputs.k(sequence, key, 0));
+  const attune_tensor& pool = *place->pool;
+  const int64_t token = place->token;
   const int64_t bytes = element_bytes(dtype), group = 16 / bytes;
   const bool vectorized = problem.layout == KvLayout::kVectorized;
-  const int64_t k_token = token * kv.k.token_stride_bytes,
+  const int64_t k_token = token * pool.token_stride_bytes,
                 k_group = vectorized ? kv.k_group_stride_bytes : 16;
   const int64_t v_token = vectorized ? token / group * kv.v.token_stride_bytes + token % group * bytes
                                      : token * kv.v.token_stride_bytes;
   for (int head = 0; head < batch.bounds.heads_kv; ++head) {
     const auto start = [&](const attune_tensor& of) {
-      return outer * of.outer_stride_bytes + head * of.head_stride_bytes;
+      return place->outer * of.outer_stride_bytes + head * of.head_stride_bytes;
     };
     const std::span<float> k = inputs.k(sequence, key, head), v = inputs.v(sequence, key, head);
     for (int channel = 0; channel < problem.head_dim; ++channel) {
-      k[channel] = element_at(dtype, kv.k.data,
-                              start(kv.k) + k_token + channel / group * k_group + channel % group * bytes);
+      k[channel] = element_at(dtype, pool.data,
+                              start(pool) + k_token + channel / group * k_group + channel % group * bytes);
     }
     for (int channel = 0; channel < problem.head_dim_v && !problem.v_in_k; ++channel) {
       v[channel] =
@@ -86,12 +98,15 @@ Inputs SavedBatch::inputs(Pass pass) const {
   copy_scalars(problem, args, inputs.scalars);
   for (const Row& row : inputs.rows()) read_row(*this, row, inputs);
   for (int sequence = 0; sequence < bounds.batch; ++sequence) {
+    inputs.second_pool_keys[sequence] = second_list_length(*this, sequence);
     for (int key = 0; key < lengths[sequence].kv; ++key) {
       read_key(*this, sequence, key, inputs);
       if (problem.key_mask)
         inputs.key_mask(sequence)[key] = args.key_mask[sequence * args.key_mask_stride_bytes + key];
     }
   }
+  inputs.functions = function_values(*this);
+  if (problem.lists_pages()) inputs.page_lists = host_array(tensors.at("page_lists"), expr::Element::kI32);
   if (problem.sinks) std::memcpy(inputs.sinks.data(), args.sinks, inputs.sinks.size() * sizeof(float));
   if (problem.dropout) {
     inputs.scalars.dropout_first_head = args.dropout_first_head;
