@@ -5,6 +5,12 @@ attune_compile_options(make-test-kernels)
 target_link_libraries(make-test-kernels PRIVATE attune_tuner fmt::fmt-header-only)
 add_dependencies(make-test-kernels attune_toolchain)
 
+add_executable(check-kernel check_kernel.cpp)
+attune_compile_options(check-kernel)
+target_compile_options(check-kernel PRIVATE -O0)
+target_link_libraries(check-kernel PRIVATE attune_tuner fmt::fmt-header-only)
+add_dependencies(check-kernel attune_toolchain attune_sim)
+
 # The rest of the arguments are make-test-kernels' options.
 function(attune_test_packs target extension)
   set(packs "")
