@@ -1,6 +1,7 @@
 add_subdirectory(amd)
 add_subdirectory(backward)
 add_subdirectory(features)
+add_subdirectory(functions)
 add_subdirectory(runtime)
 add_subdirectory(simulator)
 add_subdirectory(steps)

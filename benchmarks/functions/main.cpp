@@ -1,0 +1,195 @@
+// Times functions against the built-in features, a block map against dense attention, and sparse MLA.
+//
+//     bench-functions DEVICE [REGEX]               compiles and times
+//     bench-functions --write PACK ARCH [REGEX]    only compiles
+//     bench-functions --read PACK DEVICE [REGEX]   only times, and needs no compiler
+//
+// REGEX keeps the rows whose "contest: entrant" matches. Each row tries its templates' candidates, or with
+// --defaults only the first of each, and the split counts of the two fastest. Its winner is checked against
+// the reference at full size.
+
+#include <fmt/format.h>
+
+#include <deque>
+#include <regex>
+
+#include "contests.h"
+#include "core/file.h"
+#include "core/pack.h"
+#include "core/process/main_support.h"
+#include "tuner/measure/measurer.h"
+#include "tuner/measure/peaks.h"
+#include "tuner/search/ladders.h"
+#include "tuner/search/trials.h"
+#include "tuner/toolchain.h"
+#include "tuner/verify/check.h"
+
+namespace attune {
+namespace {
+
+constexpr int kScreeningRounds = 3, kRounds = 15;
+constexpr size_t kFinalists = 2;
+
+std::vector<Contest> chosen_contests(Arch arch, const std::regex& chosen) {
+  std::vector<Contest> all = contests(arch);
+  for (Contest& contest : all) {
+    std::erase_if(contest.entrants, [&](const Entrant& entrant) {
+      return !std::regex_search(contest.name + ": " + entrant.name, chosen);
+    });
+  }
+  std::erase_if(all, [](const Contest& contest) { return contest.entrants.empty(); });
+  if (all.empty()) throw InputError("no row's name matches");
+  return all;
+}
+
+// In the order of the toolchain's ranking, so that a Problem's first kernel is its default.
+std::vector<Kernel> compile(Arch arch, const std::vector<Contest>& all, bool only_defaults) {
+  const Toolchain& toolchain = installed_toolchain();
+  std::vector<Recipe> recipes;
+  for (const Contest& contest : all) {
+    for (const Entrant& entrant : contest.entrants) {
+      for (const std::string& kind : toolchain.templates_for(entrant.problem, contest.shape)) {
+        for (const std::string& schedule : toolchain.schedules(arch, entrant.problem, kind)) {
+          const Recipe recipe{arch, entrant.problem, schedule};
+          if (std::ranges::count(recipes, recipe) == 0) recipes.push_back(recipe);
+          if (only_defaults) break;
+        }
+      }
+    }
+  }
+  std::vector<Built> results(recipes.size());
+  toolchain.build(recipes, usable_cores(), [&](size_t index, Built built) {
+    if (!built.kernel)
+      fmt::print(stderr, "{} {}: {}\n", to_string(recipes[index].problem), recipes[index].schedule,
+                 built.failure);
+    results[index] = std::move(built);
+    return true;
+  });
+  std::vector<Kernel> kernels;
+  for (Built& built : results) {
+    if (built.kernel) kernels.push_back(std::move(*built.kernel));
+  }
+  return kernels;
+}
+
+// One entrant's kernels, and the fastest way to launch them.
+class Runner {
+ public:
+  Runner(const Gpu& gpu, const Shape& shape, const Entrant& entrant, std::span<const Kernel> kernels)
+      : gpu_(gpu),
+        shape_(shape),
+        entrant_(entrant),
+        bench_(gpu, entrant.problem, shape, source_of(gpu.info()), entrant.values) {
+    std::vector<Trial> trials;
+    const int units = gpu.info().compute_units;
+    for (const Kernel& kernel : kernels) {
+      if (kernel.arch != gpu.info().arch || kernel.problem != entrant.problem) continue;
+      loaded_.emplace_back(gpu.device(), kernel);
+      trials.push_back(
+          screen({static_cast<int>(trials.size()), default_splits_or_list(kernel, shape, units)}));
+    }
+    if (trials.empty()) throw InputError("there is no kernel for " + to_string(entrant.problem));
+    default_us_ = trials.front().median_us();
+    std::ranges::sort(trials, {}, &Trial::median_us);
+    trials.resize(std::min(trials.size(), kFinalists));
+    for (const Trial& finalist : std::vector(trials)) {
+      const auto [index, tried] = finalist.candidate;
+      for (const auto ladder : {split_ladder, list_ladder}) {
+        for (int splits : ladder(loaded_[index].kernel(), shape, units)) {
+          if (splits != tried) trials.push_back(screen({index, splits}));
+        }
+      }
+    }
+    best_ = std::ranges::min(trials, {}, &Trial::median_us);
+    if (!gpu.info().simulated) best_.samples_us.clear();
+  }
+
+  void sample() { add_sample(best_); }
+  double time_us() const { return best_.median_us(); }
+
+  // Returns whether the winner is right.
+  bool print(const std::string& contest, double first_us) const {
+    const auto [index, splits] = best_.candidate;
+    const Cost cost = unmasked_cost(entrant_.problem, shape_);
+    Shape without_keys = shape_;
+    without_keys.seqlen_kv = 0;
+    const double kv_bytes_per_us =
+        (cost.bytes - unmasked_cost(entrant_.problem, without_keys).bytes) / time_us();
+    const auto peak = peak_of({.compute_units = gpu_.info().compute_units, .model = gpu_.info().model});
+    const std::string share =
+        peak ? fmt::format("{:.0f}%", kv_bytes_per_us / peak->terabytes_per_second / 1e4) : "";
+    const Accuracy accuracy = check_sampled(gpu_, loaded_[index], shape_, splits);
+    fmt::print("| {}: {} | {:.1f} | {:.1f} | {:.3f} | {:.0f} | {:.0f} | {} | {}, {} |{}\n", contest,
+               entrant_.name, default_us_, time_us(), time_us() / first_us,
+               entrant_.pair_share * cost.flops / time_us() / 1e6, kv_bytes_per_us / 1e3, share,
+               loaded_[index].kernel().schedule, describe_splits(splits),
+               accuracy.passed() ? "" : " WRONG: " + accuracy.failure);
+    std::fflush(stdout);
+    return accuracy.passed();
+  }
+
+ private:
+  void add_sample(Trial& trial) {
+    trial.samples_us.push_back(bench_.sample_us(loaded_[trial.candidate.kernel], trial.candidate.splits));
+  }
+
+  Trial screen(Candidate candidate) {
+    Trial trial{candidate};
+    for (int round = 0; round < (gpu_.info().simulated ? 1 : kScreeningRounds); ++round) add_sample(trial);
+    return trial;
+  }
+
+  const Gpu& gpu_;
+  const Shape& shape_;
+  const Entrant& entrant_;
+  std::deque<LoadedKernel> loaded_;
+  Bench bench_;
+  Trial best_;
+  double default_us_ = 0;
+};
+
+int time_contests(const Gpu& gpu, const std::vector<Contest>& all, std::span<const Kernel> kernels) {
+  fmt::print("{}: every time is {}.\n\n", gpu.info().model,
+             gpu.info().simulated ? "an estimate" : "measured");
+  fmt::print(
+      "| case | default, us | best, us | over the first | TFLOP/s | GB/s of KV | of the bandwidth | best "
+      "schedule |\n");
+  fmt::print("|---|---|---|---|---|---|---|---|\n");
+  bool all_right = true;
+  for (const Contest& contest : all) {
+    std::deque<Runner> runners;
+    for (const Entrant& entrant : contest.entrants)
+      runners.emplace_back(gpu, contest.shape, entrant, kernels);
+    for (int round = 0; round < kRounds && !gpu.info().simulated; ++round) {
+      for (Runner& runner : runners) runner.sample();
+    }
+    for (const Runner& runner : runners) all_right &= runner.print(contest.name, runners.front().time_us());
+  }
+  return all_right ? 0 : 1;
+}
+
+int benchmark(std::vector<std::string> words) {
+  const bool only_defaults = std::erase(words, "--defaults") > 0;
+  const bool writes = !words.empty() && words[0] == "--write", reads = !words.empty() && words[0] == "--read";
+  const size_t target = writes || reads ? 2 : 0;
+  if (words.size() <= target || words.size() > target + 2)
+    throw InputError(
+        "usage: bench-functions [--defaults] [--write PACK | --read PACK] DEVICE-OR-ARCH [REGEX]");
+  // A GPU's driver does not survive the compiler's forks, so the device is opened last.
+  const auto arch = parse_value<Arch>(writes ? words[target] : probe_device(words[target]).arch, "the arch");
+  const std::vector<Contest> all =
+      chosen_contests(arch, std::regex(words.size() > target + 1 ? words.back() : ""));
+  const Pack pack =
+      reads ? parse_pack(read_file(words[1])) : Pack{.kernels = compile(arch, all, only_defaults)};
+  if (!writes) return time_contests(Gpu(words[target]), all, pack.kernels);
+  write_file(words[1], serialize(pack));
+  return 0;
+}
+
+}  // namespace
+}  // namespace attune
+
+int main(int count, char** words) {
+  return attune::exit_status_of("bench-functions",
+                                [&] { return attune::benchmark({words + 1, words + count}); });
+}
