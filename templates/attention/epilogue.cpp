@@ -1,6 +1,7 @@
 #include "templates/attention/epilogue.h"
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 
@@ -44,9 +45,11 @@ void trade_runs(Values& words, int run, int distance) {
   }
 }
 
-RowState with_sink(const Row& row, const RowState& state) {
+RowState with_sink(const Problem& problem, const Row& row, const RowState& state) {
   Builder& b = row.head.builder();
-  const Value logit = b.load(ir::kF32, step(argument(b, &KernelArgs::sinks), row.head, kFloatBytes));
+  Value logit = b.load(ir::kF32, step(argument(b, &KernelArgs::sinks), row.head, kFloatBytes));
+  // FlashMLA allows a sink of +inf, which gives O = 0. The fold would subtract it from itself.
+  if (problem.flash_mla_lse) logit = min(logit, std::numeric_limits<float>::max());
   return fold(std::array{state, RowState{logit, b.f32(1), Values(state.output.size(), b.f32(0))}});
 }
 
@@ -111,7 +114,7 @@ void store_partial(const Problem& problem, const Sequence& sequence, const Row& 
 void store_final(const Problem& problem, const Sequence& sequence, const Row& row, const RowState& state,
                  const Channels& channels) {
   Builder& b = row.head.builder();
-  RowState total = problem.sinks ? with_sink(row, state) : state;
+  RowState total = problem.sinks ? with_sink(problem, row, state) : state;
   // An empty row has O = 0 and, through the logarithm of its sum, LSE = -inf.
   Value normalizer = select(equal(total.sum, 0), 0, reciprocal(total.sum));
   if (is_fp8(problem.kv_dtype())) {
