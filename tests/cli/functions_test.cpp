@@ -79,7 +79,7 @@ struct Saving : Shell {
     refuses(kRun + flags, cause);
   }
 
-  std::mt19937 random{1};
+  std::mt19937 random{Catch::rngSeed()};
   Tensors inputs;
 };
 

@@ -3,11 +3,10 @@
 //     fuzz-expression CORPUS_FOLDER [libFuzzer's flags]
 
 #include <cstdlib>
-#include <filesystem>
 
 #include "core/expression/parser.h"
-#include "core/file.h"
 #include "core/problem.h"
+#include "tests/fuzz_corpus.h"
 
 namespace attune {
 namespace {
@@ -45,11 +44,7 @@ void check(const std::string& text) {
 }  // namespace attune
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
-  if (*count < 2 || (*words)[1][0] == '-' || std::filesystem::is_regular_file((*words)[1])) return 0;
-  const std::filesystem::path corpus = (*words)[1];
-  std::filesystem::create_directories(corpus);
-  for (size_t index = 0; index < std::size(attune::kSeeds); ++index)
-    attune::write_file(corpus / ("seed-" + std::to_string(index)), attune::kSeeds[index]);
+  attune::seed_corpus(*count, *words, {std::begin(attune::kSeeds), std::end(attune::kSeeds)});
   return 0;
 }
 

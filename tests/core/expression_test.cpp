@@ -237,7 +237,7 @@ expr::Graph random_graph(std::mt19937& random) {
 }
 
 TEST_CASE("random functions come back from their text") {
-  std::mt19937 random(1);
+  std::mt19937 random(Catch::rngSeed());
   std::set<Op> seen;
   for (int trial = 0; trial < 1000; ++trial) {
     const expr::Graph graph = random_graph(random);

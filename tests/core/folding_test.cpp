@@ -143,7 +143,7 @@ Problem random_problem(std::mt19937& random) {
 }
 
 TEST_CASE("folding keeps the meaning of random masks, and is done after one pass") {
-  std::mt19937 random(1);
+  std::mt19937 random(Catch::rngSeed());
   int changed = 0;
   for (int trial = 0; trial < 1000; ++trial) {
     const Problem given = random_problem(random), spelled = canonical(given);

@@ -3,13 +3,12 @@
 //     fuzz-pack CORPUS_FOLDER [libFuzzer's flags]
 
 #include <cstdlib>
-#include <filesystem>
 
 #include "core/digest.h"
-#include "core/file.h"
 #include "runtime/loaded_kernel.h"
 #include "runtime/selection.h"
 #include "tests/core/sample_pack.h"
+#include "tests/fuzz_corpus.h"
 
 namespace attune {
 namespace {
@@ -34,11 +33,8 @@ void use(const Pack& pack) {
 }  // namespace attune
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
-  if (*count < 2 || (*words)[1][0] == '-' || std::filesystem::is_regular_file((*words)[1])) return 0;
-  const std::filesystem::path corpus = (*words)[1];
-  std::filesystem::create_directories(corpus);
   const std::string pack = serialize(attune::sample_pack());
-  attune::write_file(corpus / "seed", pack.substr(0, pack.size() - attune::digest("").size()));
+  attune::seed_corpus(*count, *words, {pack.substr(0, pack.size() - attune::digest("").size())});
   return 0;
 }
 
