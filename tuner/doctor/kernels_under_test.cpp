@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <sstream>
 
 #include "tuner/measure/progress.h"
 
@@ -12,8 +11,10 @@ namespace {
 // The keys of its name that are on, with the value where that is a word.
 std::set<std::string> features_of(const Problem& problem) {
   std::set<std::string> features;
-  std::istringstream fields(to_string(problem));
-  for (std::string field; std::getline(fields, field, ',');) {
+  const std::string name = to_string(problem);
+  for (size_t begin = 0; begin < name.size();) {
+    const std::string field(first_item(std::string_view(name).substr(begin)));
+    begin += field.size() + 1;
     const size_t value = field.find('=') + 1;
     if (field.substr(value) != "0")
       features.insert(std::isalpha(field[value]) ? field : field.substr(0, value));
