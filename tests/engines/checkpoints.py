@@ -46,6 +46,7 @@ TINY = {
         },
     ),
 }
+TINY["sparse_mla"] = ("deepseek_v32", {**TINY["mla"][1], "index_topk": 128, "index_n_heads": 2})
 
 
 def save_tiny(name, folder, **changes):

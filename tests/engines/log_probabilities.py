@@ -21,8 +21,9 @@ class Answer(NamedTuple):
 class _RoundingCache(transformers.DynamicCache):
     """Keeps what a cache of `dtype` with scales of 1 would."""
 
-    def __init__(self, dtype):
-        super().__init__()
+    def __init__(self, dtype, config):
+        # Only with the config does a sparse model's cache have room for its indexer's keys.
+        super().__init__(config=config if hasattr(config, "index_topk") else None)
         self.stored_as = dtype
 
     def update(self, keys, values, *arguments, **keywords):
@@ -40,7 +41,7 @@ def _by_transformers(checkpoint, answers, dtype, cache_dtype):
     for prompt, tokens, candidates in answers:
         logits = model(
             torch.tensor([prompt + tokens[:-1]]),
-            **{cache: _RoundingCache(cache_dtype or dtype)},
+            **{cache: _RoundingCache(cache_dtype or dtype, model.config)},
             logits_to_keep=len(tokens),
         ).logits[0]
         rows = logits.float().log_softmax(-1)

@@ -65,6 +65,22 @@ def test_mla_with_one_flag(tiny):
     assert_near_float32(checkpoint, answers)
 
 
+def test_sparse_mla_with_the_manuals_class(tiny, monkeypatch):
+    """The indexer's kernels are not installed. With so few keys it would choose them all, as this does."""
+
+    def choose(indexer, hidden_states, latent_q, positions, rotary):
+        earlier = positions[:, None] - torch.arange(indexer.topk_tokens, device=positions.device)
+        indexer.topk_indices_buffer[: len(positions)] = earlier.clamp_min(-1)
+
+    models = "vllm.model_executor.models.deepseek_v2"
+    monkeypatch.setattr(f"{models}.Indexer.forward", choose)
+    checkpoint, general = tiny("sparse_mla"), {"DeepseekV32ForCausalLM": f"{models}:DeepseekV3ForCausalLM"}
+    with serve(checkpoint, model_class_overrides=general, block_size=64, max_num_batched_tokens=16) as engine:
+        answers = engine.generate(random_prompts(3, 20), 3)
+        engine.assert_mixed_and_chunked()
+    assert_near_float32(checkpoint, answers)
+
+
 @pytest.mark.parametrize("model", ["plain", "mla"])
 def test_speculation(tiny, model):
     """The draft model has no MLA, and runs through attune too."""

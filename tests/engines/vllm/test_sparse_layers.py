@@ -19,7 +19,7 @@ from vllm.v1.attention.backend import CommonAttentionMetadata
 
 from attune.integrations.vllm import _steps
 
-HEADS, PAGE, PAGES_EACH, TOP_K, SCALE = 4, 16, 10, 128, 0.04
+HEADS, PAGE, PAGES_EACH, TOP_K, SCALE = 4, 64, 3, 128, 0.04
 # A decode, a later chunk that passes TOP_K, a whole prompt, and a graph's padding request.
 QUERIES, KEYS = [1, 3, 2, 0], [150, 129, 2, 0]
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
@@ -27,7 +27,7 @@ DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    return save_tiny("mla", tmp_path_factory.mktemp("sparse"), index_topk=TOP_K)
+    return save_tiny("sparse_mla", tmp_path_factory.mktemp("sparse"), index_topk=TOP_K)
 
 
 @pytest.fixture
