@@ -106,9 +106,12 @@ def test_only_a_backward_pass_through_lists_is_an_error(pools):
         out.sum().backward()
 
 
-def test_the_index_check_reports_a_length_past_the_list_and_no_skipped_entry(pools):
+def test_the_index_check_reports_what_is_past_a_list_or_the_pool_and_no_padding(pools):
     q, lists = randn(2, 1, 4, 64), random_lists(2, 30, 100)
     with attune.configure(check_indices=True):
+        with pytest.raises(RuntimeError, match=r"sequence 0: its entry \[1\] in token_lists is 100"):
+            attune.attention(q, *pools, token_lists=lists)
+        lists[0, 1] = -1
         out = attune.attention(q, *pools, token_lists=lists, seqlens_k=ints([30, 30]))
         assert_right(out, None, attend_dense(q, *(listed(pool, lists) for pool in pools)))
         with pytest.raises(RuntimeError, match=r"sequence 1: .*seqlens_k.* is 31"):
