@@ -254,7 +254,7 @@ def test_a_compiled_model_refuses_packing_with_a_cache():
         compiled(tokens, position_ids=positions)
 
 
-# Llama 4's chunks need a dense mask, which does not know of the lengths.
+# Llama 4's chunks need a mask function, which does not know of the lengths.
 @pytest.mark.parametrize("kind", ["llama", "llama4_text"])
 def test_lengths_alone_keep_sequences_apart_and_need_no_maximum(kind):
     tokens, bounds = torch.randint(1, 100, (1, 24)), torch.tensor([0, 10, 24])

@@ -31,7 +31,7 @@ def test_a_padded_batch(kind):
     )
 
 
-@pytest.mark.parametrize("use_cache", [True, False], ids=["in the kernel", "by a bias"])
+@pytest.mark.parametrize("use_cache", [True, False], ids=["in the kernel", "by a function"])
 def test_packed_sequences(use_cache):
     tokens, positions = torch.randint(1, 100, (1, 24)), torch.cat([torch.arange(10), torch.arange(14)])[None]
 

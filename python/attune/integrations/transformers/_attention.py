@@ -9,7 +9,8 @@ from torch.nn.functional import pad
 
 from attune._attention import attention
 from attune._options import Options
-from attune.integrations.transformers._lengths import Sequences, given_sequences, same_sequence
+from attune.integrations.transformers._functions import FunctionMask, function_options, keep_apart
+from attune.integrations.transformers._lengths import Sequences, given_sequences, sequence_ids
 from attune.integrations.transformers._masks import Pattern, allowed_by
 from attune.integrations.transformers._packing import MaskOrigin
 
@@ -66,14 +67,15 @@ def _pattern_options(pattern: Pattern, q: Tensor, k: Tensor) -> Options:
         options["seqlens_k"] = pattern.keys.to(q.device, torch.int32).expand(len(q))
     elif pattern.causal and pattern.keys != k.shape[1]:
         options["seqlens_k"] = q.new_full(q.shape[:1], pattern.keys, dtype=torch.int32)
+    if pattern.attune_origin.sequence_ids is not None:
+        ids = pattern.attune_origin.sequence_ids.to(q.device, torch.int32)
+        keep_apart(options, ids, ids)
     return options
 
 
-def _bias_of(allowed: Tensor, q: Tensor) -> Tensor:
-    return q.new_zeros(allowed.shape).masked_fill(~allowed, -torch.inf)
-
-
-def _dense_options(mask: Tensor, q: Tensor, k: Tensor) -> Options:
+def _tensor_options(mask: Tensor, q: Tensor, k: Tensor) -> Options:
+    if isinstance(mask, FunctionMask) and (options := function_options(mask, q, k)):
+        return options
     if mask.dim() != 4:
         raise ValueError("attune: a model's own attention mask must be [batch, heads, queries, keys]")
     by_key_alone = mask.shape[1] == mask.shape[2] == 1
@@ -84,12 +86,7 @@ def _dense_options(mask: Tensor, q: Tensor, k: Tensor) -> Options:
         return {"bias": mask if mask.dtype == q.dtype else mask.float()}
     if by_key_alone:
         return {"key_mask": mask[:, 0, 0].expand(len(q), -1)}
-    return {"bias": _bias_of(mask, q)}
-
-
-def _add_bias(options: Options, more: Tensor) -> None:
-    bias = options.get("bias")
-    options["bias"] = more if bias is None else more + bias
+    return {"bias": q.new_zeros(mask.shape).masked_fill(~mask, -torch.inf)}
 
 
 def _sequences(
@@ -127,7 +124,7 @@ def attend(
         attention_mask = _implied_pattern(module, extra, k.shape[1])
     position_bias = extra.get("position_bias")
     if isinstance(attention_mask, Tensor):
-        options = _dense_options(attention_mask, q, k)
+        options = _tensor_options(attention_mask, q, k)
     else:
         _refuse_added_keys(attention_mask, k)
         if dropped := attention_mask.dropped:
@@ -143,15 +140,16 @@ def attend(
     options["softcap"] = extra.get("softcap")
     options["sinks"] = extra.get("s_aux", extra.get("sinks"))
     if position_bias is not None:
-        _add_bias(options, position_bias.float())
+        bias = options.get("bias")
+        options["bias"] = position_bias.float() if bias is None else position_bias.float() + bias
 
-    # These are indexed by row, so the rows stay, and a bias keeps their sequences apart.
-    by_row = any(name in options for name in ("bias", "key_mask", "seqlens_k"))
+    # These are indexed by row, so the rows stay, and a mask function keeps their sequences apart.
+    by_row = any(name in options for name in ("bias", "block_map", "key_mask", "seqlens_k"))
     sequences = _sequences(attention_mask, extra, q, k, by_row)
     if sequences is None:
         return attention(q, k, v, **options), None
     if by_row:
-        _add_bias(options, _bias_of(same_sequence(sequences, q, k), q))
+        keep_apart(options, *sequence_ids(sequences, q, k))
         return attention(q, k, v, **options), None
     options["cu_seqlens_q"], options["max_seqlen_q"] = sequences.bounds_q, sequences.longest_q
     options["cu_seqlens_k"], options["max_seqlen_k"] = sequences.bounds_k, sequences.longest_k

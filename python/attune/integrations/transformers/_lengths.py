@@ -100,7 +100,7 @@ def _checked(extra: dict[str, Any], origin: MaskOrigin, q: Tensor, k: Tensor, by
 def given_sequences(
     extra: dict[str, Any], origin: MaskOrigin, q: Tensor, k: Tensor, by_row: bool
 ) -> Sequences:
-    """`by_row` says that the rows will stay, with `same_sequence` for a mask, and not be flattened."""
+    """`by_row` says that the rows will stay, with `sequence_ids` in a mask, and not be flattened."""
     require(extra.get("cu_seq_lens_k") is not None, "cu_seq_lens_q needs cu_seq_lens_k")
     given = extra["cu_seq_lens_q"], extra["cu_seq_lens_k"]
     require(
@@ -118,15 +118,15 @@ def given_sequences(
     return sequences
 
 
-def _sequence_ids(bounds: Tensor, counted: Tensor | None, tokens: Tensor) -> Tensor:
-    """[batch, tokens]. One that is not counted has the id of the token before it."""
+def _ids_of(bounds: Tensor, counted: Tensor | None, tokens: Tensor) -> Tensor:
+    """int32 [batch, tokens]. One that is not counted has the id of the token before it."""
     if counted is None:
         counted = tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
-    return torch.bucketize(counted.flatten().cumsum(0) - 1, bounds, right=True).view(counted.shape)
+    return torch.bucketize(counted.flatten().cumsum(0) - 1, bounds, right=True).int().view(counted.shape)
 
 
-def same_sequence(sequences: Sequences, q: Tensor, k: Tensor) -> Tensor:
-    """[batch, 1, queries, keys]"""
-    ids_q = _sequence_ids(sequences.bounds_q, sequences.counted_q, q)
-    ids_k = _sequence_ids(sequences.bounds_k, sequences.counted_k, k)
-    return ids_q[:, None, :, None] == ids_k[:, None, None, :]
+def sequence_ids(sequences: Sequences, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    return (
+        _ids_of(sequences.bounds_q, sequences.counted_q, q),
+        _ids_of(sequences.bounds_k, sequences.counted_k, k),
+    )

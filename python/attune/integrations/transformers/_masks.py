@@ -4,6 +4,7 @@ A model may use the result itself, and not only hand it to the attention functio
 things: a `Pattern`, which refuses every such use, or the tensor that the model's default attention would get.
 That is SDPA's booleans if the model supports SDPA, and otherwise eager attention's addends. Neither is right
 for all models: GIT adds its mask to the scores, and Nemotron's speech encoder takes its own for booleans.
+Where it can be, the tensor is a `FunctionMask`, which holds no elements until the model reads them.
 """
 
 import functools
@@ -17,6 +18,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, masking_utils
 
 from attune._settings import settings
+from attune.integrations.transformers._functions import function_mask
 from attune.integrations.transformers._packing import MaskOrigin, can_read
 
 _MISUSE = "attune cannot serve a model that takes its mask for a tensor: use another attn_implementation"
@@ -150,16 +152,18 @@ def _within_sequences(request: dict[str, Any], starts: Tensor) -> Callable[..., 
 def _packed_mask(request: dict[str, Any], origin: MaskOrigin, starts: Tensor) -> Pattern | Tensor:
     usual, tokens = _usual_pattern(request), request["q_length"]
     if usual is None or request["q_offset"] > 0:
-        return _dense_mask({**request, "mask_function": _within_sequences(request, starts)}, origin)
+        return _tensor_mask({**request, "mask_function": _within_sequences(request, starts)}, origin)
     is_first = starts[:, :tokens] == torch.arange(tokens, device=starts.device)
     bounds = torch.cat([is_first.flatten(), is_first.new_ones(1)]).nonzero()[:, 0].int()
     return Pattern(*usual, tokens, None, origin, bounds=bounds, longest=int(bounds.diff().max()))
 
 
-def _dense_mask(request: dict[str, Any], origin: MaskOrigin) -> Tensor:
+def _tensor_mask(request: dict[str, Any], origin: MaskOrigin) -> Tensor:
     is_boolean = _defaults_to_sdpa(type(request.get("config")))
     make = masking_utils.sdpa_mask if is_boolean else masking_utils.eager_mask
-    mask: Tensor = make(**{**request, "allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})
+    dtype = torch.bool if is_boolean else request.get("dtype", torch.float32)
+    request = {**request, "allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    mask = function_mask(request, dtype, make)
     # A tensor that a model makes from it lacks this attribute.
     mask.attune_origin = origin  # type: ignore[attr-defined]
     return mask
@@ -188,13 +192,16 @@ def make_mask(**request: Any) -> Pattern | Tensor:
     # Invariant numerics count keys from the sequence's first, even once a window has left it behind.
     dropped = kv_offset if settings.invariant and request.get("local_size") is not None else 0
     usual = _usual_pattern(request)
+    if usual is None and origin.sequence_ids is not None:
+        same_sequence = masking_utils.packed_sequence_mask_function(origin.sequence_ids)
+        request["mask_function"] = masking_utils.and_masks(request["mask_function"], same_sequence)
     if usual is None and (not dropped or request["q_length"] > 1):
-        return _dense_mask(request, origin)
+        return _tensor_mask(request, origin)
     if dropped and origin.filled is not None:
         origin.filled = origin.filled + dropped
     if usual is None:
         # A decode step on a static cache.
-        row = allowed_by(_dense_mask(request, origin)[:, 0, 0])
+        row = allowed_by(_tensor_mask(request, origin)[:, 0, 0])
         before = row.new_ones(len(row), dropped) if padding is None else padding[:, :dropped].bool()
         return Pattern(True, kv_length - 1, dropped + kv_length, torch.cat([before, row], 1), origin, dropped)
 

@@ -31,6 +31,8 @@ class MaskOrigin:
     filled: int | Tensor | None = None
     # If the positions restart: where each key's sequence begins, as [batch, keys].
     starts: Tensor | None = None
+    # In a compiled model with no cache: the number of each token's sequence, as [batch, tokens].
+    sequence_ids: Tensor | None = None
     width: int | None = None  # The keys that the mask was made for.
     # The lengths that an earlier layer has checked, for `given_sequences`.
     checked: dict[object, Any] = field(default_factory=dict)
@@ -71,14 +73,37 @@ def _find_starts(positions: Tensor, cached: int | Tensor, keys: int) -> Tensor |
     return (begins * torch.arange(keys, device=begins.device)).cummax(1).values
 
 
+def _takes_over_packing(config: Any) -> bool:
+    """Transformers would put the sequences in the mask function, which cannot be traced in a compiled model.
+
+    Chunks stay there, since they count from each sequence's positions.
+    """
+    return torch.compiler.is_compiling() and getattr(config, "attention_chunk_size", None) is None
+
+
+def _carrier(origin: MaskOrigin, inputs_embeds: Tensor, keys: int) -> Tensor:
+    """The origin reaches `make_mask` on a view of the padding mask, or on a stand-in that keeps every key."""
+    padding = origin.padding
+    if padding is None:
+        padding = inputs_embeds.new_ones(len(inputs_embeds), keys, dtype=torch.bool)
+    carrier = padding.view(padding.shape)
+    carrier.attune_origin = origin  # type: ignore[attr-defined]
+    return carrier
+
+
 def _preprocess_with_packing(*args: Any, **kwargs: Any) -> Any:
     found = _preprocess(*args, **kwargs)
     config, inputs_embeds, _, cache, position_ids = (
         args[index] if index < len(args) else kwargs[name] for index, name in enumerate(_FIRST_PARAMETERS)
     )
-    if config._attn_implementation != "attune" or cache is None or found[0]:
+    if config._attn_implementation != "attune" or found[0]:
         return found
     finished, padding, sequence_ids, q_length, kv_length, q_offset, kv_offset = found
+    if cache is None:
+        if sequence_ids is None or q_length != kv_length or not _takes_over_packing(config):
+            return found
+        carrier = _carrier(MaskOrigin(sequence_ids=sequence_ids), inputs_embeds, kv_length)
+        return finished, carrier, None, q_length, kv_length, q_offset, kv_offset
     _refuse_to_continue(cache, q_offset)
     if padding is not None and not isinstance(padding, Tensor):
         return found  # It is a mask that attune made ahead of the model.
@@ -89,11 +114,7 @@ def _preprocess_with_packing(*args: Any, **kwargs: Any) -> Any:
         origin.starts = _find_starts(positions, q_offset, kv_offset + kv_length)
         if origin.starts is not None:
             cache.attune_is_packed = True
-    # The origin reaches `make_mask` on a view of the padding mask, or on a stand-in that keeps every key.
-    if padding is None:
-        padding = inputs_embeds.new_ones(len(inputs_embeds), kv_offset + kv_length, dtype=torch.bool)
-    carrier: Any = padding.view(padding.shape)
-    carrier.attune_origin = origin
+    carrier = _carrier(origin, inputs_embeds, kv_offset + kv_length)
     return finished, carrier, sequence_ids, q_length, kv_length, q_offset, kv_offset
 
 
