@@ -3,7 +3,7 @@ add_subdirectory(tile)
 attune_component(attune_templates
   SOURCES templates.cpp
           attention/attention.cpp attention/block_map.cpp attention/block_set.cpp attention/bounds.cpp
-          attention/dropout.cpp attention/epilogue.cpp attention/fold.cpp
+          attention/dropout.cpp attention/epilogue.cpp attention/fold.cpp attention/function_mask.cpp
           attention/key_blocks.cpp attention/kv_source.cpp attention/mask.cpp attention/scores.cpp
           attention/segments.cpp attention/sequence.cpp attention/softmax.cpp attention/spec.cpp
           attention/token_list.cpp attention/totals.cpp attention/work.cpp

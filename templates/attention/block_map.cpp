@@ -1,5 +1,7 @@
 #include "templates/attention/block_map.h"
 
+#include "generator/wave.h"
+
 namespace attune::inline kernel_parts {
 namespace {
 
@@ -22,7 +24,7 @@ Cover cover_by_map(const Problem& problem, const Sequence& sequence, const Box& 
       map_indices(map, problem, sequence, box.heads.begin, box.queries.begin, box.keys.begin);
   const Values last =
       map_indices(map, problem, sequence, box.heads.end - 1, box.queries.end - 1, box.keys.end - 1);
-  Var any(b.constant(ir::kBool, 0)), all(b.constant(ir::kBool, 1));
+  Var any(b.constant(ir::kBool, 0)), all(b.constant(ir::kBool, 1)), is_done(b.constant(ir::kBool, 0));
   Vars indices(first);
   b.repeat([&] {
     Values at = indices.get();
@@ -37,7 +39,9 @@ Cover cover_by_map(const Problem& problem, const Sequence& sequence, const Box& 
       carries = wraps;
     }
     indices.set(at);
-    return carries ^ 1;
+    is_done.set(is_done.get() | carries);
+    // After a loop that lanes leave one by one, ptxas would keep nothing in uniform registers.
+    return any_lane(is_done.get() ^ 1);
   });
   return {any.get(), all.get()};
 }

@@ -10,7 +10,8 @@ inline bool skips_blocks(const Problem& problem) {
   return problem.mask_mod || problem.has_block_map() || problem.lists_pages();
 }
 
-// By the block map if there is one, and otherwise by the mask function. Each lane may have a box of its own.
+// By the block map if there is one, and otherwise by the mask function. Each lane may have a box of its own,
+// and all must be active.
 Cover cover_of(const Problem& problem, const Sequence& sequence, const Box& box);
 
 // The BlockState of one score, as an i32.

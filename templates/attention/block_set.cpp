@@ -35,7 +35,8 @@ BlockSet::BlockSet(Value candidates, const std::function<Cover(const Range<Value
   full_ = full.get();
   rank_ = rank.get();
   // The last cell may be short.
-  size_ = (count.get() << cell_log2_) - select(has_last.get(), (cells << cell_log2_) - candidates, 0);
+  size_ =
+      first_lane((count.get() << cell_log2_) - select(has_last.get(), (cells << cell_log2_) - candidates, 0));
 }
 
 BlockSet::Member BlockSet::operator[](Value index) const {

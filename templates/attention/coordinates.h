@@ -30,6 +30,16 @@ struct Coordinates {
     return keys_are_rows ? index * layout.rows_at_once : layout.column_offset(index);
   }
 
+  // Visits each query and key, a column at a time. A lane has few rows, so what is made for a column is soon
+  // done with.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (int column = 0; column < (keys_are_rows ? lane_queries() : lane_keys()); ++column) {
+      for (int row = 0; row < (keys_are_rows ? lane_keys() : lane_queries()); ++row)
+        keys_are_rows ? visit(column, row) : visit(row, column);
+    }
+  }
+
   template <class Scores>
   auto& at(Scores& scores, int query, int key) const {
     return keys_are_rows ? scores[key][query] : scores[query][key];

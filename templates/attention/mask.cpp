@@ -1,14 +1,11 @@
 #include "templates/attention/mask.h"
 
 #include <cmath>
-#include <map>
-#include <numeric>
 
 #include "generator/wave.h"
-#include "templates/attention/block_map.h"
 #include "templates/attention/bounds.h"
+#include "templates/attention/function_mask.h"
 #include "templates/attention/token_list.h"
-#include "templates/function/tile_function.h"
 
 namespace attune::inline kernel_parts {
 namespace {
@@ -49,12 +46,9 @@ Tile Mask::apply(const Tile& scores, Value first_key, std::optional<Value> is_fu
     }
     touched = touched | any_lane(differ(all, -1));
   }
-  if (is_full) touched = touched | (*is_full ^ 1);
 
   TileVar result(scores);
-  const bool has_function = problem.mask_mod || problem.has_block_map();
-  const auto hide = [&] {
-    const InRange kept_by_function = has_function ? by_function(first_key) : nullptr;
+  b.when(b.rarely(touched), [&] {
     const Value lane_key = where_.first_key(lane_index(b));
     // The pin keeps the keys' ranges in this branch. They would otherwise hold registers throughout the
     // sweep.
@@ -65,7 +59,6 @@ Tile Mask::apply(const Tile& scores, Value first_key, std::optional<Value> is_fu
       for (int key = 0; key < where_.lane_keys(); ++key) {
         const int offset = where_.key_offset(key);
         Value seen = in_range(query, key);
-        if (has_function) seen = seen & kept_by_function(query, key);
         if (!kept[query].empty()) {
           seen = seen &
                  differ(kept[query][offset / kWordBits] >> lane_key & int64_t{1} << offset % kWordBits, 0);
@@ -75,36 +68,15 @@ Tile Mask::apply(const Tile& scores, Value first_key, std::optional<Value> is_fu
       }
     }
     result.set(masked);
-  };
-  // What a function makes of the rows would otherwise hold registers throughout the sweep.
-  b.when(b.rarely(touched), [&] { has_function ? without_hoisting(b, hide) : hide(); });
+  });
+  if (is_full && (problem.mask_mod || problem.has_block_map())) {
+    // What the function makes of the rows would otherwise hold registers throughout the sweep.
+    b.when(b.rarely(*is_full ^ 1), [&] {
+      without_hoisting(
+          b, [&] { result.set(masked_by_function(work_, where_, first_row_, first_key, result.get())); });
+    });
+  }
   return result.get();
-}
-
-// A wave's columns begin at a multiple of their number, so a run of those lies within one of the map's
-// blocks.
-Mask::InRange Mask::by_function(Value first_key) const {
-  const Problem& problem = work_.problem;
-  std::optional<TileFunction> function;
-  if (problem.mask_mod)
-    function = TileFunction(problem.mask_mod.graph(), work_, where_, first_row_).over(first_key);
-  const int run = where_.keys_are_rows ? std::gcd(where_.queries, problem.block_queries)
-                                       : std::gcd(where_.keys, problem.block_keys);
-  std::map<std::pair<int, int>, Value> states;
-  return [=, this](int query, int key) mutable {
-    if (!problem.has_block_map()) return function->value(query, key);
-    int& column = where_.keys_are_rows ? query : key;
-    const std::optional<Value> is_kept = function ? std::optional(function->value(query, key)) : std::nullopt;
-    column -= column % (run / where_.layout.lanes_per_row);
-    if (!states.contains({query, key})) {
-      const Value lane = lane_index(first_key.builder());
-      const Row row = work_.row(first_row_ + where_.query(lane, query));
-      states[{query, key}] = block_state(problem, work_.sequence, row.head, row.position,
-                                         first_key + where_.first_key(lane) + where_.key_offset(key));
-    }
-    const Value state = states[{query, key}], is_seen = differ(state, static_cast<int>(BlockState::kHidden));
-    return is_kept ? is_seen & (equal(state, static_cast<int>(BlockState::kFull)) | *is_kept) : is_seen;
-  };
 }
 
 Mask::InRange Mask::by_query(Value first_key) const {

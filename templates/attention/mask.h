@@ -20,8 +20,6 @@ class Mask {
   using InRange = std::function<Value(int query, int key)>;
   InRange by_query(Value first_key) const;
   InRange by_key(Value first_key) const;
-  // The same by the mask function and the block map, for the wave's `first_key`.
-  InRange by_function(Value first_key) const;
 
   // For each of the lane's queries, a bit for each of the wave's keys that the key mask, the tree mask and
   // the token list keep, 32 to a word. With none of those there are no words.

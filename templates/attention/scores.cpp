@@ -72,22 +72,29 @@ Tile Scores::apply(const Tile& products, Value first_key) const {
 }
 
 Scores::Modified Scores::scaled_and_modified(const Tile& products, Value first_key, bool with_slopes) const {
-  const auto each = [&](const std::function<Value(int query, int key)>& make) {
-    Tile tile = products;
+  if (!function_) {
+    Tile scores = products;
     for (int query = 0; query < where_.lane_queries(); ++query) {
-      for (int key = 0; key < where_.lane_keys(); ++key) where_.at(tile, query, key) = make(query, key);
+      for (int key = 0; key < where_.lane_keys(); ++key)
+        where_.at(scores, query, key) = where_.at(scores, query, key) * scales_[query];
     }
-    return tile;
-  };
-  if (!function_)
-    return {each([&](int query, int key) { return where_.at(products, query, key) * scales_[query]; })};
-
+    return {scores};
+  }
   with_slopes &= !function_->only_shifts_scores();
   TileVar scores(products), slopes(products);
   const auto modify = [&](bool with_series) {
-    TileFunction function = function_->over(first_key, products, scales_, with_series);
-    scores.set(each([&](int query, int key) { return function.value(query, key); }));
-    if (with_slopes) slopes.set(each([&](int query, int key) { return function.slope(query, key); }));
+    Tile values = products, derivatives = products;
+    // Otherwise what the two branches have in common is made ahead of them, and held beside the products.
+    if (with_series)
+      where_.for_each(
+          [&](int query, int key) { where_.at(values, query, key) = pin(where_.at(values, query, key)); });
+    TileFunction function = function_->over(first_key, values, scales_, with_series);
+    where_.for_each([&](int query, int key) {
+      where_.at(values, query, key) = function.value(query, key);
+      if (with_slopes) where_.at(derivatives, query, key) = function.slope(query, key);
+    });
+    scores.set(values);
+    slopes.set(derivatives);
   };
   Builder& b = first_key.builder();
   needs_series_ ? b.when(

@@ -57,7 +57,8 @@ std::vector<NodeTraits> traits_of(const expr::Graph& graph) {
         !has_steps(node) || (node.op == Op::kRemainder && node.type == expr::Type::kFloat);
     all.push_back(
         {.uses = uses[all.size()],
-         .is_costly = is_slow(node.op) || any_operand(&NodeTraits::is_costly),
+         .is_costly = (is_slow(node.op) && (uses[all.size()] & (kUsesQuery | kUsesKey)) != 0) ||
+                      any_operand(&NodeTraits::is_costly),
          .has_slope = node.op == Op::kScore || (passes_slope && any_operand(&NodeTraits::has_slope)),
          .is_shifted_score = is_shifted_score(node, all),
          .key_step = key_step_of(node, all)});

@@ -9,10 +9,10 @@
 namespace attune::inline kernel_parts {
 
 struct NodeTraits {
-  int uses = 0;                   // Bits of `Uses`.
-  bool is_costly = false;         // Whether making it takes more than passing it from another lane.
-  bool decides = false;           // Whether a floor, a cast or a comparison depends on it, without the score.
-  bool has_slope = false;         // Whether its derivative by the score can differ from 0.
+  int uses = 0;            // Bits of `Uses`.
+  bool is_costly = false;  // Whether passing it from another lane is quicker than making it for each token.
+  bool decides = false;    // Whether a floor, a cast or a comparison depends on it, without the score.
+  bool has_slope = false;  // Whether its derivative by the score can differ from 0.
   bool is_shifted_score = false;  // Whether that is always 1.
   // For an int that is a sum of positions, lengths and small constants: what it gains from one key to the
   // next.
