@@ -93,8 +93,15 @@ class Step:
         return {key: partial(self.run, *key) for key in keys}
 
     def compile(self) -> None:
-        for run in self._runs().values():
-            run()
+        for (_, name), run in self._runs().items():
+            try:
+                run()
+            except Exception as error:
+                if name != FLEX or "out of resource" not in str(error):
+                    raise
+                print(f"{self.case}: {FLEX}'s default needs too much shared memory, so it has two stages")
+                self.flex = partial(self.flex, kernel_options={"num_stages": 2})
+                run()
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
 
