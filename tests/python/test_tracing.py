@@ -123,7 +123,7 @@ def test_a_captured_number_is_never_in_the_text():
     def texts(offset, width, factor, flag):
         options = attune.trace(
             lambda score, b, h, q, k: torch.where(q > 1, score * factor, 0.5),
-            lambda b, h, q, k: (1 + (q + offset) >= 0) & ((k - 1).clamp(0, 2) < width) | flag,
+            lambda b, h, q, k: (1 + (q + offset) >= 0) & ((k - 1).clamp(0, max=2) < width) | flag,
         )
         assert (options["ints"], options["floats"]) == ([offset, width, flag], [factor])
         return options["score_mod"], options["mask_mod"]

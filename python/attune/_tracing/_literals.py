@@ -19,6 +19,7 @@ _RELAYS = (
 _LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 # These only pass their operands on to the next instruction.
 _PREPARATIONS = ("BUILD_TUPLE", "PRECALL")
+_LEAVE_THE_STACK = ("EXTENDED_ARG", "KW_NAMES", "NOP")
 
 
 @functools.lru_cache(1024)
@@ -35,6 +36,8 @@ def _literals_by_offset(code: CodeType) -> dict[int, list[object]]:
     passed_on: list[object] = []
     depth = 0
     for instruction, end in zip(instructions, ends, strict=True):
+        if instruction.opname in _LEAVE_THE_STACK:
+            continue
         depth += dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
         taken, passed_on = passed_on, []
         while on_stack and on_stack[-1][0] >= depth:
