@@ -28,9 +28,9 @@ endfunction()
 
 attune_test_packs(test-kernel-packs .pack)
 attune_test(kernels
-  SOURCES accuracy_test.cpp append_test.cpp bounds_test.cpp extremes_test.cpp graph_test.cpp
-          index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp same_bits.cpp
-          steps_test.cpp under_test.cpp
+  SOURCES accuracy_test.cpp append_test.cpp bounds_test.cpp extremes_test.cpp functions_test.cpp
+          graph_test.cpp index_check_test.cpp invariance_test.cpp known_faults_test.cpp merge_test.cpp
+          same_bits.cpp steps_test.cpp under_test.cpp
   USES attune_measure
   NEEDS attune_sim test-kernel-packs)
 target_compile_definitions(test-kernels PRIVATE ATTUNE_PACK_EXTENSION=".pack")

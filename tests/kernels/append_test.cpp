@@ -11,7 +11,7 @@ namespace attune {
 namespace {
 
 std::optional<Problem> storage_of(const Problem& problem) {
-  if (hides_last_keys(problem)) return std::nullopt;
+  if (!can_check_append(problem)) return std::nullopt;
   return Problem{problem.dtype, problem.head_dim, problem.head_dim_v, problem.kv,     problem.page_size,
                  false,         Numerics::kFast,  problem.cache,      problem.layout, problem.v_in_k};
 }
@@ -27,7 +27,7 @@ TEST_CASE(
   const auto wanted = [](const Kernel& kernel) {
     return is_decode(kernel) && kernel.problem.cache != CacheType::kSame &&
            kernel.problem.dtype == DataType::kBf16 && !kernel.problem.key_mask &&
-           kernel.problem.layout == KvLayout::kRows;
+           kernel.problem.sparsity == Sparsity::kNone && kernel.problem.layout == KvLayout::kRows;
   };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     const std::array<float, 10> values = {1, 224, 1.0625, 1.1875, 1e9, -INFINITY, -1e-9, -0.0, 0x1p-9, NAN};

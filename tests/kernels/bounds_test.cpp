@@ -23,7 +23,10 @@ std::optional<Problem> addressing_of(const Problem& problem) {
                  .layout = problem.layout,
                  .key_mask = problem.key_mask,
                  .tree_mask = problem.tree_mask,
-                 .bias = problem.bias};
+                 .bias = problem.bias,
+                 .block_keys = std::min(problem.block_keys, 1),
+                 .sparsity = problem.sparsity,
+                 .second_pool = problem.second_pool};
 }
 
 void for_each_addressing(const std::function<void(const Gpu&, const Kernel&)>& test) {
@@ -60,7 +63,7 @@ TEST_CASE("a wild length, offset or page id changes no other sequence's result")
 
 TEST_CASE("an append through a bad length, offset or page id changes no other sequence's keys") {
   const auto kind_of = [](const Problem& problem) -> std::optional<Problem> {
-    if (hides_last_keys(problem) || problem.window_left != kUnbounded || problem.chunk > 0)
+    if (!can_check_append(problem) || problem.window_left != kUnbounded || problem.chunk > 0)
       return std::nullopt;
     return Problem{.kv = problem.kv, .page_size = std::min(problem.page_size, 2), .layout = problem.layout};
   };

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "spelled_built_ins.h"
 #include "tuner/verify/device_batch.h"
 #include "tuner/verify/feature_values.h"
 #include "under_test.h"
@@ -30,11 +31,14 @@ Inputs with_exact_products(const Kernel& kernel, float unit) {
   for (int key = 0; key < keys; ++key) inputs.k(0, key, 0)[0] = unit * (1 + key % (key < keys / 2 ? 5 : 8));
   // Beside capped scores, a larger sink would leave O too small for fp16.
   std::ranges::fill(inputs.sinks, -inputs.scalars.softcap);
+  inputs.round_to_records();
   return inputs;
 }
 
 TEST_CASE("finite scores of any size give the right result") {
   const auto wanted = [](const Kernel& kernel) {
+    // Other functions overflow on the way.
+    if (kernel.problem.score_mod && !spells_built_ins(kernel)) return false;
     return kernel.problem.head_dim <= 80 || is_fp8(kernel.problem.dtype);
   };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
@@ -92,19 +96,23 @@ TEST_CASE("a bias may hold its type's lowest and highest values, and -inf") {
 TEST_CASE("a row that sees no key has O = 0, and LSE = -inf or its sink") {
   for_each_kernel(any_kernel, [](const Gpu& gpu, const Kernel& kernel) {
     const Problem& problem = kernel.problem;
-    const bool can_hide = problem.key_mask || problem.tree_mask || problem.bias != BiasType::kNone;
+    const bool has_key_mask = problem.key_mask || problem.lists_tokens();
+    const bool can_hide = has_key_mask || problem.tree_mask || problem.bias != BiasType::kNone;
     Inputs inputs(problem, 2, 1, {{2, 0}, {1, can_hide ? keys_to_split(kernel) : 0}});
     inputs.randomize(3);
     inputs.sinks = {-1.5F, 200};
     std::ranges::fill(inputs.key_mask(1), 0);
-    if (!problem.key_mask) std::ranges::fill(inputs.tree_mask(1, 0), 0);
-    for (int head = 0; head < 2 && !problem.key_mask && !problem.tree_mask; ++head) {
+    if (!has_key_mask) std::ranges::fill(inputs.tree_mask(1, 0), 0);
+    for (int head = 0; head < 2 && !has_key_mask && !problem.tree_mask; ++head) {
       std::ranges::fill(inputs.bias(1, 0, head), -INFINITY);
     }
     for (int splits : {1, 3}) {
       for (const auto& [row, result] : run(gpu, kernel, inputs, {.least_bound_kv = 2000}, splits)) {
         CHECK(result.o == std::vector<double>(problem.head_dim_v, 0));
-        if (problem.sinks) {
+        if (problem.largest_scores) CHECK(result.largest_score == -INFINITY);
+        if (problem.flash_mla_lse) {
+          CHECK(result.lse == INFINITY);
+        } else if (problem.sinks) {
           CHECK(result.lse == Approx(inputs.sinks[row.head]).epsilon(1e-6));
         } else {
           CHECK(result.lse == -INFINITY);

@@ -68,7 +68,9 @@ void expect_found(const Gpu& gpu, const Kernel& kernel, const Spoiler& spoiler, 
 
 TEST_CASE("the check names a bad length or page id, and the launch skips only its sequence") {
   const auto kind_of = [](const Problem& problem) -> std::optional<Problem> {
-    if (problem.head_dim > 64 || problem.corner == Corner::kTopLeft || problem.key_mask) return std::nullopt;
+    if (problem.head_dim > 64 || problem.corner == Corner::kTopLeft || problem.key_mask ||
+        problem.sparsity != Sparsity::kNone)
+      return std::nullopt;
     return Problem{.kv = problem.kv,
                    .page_size = std::min(problem.page_size, 1),
                    .window_left = std::min(problem.window_left, 0),

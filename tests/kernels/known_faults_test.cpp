@@ -25,7 +25,8 @@ auto with_pages(int page_size) {
 bool takes_the_mean(const Kernel& kernel) {
   const Problem& problem = kernel.problem;
   return problem.window_left == kUnbounded && problem.chunk == 0 && problem.corner == Corner::kBottomRight &&
-         !problem.sinks && !problem.dropout && !problem.v_in_k;
+         !problem.sinks && !problem.dropout && !problem.v_in_k && !has_functions(problem) &&
+         problem.sparsity == Sparsity::kNone;
 }
 
 bool has_small_pages(const Kernel& kernel) {
@@ -125,6 +126,15 @@ TEST_CASE("a vectorized page may be too long for K's groups to lie a page apart"
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     expect_right(
         check(gpu, kernel, {.lengths = {{3, 200}}, .placement = {.page_size = 131072, .classic = true}}));
+  });
+}
+
+TEST_CASE("a window may begin in the last, partly filled group of a vectorized page") {
+  const auto wanted = [](const Kernel& kernel) {
+    return kernel.problem.layout == KvLayout::kVectorized && kernel.problem.window_left == 2;
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    expect_right(check(gpu, kernel, {.lengths = {{1, 127}, {1, 69}, {2, 261}}}));
   });
 }
 

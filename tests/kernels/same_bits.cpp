@@ -34,6 +34,7 @@ Inputs golden_subject(const Problem& problem, Lengths lengths) {
     fill(subject.k(0, key, 0), problem.kv_dtype());
     fill(subject.v(0, key, 0), problem.kv_dtype());
   }
+  subject.round_to_records();
   if (is_fp8(problem.kv_dtype())) subject.k_descale(0, 0) = subject.v_descale(0, 0) = 0.9F;
   // These are made up, since the reference's may differ in a last bit from one host to another.
   for (const Row& row : problem.backward() ? subject.rows() : std::vector<Row>()) {

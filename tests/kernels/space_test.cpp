@@ -14,6 +14,7 @@
 #include "tuner/toolchain.h"
 #include "tuner/verify/check.h"
 #include "tuner/verify/invariance.h"
+#include "tuner/verify/random_cases.h"
 
 namespace attune {
 namespace {
@@ -119,6 +120,26 @@ TEST_CASE("the knobs are right on other problems") {
     std::set<std::pair<std::string, std::string>> seen;
     add_sample(recipes, arch, problem, "prefill", seen, sweeps() ? 2 : 1);
     if (sweeps()) add_sample(recipes, arch, problem, "decode", seen, 1);
+  }
+  expect_right_and_distinct(device, compiled(recipes, /*may_spill=*/true));
+}
+
+TEST_CASE("the knobs are right on random functions, block maps and lists") {
+  const std::string device = GENERATE(from_range(test_devices()));
+  const Arch arch = arch_of(device);
+  std::vector<Recipe> recipes;
+  // The kernels under test take the first seeds.
+  const int first = 1000 * (1 + static_cast<int>(arch));
+  for (int seed = first; seed < first + (sweeps() ? 180 : 1); ++seed) {
+    const Problem problem =
+        seed % 3 == 0 ? random_sparse_problem(arch, seed)
+                      : random_function_problem(arch, seed, seed % 3 == 1 ? Pass::kForward : Pass::kBackward);
+    for (const std::string& kind : installed_toolchain().templates(problem)) {
+      recipes.push_back({arch, problem, installed_toolchain().schedules(arch, problem, kind).front()});
+      const std::vector<std::string> space = installed_toolchain().space(arch, problem, kind);
+      if (const std::string& other = space[seed % space.size()]; sweeps() && other != space.front())
+        recipes.push_back({arch, problem, other});
+    }
   }
   expect_right_and_distinct(device, compiled(recipes, /*may_spill=*/true));
 }

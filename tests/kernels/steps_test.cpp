@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "core/feature_args.h"
 #include "runtime/plan.h"
 #include "tuner/verify/check.h"
 #include "tuner/verify/random_cases.h"
@@ -228,6 +229,14 @@ TEST_CASE("the check of a few rows finds their workgroups in a mix, on a grid or
   for_each_kernel(paged("attune_decode"), [&](const Gpu& gpu, const Kernel& kernel) {
     for (int splits : {1, 4, listed(512)})
       expect_right(check_sampled(gpu, {gpu.device(), kernel}, step, splits));
+  });
+}
+
+TEST_CASE("the check of a few rows takes functions, block maps and lists") {
+  const auto wanted = [](const Kernel& kernel) { return takes_feature_args(kernel.problem); };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    const Shape shape{40, 4, 1, is_decode(kernel) ? 1 : 150, 500};
+    expect_right(check_sampled(gpu, {gpu.device(), kernel}, shape, 2));
   });
 }
 

@@ -1,5 +1,7 @@
 #include "tuner/doctor/problems_under_test.h"
 
+#include <numeric>
+
 #include "tuner/verify/random_cases.h"
 
 namespace attune {
@@ -102,6 +104,41 @@ void add_relayed(List& list) {
   add("head_dim=576,head_dim_v=512,key_mask=1,numerics=invariant");
 }
 
+// The simulator is slow, so AMD's chips get few of the random Problems, and each its own.
+std::vector<int> seeds_for(Arch arch, int count_on_amd) {
+  constexpr int kCountOnHopper = 12;
+  std::vector<int> seeds(is_amd(arch) ? count_on_amd : kCountOnHopper);
+  std::iota(seeds.begin(), seeds.end(), static_cast<int>(arch) * kCountOnHopper);
+  return seeds;
+}
+
+// Causal and softcap, in forms that are not folded into the built-in features.
+constexpr const char* kSpelledBuiltIns =
+    "head_dim=64,head_dim_v=64,score_mod=softcap(score,f0),mask_mod=k<=p+i0";
+// Packed documents with a common prefix, ALiBi and a table of relative positions.
+constexpr const char* kInvariantFunctions =
+    "head_dim=32,head_dim_v=32,numerics=invariant,causal=1,mask_mod=t0_i32[p]==t0_i32[k] or k<i0%40,"
+    "score_mod=score-t1_f32[h]*(p-k)+t2_bf16[min(p-k,70)]";
+
+void add_functions_and_lists(List& list, Arch arch) {
+  const auto add = [&](const std::string& name) { list.push_back({canonical(parse_problem(name))}); };
+  add(kSpelledBuiltIns);
+  add(kInvariantFunctions);
+  add(std::string(kInvariantFunctions) + ",kv=paged,page_size=16,block_queries=32,block_keys=64");
+  add("head_dim=48,head_dim_v=48,kv=paged,page_size=64,causal=1,sparse=pages");
+  add("head_dim=48,head_dim_v=32,v_in_k=1,kv=paged,sparse=tokens,second_pool=same,numerics=invariant");
+
+  // DeepSeek V3.2's decode and prefill, and V4's, whose pools on gfx942 are in both dialects.
+  const std::string tokens = "head_dim_v=512,v_in_k=1,kv=paged,page_size=64,sparse=tokens,flash_mla_lse=1,";
+  if (arch != Arch::kGfx942) add(tokens + "head_dim=576,cache=e4m3fn,record=v3.2,largest_scores=1");
+  if (arch != Arch::kGfx950)
+    add(tokens + "head_dim=512,record=v4,sinks=1,second_pool=e4m3fn,cache=" + to_string(fp8_cache(arch)));
+  if (!is_amd(arch)) add(tokens + "head_dim=576,sinks=1,largest_scores=1");
+
+  for (int seed : seeds_for(arch, 2)) list.push_back({random_function_problem(arch, seed), Schedules::kAny});
+  for (int seed : seeds_for(arch, 1)) list.push_back({random_sparse_problem(arch, seed), Schedules::kAny});
+}
+
 }  // namespace
 
 std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
@@ -119,6 +156,8 @@ std::vector<ProblemUnderTest> problems_under_test(Arch arch) {
   // MLA has schedules of its own, and on pages of one token each lane looks up its own rows.
   list.push_back({make_problem(kFp16, 576, 1, {.causal = true, .v_in_k = true}), Schedules::kUsable});
   if (!is_amd(arch)) add_relayed(list);
+  list.push_back({make_problem(kFp16, 48, 128, {.layout = kVectorized, .window_left = 2})});
+  add_functions_and_lists(list, arch);
   return list;
 }
 
@@ -161,6 +200,12 @@ std::vector<ProblemUnderTest> backward_problems_under_test(Arch arch) {
     list.push_back(
         {random_backward_problem(arch, static_cast<int>(arch) * kRandomProblems + index), Schedules::kAny});
   }
+
+  add(kSpelledBuiltIns);
+  add(kInvariantFunctions);
+  add(std::string(kInvariantFunctions) + ",block_queries=32,block_keys=64");
+  for (int seed : seeds_for(arch, 1))
+    list.push_back({random_function_problem(arch, seed, Pass::kBackward), Schedules::kAny});
   return list;
 }
 

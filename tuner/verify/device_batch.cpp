@@ -196,9 +196,9 @@ void DeviceBatch::launch(const LoadedKernel& kernel, int splits, std::span<const
       if (launch.role == Role::kList) return std::vector<WorkgroupId>{};
       if (run.program.list)
         return listed_workgroups(run.read_list(), run.program.constants, launch.role, only);
-      return grid_workgroups(
-          {kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits}, launch.role,
-          kernel.kernel().balances_splits && splits > 1 && with_lengths({}, lengths_).is_mixed(), only);
+      const bool is_ragged = with_lengths({}, lengths_).is_mixed() || layout_.problem.has_second_pool();
+      return grid_workgroups({kernel.kernel(), layout_.bounds, layout_.max_tokens_q, splits}, launch.role,
+                             kernel.kernel().balances_splits && splits > 1 && is_ragged, only);
     };
     run.enqueue_part(launch, workgroups());
   }

@@ -196,7 +196,7 @@ Case random_case(const Kernel& kernel, uint64_t seed) {
   const int group_size = dice.between(1, 5);
   spec.heads_q = spec.heads_kv * group_size;
   // At the top left, only a long query moves a window or a chunk off the first keys.
-  const bool wants_queries = kernel.problem.corner == Corner::kTopLeft || kernel.problem.has_block_map();
+  const bool wants_queries = kernel.problem.corner == Corner::kTopLeft || has_functions(kernel.problem);
   const int most_queries = wants_queries || dice.one_in(4) ? 200 / group_size : 24;
   const bool uniform = dice.one_in(4);
   for (int count = dice.between(1, 3); count > 0; --count) {

@@ -13,6 +13,11 @@ namespace {
 //   B  a bool                         E  a small float that is exact
 //   F  a float of at most about 4     S  a float that depends on the score, and is at most a few times it
 //
+// Kernels bound a mask over whole blocks, and step along a row where an int is linear in the key. For that:
+//
+//   J  an int that changes slowly     K  the same, which depends on the key
+//   C  a bool of those                R  an int that is linear in the key, or nearly
+//
 // A kind's leaves end the recursion. In them, `$` is a place or a length, `#` a scalar's number, and `@` a
 // load.
 struct Kind {
@@ -57,6 +62,18 @@ const std::map<char, Kind>& grammar() {
        {{"@", "@", "f#", "E"},
         {"tanh(F)", "exp(-abs(F))", "exp2(min(F,1.0))", "log(1.0+abs(F))", "log2(2.0+abs(E))", "sqrt(abs(E))",
          "F*F*0.25", "F/(1.0+abs(F))", "max(F,F)", "F if B else F", "(F-F)*0.5", "E"}}},
+      {'J',
+       {{"$", "$", "100", "i#", "@"}, {"J+J", "J-40", "J//2", "min(J,J)", "max(J,70)", "abs(J)", "J+i#"}}},
+      {'K',
+       {{"k", "k", "(k-p+64)", "(p-k)"},
+        {"K+J//4", "K-30", "200-K", "-K+150", "~K+256", "abs(K-J)", "min(K,J+99)", "max(K,J-99)", "K//48*48",
+         "(K-J)%300", "K//(-2)+150", "K*2-100", "(K>>5)*32", "K*8388608>>23", "K if C else J", "int(C)*200",
+         "K&-64"}}},
+      {'C',
+       {{"(k<=p)", "(k>=130)", "(k//64!=1)"},
+        {"K<J+64", "K>=J", "K<=128", "K//128==J//128", "K//128!=J//128", "bool(K//160)", "not C", "C and C",
+         "C or C", "C^C", "C if C else C", "C and B"}}},
+      {'R', {{"k"}, {"k-$", "$-k", "-k+5", "k-$+$", "abs($-k)", "k+k", "min($-k,50)", "R-$"}}},
       {'S',
        {{"score"},
         {"S+F",
@@ -136,7 +153,7 @@ class Author {
 
   std::string load(char kind, int depth) {
     const expr::Type type = kind == 'B'   ? expr::Type::kBool
-                            : kind == 'I' ? expr::Type::kInt
+                            : kind != 'F' ? expr::Type::kInt
                                           : expr::Type::kFloat;
     int number = dice_.below(expr::kMaxTensors);
     while (type_of(tensors_[number].element) != type) number = (number + 1) % expr::kMaxTensors;
@@ -159,9 +176,11 @@ class Author {
 
 RandomFunctions random_functions(Dice& dice, bool by_place) {
   Author author(dice, by_place);
-  // Whatever B comes to, each of its values shows in the result, and many keys are seen.
-  return {author.write(dice.pick({"S+F", "S-F", "S+F if B^(k%8!=3) else -inf"})),
-          author.write(dice.pick({"B^((k+p)%4==0)", "B^(k%3==0)", "(B^(k%5==1)) and k<=p+i7+20"}))};
+  // Whatever B comes to, each of its values shows in the result. Some keys are always seen.
+  return {
+      author.write(dice.pick({"S+F", "S-F", "S+0.02*F*R", "score-0.03*f#*R", "S+F if B^(k%8!=3) else -inf"})),
+      author.write(dice.pick({"B^((k+p)%4==0)", "B^(k%3==0)", "(B^(k%5==1)) and k<=p+i7+20", "C or k<3",
+                              "C or k==p", "C^(k<64)"}))};
 }
 
 }  // namespace attune

@@ -1,6 +1,7 @@
 // Every backward kernel against the float64 reference, on random data, into poisoned outputs.
 #include <catch2/catch.hpp>
 
+#include "../spelled_built_ins.h"
 #include "../under_test.h"
 #include "core/contract.h"
 #include "tuner/verify/check.h"
@@ -37,10 +38,23 @@ TEST_CASE("gradients are right on random features, batches, layouts, splits and 
 }
 
 TEST_CASE("sampled rows and keys of a training step are right", "[sampled]") {
-  const auto wanted = [](const Kernel& kernel) { return is_plain(kernel) && kernel.problem.head_dim == 128; };
+  const auto wanted = [](const Kernel& kernel) {
+    return (is_plain(kernel) && kernel.problem.head_dim == 128) || kernel.problem.score_mod;
+  };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     const Shape shape{.batch = 2, .heads_q = 16, .heads_kv = 4, .seqlen_q = 4100, .seqlen_kv = 4100};
     expect_right(check_sampled(gpu, LoadedKernel(gpu.device(), kernel), shape, 2));
+  });
+}
+
+TEST_CASE("softcap and causal as functions have the built-in features' gradients") {
+  for_each_kernel(spells_built_ins, [](const Gpu& gpu, const Kernel& kernel) {
+    const auto [spelled, built_in] = spelled_and_built_in(kernel);
+    for (Indexing indexing : {Indexing::kOffsets, Indexing::kLengths}) {
+      GradientBatch batch(gpu, spelled, {.q_indexing = indexing, .kv_indexing = indexing});
+      batch.launch(LoadedKernel(gpu.device(), kernel), 1);
+      expect_right(compare(built_in, batch.read_all()));
+    }
   });
 }
 

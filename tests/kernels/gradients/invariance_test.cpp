@@ -31,7 +31,11 @@ TEST_CASE("every backward schedule passes the tuner's comparison, spilling and n
 }
 
 TEST_CASE("a sequence's gradients are the same when padded, on its own rank, and with shuffled workgroups") {
-  for_each_family(is_invariant, [](const Gpu& gpu, std::span<const Kernel> family) {
+  // Padding would move the keys that a function is asked about.
+  const auto wanted = [](const Kernel& kernel) {
+    return is_invariant(kernel) && !has_functions(kernel.problem);
+  };
+  for_each_family(wanted, [](const Gpu& gpu, std::span<const Kernel> family) {
     constexpr int kTokens = 140;
     const Kernel& plain = *std::ranges::find_if_not(family, has_key_mask);
     const Kernel& masked = *std::ranges::find_if(family, has_key_mask);

@@ -95,7 +95,7 @@ TEST_CASE("random functions have every operation and element, and slopes that ma
   constexpr double kStep = 1e-6;
   std::set<expr::Op> operations;
   std::set<Element> elements;
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+  for (uint64_t seed = 0; seed < 150; ++seed) {
     Dice dice(seed);
     const auto [score_mod, mask_mod] = random_functions(dice);
     CAPTURE(score_mod.text());
