@@ -45,6 +45,11 @@ constexpr Schedule sharing_scores(Schedule schedule) {
   return schedule;
 }
 
+constexpr Schedule sharing_queries(Schedule schedule) {
+  schedule.queries = Queries::kShared;
+  return schedule;
+}
+
 constexpr Schedule all_in_fp8(Schedule schedule) {
   schedule.fp8_weights = true;
   return schedule;
@@ -140,6 +145,13 @@ constexpr std::array kHopper = std::to_array<Schedule>({
     {kDecode, 4, 16, 32, 2, 16, false, false, 4},
 });
 
+// These go first with a block map. The usual tiles of 192 rows and 80 keys straddle its blocks.
+constexpr std::array kHopperAligned = std::to_array<Schedule>({
+    sharing_queries({kPrefill, 8, 16, 128, 2, 64, true, true}),
+    hopeful(sharing_queries({kPrefill, 8, 16, 128, 2, 64, true, true})),
+    {kPrefill, 8, 16, 64, 2, 64, true, true},
+});
+
 bool has_wide_output(const Problem& problem) { return problem.head_dim_v > 256; }
 
 std::vector<Schedule> listed_for(Arch arch, const Problem& problem) {
@@ -147,6 +159,12 @@ std::vector<Schedule> listed_for(Arch arch, const Problem& problem) {
   std::vector<Schedule> listed(usual.begin(), usual.end());
   if (is_amd(arch) && problem.v_in_k && has_wide_output(problem))
     listed.insert(listed.begin(), kCdnaLatent.begin(), kCdnaLatent.end());
+  if (!is_amd(arch) && problem.has_block_map()) {
+    std::ranges::copy_if(kHopperAligned, std::inserter(listed, listed.begin()),
+                         [&](const Schedule& schedule) {
+                           return schedule.keys_per_block <= std::max(problem.block_keys, 64);
+                         });
+  }
   // ALiBi's scores rise with every block, so each step's weights would be made twice.
   if (problem.alibi || (problem.score_mod && has_ramp(problem.score_mod.graph())))
     std::erase_if(listed, std::mem_fn(&Schedule::skips_maxima));

@@ -5,6 +5,19 @@
 #include "templates/attention/block_map.h"
 
 namespace attune::inline kernel_parts {
+namespace {
+
+// A sequence's pairs of tiles are numbered with their KV head and split fastest, `per_tile` of those. This
+// takes a few heads at a time through all the pairs instead. Tiles that skip blocks do not sweep in step, so
+// they find each other's keys only if L2 holds those heads whole.
+Value in_bands(Value number, Value tile_pairs, Value per_tile) {
+  constexpr int kBand = 4;
+  const Value own = number % (tile_pairs * per_tile), first_head = own / (tile_pairs * kBand) * kBand;
+  const Value heads = min(per_tile - first_head, kBand), in_band = own - first_head * tile_pairs;
+  return number - own + in_band / heads * per_tile + first_head + in_band % heads;
+}
+
+}  // namespace
 
 // In a persistent kernel the copying waves find each item, and post it. They run ahead, so the matrix units
 // do not wait while that is done. An item with no rows ends the series.
@@ -109,7 +122,9 @@ Scheduler::Turn Scheduler::paired_turn(Value round) const {
       round / 2 * workgroups < pairs,
       [&] {
         const auto dealt = deal(round, workgroup_index(b_, ir::Axis::kX), workgroups, pairs);
-        const Value pair = dealt.pair, is_light = dealt.half > 0;
+        const Value pair =
+            skips_blocks(variant_.problem) ? in_bands(dealt.pair, ceil_div(tiles, 2), per_tile) : dealt.pair;
+        const Value is_light = dealt.half > 0;
         const Value tile_pair = divide(divide(pair, &KernelArgs::by_heads_kv), &KernelArgs::by_splits);
         const Value sequence = tile_pair / ceil_div(tiles, 2),
                     heavy = tile_pair - sequence * ceil_div(tiles, 2);
