@@ -96,7 +96,8 @@ Values RowAddresses::liveness(Value block) const {
     for (int index = 0; index < rows_per_leader(); ++index) {
       live.push_back(source_.is_kept
                          ? source_.is_kept(min(readable(leader) + row_after_leader(index), source_.end - 1))
-                         : (leader + index < source_.end).to(ir::kI32));
+                         : (max(leader, source_.past_gap ? readable(leader) : leader) + index < source_.end)
+                               .to(ir::kI32));
     }
   }
   return live;
