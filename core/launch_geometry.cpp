@@ -187,8 +187,11 @@ int default_splits_or_list(const Kernel& kernel, const Shape& shape, int compute
       mostly_cached && shape.batch > 1 && (!kernel.balances_splits || workgroups >= compute_units);
   const bool last_round_idles = (mostly_cached || !kernel.problem.causal) && workgroups > at_once &&
                                 round_up(workgroups, at_once) > workgroups + workgroups / 4;
+  // A mask that is read from tensors gives each tile another amount of work. On a grid, persistent workgroups
+  // would not make up for that.
+  const bool tiles_differ = kernel.resident_workgroups > 0 && kernel.problem.mask_mod.uses(expr::Op::kLoad);
   const bool repays = is_ragged(kernel.rows_per_workgroup, shape, shape.batch, shape.tokens_q()) ||
-                      (is_long && (is_uneven || last_round_idles));
+                      (is_long && (is_uneven || last_round_idles || tiles_differ));
   return kernel.takes_lists() && repays ? kDefaultList : default_splits(kernel, shape, compute_units);
 }
 

@@ -105,6 +105,9 @@ constexpr std::array kCdnaLatent = std::to_array<Schedule>({
     sharing_scores({kDecode, 4, 32, 32, 1, 16}),
 });
 
+// Listed tokens in fp8 are so few bytes that it takes a large block to keep enough of them on their way.
+constexpr Schedule kCdnaNarrowList{kDecode, 4, 16, 128, 1, 16};
+
 constexpr std::array kHopper = std::to_array<Schedule>({
     hopeful({kPrefill, 12, 16, 128, 3, 64, true, true}),
     hopeful({kPrefill, 12, 16, 80, 3, 64, true, true}),
@@ -145,7 +148,11 @@ constexpr std::array kHopper = std::to_array<Schedule>({
     {kDecode, 4, 16, 32, 2, 16, false, false, 4},
 });
 
-// These go first with a block map. The usual tiles of 192 rows and 80 keys straddle its blocks.
+// The usual tiles straddle a block map's blocks: Hopper's have 192 rows and 80 keys, and CDNA's 256 rows.
+constexpr std::array kCdnaAligned = std::to_array<Schedule>({
+    banded(hopeful({kPrefill, 8, 16, 64, 2, 16, true})),
+    banded(hopeful(unlagged({kPrefill, 4, 32, 64, 2, 16}))),
+});
 constexpr std::array kHopperAligned = std::to_array<Schedule>({
     sharing_queries({kPrefill, 8, 16, 128, 2, 64, true, true}),
     hopeful(sharing_queries({kPrefill, 8, 16, 128, 2, 64, true, true})),
@@ -159,9 +166,13 @@ std::vector<Schedule> listed_for(Arch arch, const Problem& problem) {
   std::vector<Schedule> listed(usual.begin(), usual.end());
   if (is_amd(arch) && problem.v_in_k && has_wide_output(problem))
     listed.insert(listed.begin(), kCdnaLatent.begin(), kCdnaLatent.end());
-  if (!is_amd(arch) && problem.has_block_map()) {
-    std::ranges::copy_if(kHopperAligned, std::inserter(listed, listed.begin()),
-                         [&](const Schedule& schedule) {
+  if (is_amd(arch) && problem.lists_tokens() && is_fp8(problem.kv_dtype()))
+    listed.insert(listed.begin(), kCdnaNarrowList);
+  if (problem.has_block_map()) {
+    // A mask function mostly keeps runs of blocks, and on those CDNA's larger tile is still the faster.
+    const auto place = listed.begin() + (is_amd(arch) && problem.mask_mod ? 1 : 0);
+    std::ranges::copy_if(by_family<std::span<const Schedule>>(arch, kCdnaAligned, kHopperAligned),
+                         std::inserter(listed, place), [&](const Schedule& schedule) {
                            return schedule.keys_per_block <= std::max(problem.block_keys, 64);
                          });
   }
