@@ -4,21 +4,24 @@
 //     bench-functions --write PACK ARCH [REGEX]    only compiles
 //     bench-functions --read PACK DEVICE [REGEX]   only times, and needs no compiler
 //
-// REGEX keeps the rows whose "contest: entrant" matches. Each row tries its templates' candidates, or with
-// --defaults only the first of each, and the split counts of the two fastest. Its winner is checked against
+// REGEX keeps the rows whose "race: entrant" matches. Each row tries its templates' candidates, or with
+// --defaults only an untuned pack's, and the split counts of the two fastest. Its winner is checked against
 // the reference at full size.
 
 #include <fmt/format.h>
 
 #include <deque>
 #include <regex>
+#include <set>
 
-#include "contests.h"
 #include "core/file.h"
 #include "core/pack.h"
 #include "core/process/main_support.h"
+#include "races.h"
+#include "runtime/selection.h"
 #include "tuner/measure/measurer.h"
 #include "tuner/measure/peaks.h"
+#include "tuner/packaging/packing.h"
 #include "tuner/search/ladders.h"
 #include "tuner/search/trials.h"
 #include "tuner/toolchain.h"
@@ -30,66 +33,67 @@ namespace {
 constexpr int kScreeningRounds = 3, kRounds = 15;
 constexpr size_t kFinalists = 2;
 
-std::vector<Contest> chosen_contests(Arch arch, const std::regex& chosen) {
-  std::vector<Contest> all = contests(arch);
-  for (Contest& contest : all) {
-    std::erase_if(contest.entrants, [&](const Entrant& entrant) {
-      return !std::regex_search(contest.name + ": " + entrant.name, chosen);
+std::vector<Race> chosen_races(Arch arch, const std::regex& chosen) {
+  std::vector<Race> all = races(arch);
+  for (Race& race : all) {
+    std::erase_if(race.entrants, [&](const Entrant& entrant) {
+      return !std::regex_search(race.name + ": " + entrant.name, chosen);
     });
   }
-  std::erase_if(all, [](const Contest& contest) { return contest.entrants.empty(); });
+  std::erase_if(all, [](const Race& race) { return race.entrants.empty(); });
   if (all.empty()) throw InputError("no row's name matches");
   return all;
 }
 
-// In the order of the toolchain's ranking, so that a Problem's first kernel is its default.
-std::vector<Kernel> compile(Arch arch, const std::vector<Contest>& all, bool only_defaults) {
+Pack compile(Arch arch, const std::vector<Race>& all, bool only_defaults) {
   const Toolchain& toolchain = installed_toolchain();
-  std::vector<Recipe> recipes;
-  for (const Contest& contest : all) {
-    for (const Entrant& entrant : contest.entrants) {
-      for (const std::string& kind : toolchain.templates_for(entrant.problem, contest.shape)) {
-        for (const std::string& schedule : toolchain.schedules(arch, entrant.problem, kind)) {
-          const Recipe recipe{arch, entrant.problem, schedule};
-          if (std::ranges::count(recipes, recipe) == 0) recipes.push_back(recipe);
-          if (only_defaults) break;
-        }
+  std::vector<Problem> problems;
+  std::set<Recipe> ranked;
+  for (const Race& race : all) {
+    for (const Entrant& entrant : race.entrants) {
+      problems.push_back(entrant.problem);
+      for (const std::string& kind : toolchain.templates_for(entrant.problem, race.shape)) {
+        for (const std::string& schedule : toolchain.schedules(arch, entrant.problem, kind))
+          ranked.insert({arch, entrant.problem, schedule});
       }
     }
   }
-  std::vector<Built> results(recipes.size());
-  toolchain.build(recipes, usable_cores(), [&](size_t index, Built built) {
-    if (!built.kernel)
+  Pack pack = default_pack(toolchain, arch, problems, usable_cores());
+  if (only_defaults) return pack;
+  const std::vector recipes(ranked.begin(), ranked.end());
+  toolchain.build(recipes, usable_cores(), [&](size_t index, const Built& built) {
+    if (built.kernel) {
+      pack.add(*built.kernel);
+    } else {
       fmt::print(stderr, "{} {}: {}\n", to_string(recipes[index].problem), recipes[index].schedule,
                  built.failure);
-    results[index] = std::move(built);
+    }
     return true;
   });
-  std::vector<Kernel> kernels;
-  for (Built& built : results) {
-    if (built.kernel) kernels.push_back(std::move(*built.kernel));
-  }
-  return kernels;
+  return pack;
 }
 
 // One entrant's kernels, and the fastest way to launch them.
 class Runner {
  public:
-  Runner(const Gpu& gpu, const Shape& shape, const Entrant& entrant, std::span<const Kernel> kernels)
+  Runner(const Gpu& gpu, const Shape& shape, const Entrant& entrant, const Pack& pack)
       : gpu_(gpu),
         shape_(shape),
         entrant_(entrant),
         bench_(gpu, entrant.problem, shape, source_of(gpu.info()), entrant.values) {
     std::vector<Trial> trials;
     const int units = gpu.info().compute_units;
-    for (const Kernel& kernel : kernels) {
-      if (kernel.arch != gpu.info().arch || kernel.problem != entrant.problem) continue;
+    const std::optional<Selection> untuned = select(pack, gpu.info().arch, units, entrant.problem, shape);
+    if (!untuned) throw InputError("there is no kernel for " + to_string(entrant.problem));
+    for (const Kernel& kernel : pack.kernels) {
+      const bool is_default = &kernel == untuned->kernel,
+                 suits = shape.is_decode() || !kernel.balances_splits;
+      if (!is_default && (kernel.problem != entrant.problem || !suits)) continue;
       loaded_.emplace_back(gpu.device(), kernel);
-      trials.push_back(
-          screen({static_cast<int>(trials.size()), default_splits_or_list(kernel, shape, units)}));
+      trials.push_back(screen({static_cast<int>(trials.size()),
+                               is_default ? untuned->splits : default_splits_or_list(kernel, shape, units)}));
+      if (is_default) default_us_ = trials.back().median_us();
     }
-    if (trials.empty()) throw InputError("there is no kernel for " + to_string(entrant.problem));
-    default_us_ = trials.front().median_us();
     std::ranges::sort(trials, {}, &Trial::median_us);
     trials.resize(std::min(trials.size(), kFinalists));
     for (const Trial& finalist : std::vector(trials)) {
@@ -108,7 +112,7 @@ class Runner {
   double time_us() const { return best_.median_us(); }
 
   // Returns whether the winner is right.
-  bool print(const std::string& contest, double first_us) const {
+  bool print(const std::string& race, double first_us) const {
     const auto [index, splits] = best_.candidate;
     const Cost cost = unmasked_cost(entrant_.problem, shape_);
     Shape without_keys = shape_;
@@ -119,7 +123,7 @@ class Runner {
     const std::string share =
         peak ? fmt::format("{:.0f}%", kv_bytes_per_us / peak->terabytes_per_second / 1e4) : "";
     const Accuracy accuracy = check_sampled(gpu_, loaded_[index], shape_, splits);
-    fmt::print("| {}: {} | {:.1f} | {:.1f} | {:.3f} | {:.0f} | {:.0f} | {} | {}, {} |{}\n", contest,
+    fmt::print("| {}: {} | {:.1f} | {:.1f} | {:.3f} | {:.0f} | {:.0f} | {} | {}, {} |{}\n", race,
                entrant_.name, default_us_, time_us(), time_us() / first_us,
                entrant_.pair_share * cost.flops / time_us() / 1e6, kv_bytes_per_us / 1e3, share,
                loaded_[index].kernel().schedule, describe_splits(splits),
@@ -148,7 +152,7 @@ class Runner {
   double default_us_ = 0;
 };
 
-int time_contests(const Gpu& gpu, const std::vector<Contest>& all, std::span<const Kernel> kernels) {
+int time_races(const Gpu& gpu, const std::vector<Race>& all, const Pack& pack) {
   fmt::print("{}: every time is {}.\n\n", gpu.info().model,
              gpu.info().simulated ? "an estimate" : "measured");
   fmt::print(
@@ -156,14 +160,13 @@ int time_contests(const Gpu& gpu, const std::vector<Contest>& all, std::span<con
       "schedule |\n");
   fmt::print("|---|---|---|---|---|---|---|---|\n");
   bool all_right = true;
-  for (const Contest& contest : all) {
+  for (const Race& race : all) {
     std::deque<Runner> runners;
-    for (const Entrant& entrant : contest.entrants)
-      runners.emplace_back(gpu, contest.shape, entrant, kernels);
+    for (const Entrant& entrant : race.entrants) runners.emplace_back(gpu, race.shape, entrant, pack);
     for (int round = 0; round < kRounds && !gpu.info().simulated; ++round) {
       for (Runner& runner : runners) runner.sample();
     }
-    for (const Runner& runner : runners) all_right &= runner.print(contest.name, runners.front().time_us());
+    for (const Runner& runner : runners) all_right &= runner.print(race.name, runners.front().time_us());
   }
   return all_right ? 0 : 1;
 }
@@ -177,11 +180,9 @@ int benchmark(std::vector<std::string> words) {
         "usage: bench-functions [--defaults] [--write PACK | --read PACK] DEVICE-OR-ARCH [REGEX]");
   // A GPU's driver does not survive the compiler's forks, so the device is opened last.
   const auto arch = parse_value<Arch>(writes ? words[target] : probe_device(words[target]).arch, "the arch");
-  const std::vector<Contest> all =
-      chosen_contests(arch, std::regex(words.size() > target + 1 ? words.back() : ""));
-  const Pack pack =
-      reads ? parse_pack(read_file(words[1])) : Pack{.kernels = compile(arch, all, only_defaults)};
-  if (!writes) return time_contests(Gpu(words[target]), all, pack.kernels);
+  const std::vector<Race> all = chosen_races(arch, std::regex(words.size() > target + 1 ? words.back() : ""));
+  const Pack pack = reads ? parse_pack(read_file(words[1])) : compile(arch, all, only_defaults);
+  if (!writes) return time_races(Gpu(words[target]), all, pack);
   write_file(words[1], serialize(pack));
   return 0;
 }

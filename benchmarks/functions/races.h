@@ -16,12 +16,12 @@ struct Entrant {
 };
 
 // The entrants are timed in turns, and set against the first.
-struct Contest {
+struct Race {
   std::string name;
   Shape shape;
   std::vector<Entrant> entrants;
 };
 
-std::vector<Contest> contests(Arch arch);
+std::vector<Race> races(Arch arch);
 
 }  // namespace attune

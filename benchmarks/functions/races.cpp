@@ -1,4 +1,4 @@
-#include "contests.h"
+#include "races.h"
 
 #include <fmt/format.h>
 
@@ -22,7 +22,7 @@ Entrant with_functions(const std::string& name, const std::string& keys, const S
   return {name, problem, {.functions = values}, problem.mask_mod && !shape.is_decode() ? 0.5 : 1};
 }
 
-void add_functions(std::vector<Contest>& all, const std::string& step, const std::string& storage,
+void add_functions(std::vector<Race>& all, const std::string& step, const std::string& storage,
                    const Shape& shape) {
   const auto entrant = [&](const std::string& name, const std::string& keys) {
     return with_functions(name, storage + keys, shape);
@@ -38,13 +38,16 @@ void add_functions(std::vector<Contest>& all, const std::string& step, const std
                   entrant("softcap(score,f0)", "causal=1,score_mod=softcap(score,f0)")}});
 }
 
-Contest block_map_against_dense() {
+Race block_map_against_dense(int heads_kv) {
   constexpr double kShare = 0.15;
   const Problem problem{.block_queries = 128, .block_keys = 128};
+  Shape shape = kPrefill;
+  shape.heads_kv = heads_kv;
   FunctionValues values(problem);
-  values.block_map = block_map_keeping(problem, kPrefill, kShare);
-  return {
-      "block map", kPrefill, {{"dense", {}}, {"15% of the blocks", problem, {.functions = values}, kShare}}};
+  values.block_map = block_map_keeping(problem, shape, kShare);
+  return {fmt::format("block map, {}/{} heads", shape.heads_q, heads_kv),
+          shape,
+          {{"dense", {}}, {"15% of the blocks", problem, {.functions = values}, kShare}}};
 }
 
 // Each query is a sequence, with a list of its own. With no `pool_slots`, no two lists share a token.
@@ -57,11 +60,11 @@ Entrant top_keys(const std::string& name, const std::string& keys, int64_t pool_
 
 }  // namespace
 
-std::vector<Contest> contests(Arch arch) {
-  std::vector<Contest> all;
+std::vector<Race> races(Arch arch) {
+  std::vector<Race> all;
   add_functions(all, "prefill", "", kPrefill);
   add_functions(all, "decode", "kv=paged,page_size=16,", kDecode);
-  all.push_back(block_map_against_dense());
+  for (int heads_kv : {16, 4}) all.push_back(block_map_against_dense(heads_kv));
 
   const std::string fp8 = to_string(fp8_dialect(arch));
   for (int batch : {64, 256}) {
