@@ -3,6 +3,7 @@
 
 #include "attune/attune.h"
 #include "core/backward_args.h"
+#include "core/feature_args.h"
 
 namespace attune {
 namespace {
@@ -36,7 +37,9 @@ TEST_CASE("the C API's fields stay where they were released") {
                  {&S::page_size, 36}, {&S::mask, 40}, {&S::window_left, 44}, {&S::window_right, 48},
                  {&S::sink_tokens, 52}, {&S::chunk, 56}, {&S::score, 60}, {&S::bias_dtype, 64},
                  {&S::numerics, 68}, {&S::options, 72}, {&S::max_batch, 76}, {&S::max_seqlen_q, 80},
-                 {&S::max_seqlen_kv, 84}, {&S::max_tokens_q, 88}, {&S::splits, 92}, {&S::stream, 96}});
+                 {&S::max_seqlen_kv, 84}, {&S::max_tokens_q, 88}, {&S::splits, 92}, {&S::stream, 96},
+                 {&S::score_mod, 104}, {&S::mask_mod, 112}, {&S::block_queries, 120}, {&S::block_keys, 124},
+                 {&S::sparse, 128}, {&S::record, 132}, {&S::second_kv_dtype, 136}, {&S::reserved, 140}});
   }
   {
     using S = attune_plan_info;
@@ -77,7 +80,22 @@ TEST_CASE("the C API's fields stay where they were released") {
                  {&S::softcap, 396}, {&S::alibi_slopes, 400}, {&S::bias, 424}, {&S::sinks, 456},
                  {&S::q_descale, 464}, {&S::q_descale_group_stride_bytes, 488}, {&S::mask_width, 496},
                  {&S::work_list, 504}, {&S::dropout, 512}, {&S::dropout_first_head, 516},
-                 {&S::dropout_seed, 520}, {&S::dropout_sequence_ids, 528}});
+                 {&S::dropout_seed, 520}, {&S::dropout_sequence_ids, 528}, {&S::captures, 536},
+                 {&S::block_map, 1176}, {&S::page_lists, 1248}, {&S::second_pool, 1320},
+                 {&S::largest_scores, 1400}});
+  }
+  {
+    using S = attune_array;
+    keep_places({{&S::data, 0}, {&S::sizes, 8}, {&S::strides_bytes, 40}});
+  }
+  {
+    using S = attune_captures;
+    keep_places({{&S::tensors, 0}, {&S::floats, 576}, {&S::ints, 608}});
+  }
+  {
+    using S = attune_second_pool;
+    keep_places({{&S::k, 0}, {&S::pages, 32}, {&S::page_size, 40}, {&S::slots, 48}, {&S::slots_size, 56},
+                 {&S::slots_stride_bytes, 64}, {&S::seq_lens, 72}});
   }
   {
     using S = attune_gradients;
@@ -129,6 +147,22 @@ TEST_CASE("the kernels' arguments stay where they were released") {
                  {&S::dropout, 584}, {&S::dropout_first_head, 588}, {&S::dropout_seed, 592},
                  {&S::dropout_sequence_ids, 600}});
     CHECK(sizeof(S) >= 608);  // Stored kernels read so many bytes.
+  }
+  {
+    using S = ArrayArg;
+    keep_places({{&S::address, 0}, {&S::stride_bytes, 8}, {&S::sizes, 40}});
+  }
+  {
+    using S = PoolArg;
+    keep_places({{&S::k, 0}, {&S::slots, 32}, {&S::page_size, 36}, {&S::by_page_size, 40}});
+  }
+  {
+    using S = FeatureArgs;
+    keep_places({{&S::tensors, 0}, {&S::floats, 448}, {&S::ints, 480}, {&S::block_map, 512},
+                 {&S::page_lists, 568}, {&S::pool, 624}, {&S::second_pool, 672}, {&S::second_list, 720},
+                 {&S::second_list_stride_bytes, 728}, {&S::second_lengths, 736}, {&S::second_list_size, 744},
+                 {&S::largest_scores, 752}});
+    keep_places({{&WithFeatures<KernelArgs>::features, 1024}, {&WithFeatures<BackwardArgs>::features, 1024}});
   }
   {
     using S = ItemsArg;

@@ -1,5 +1,5 @@
 attune_test(runtime
-  SOURCES backward_test.cpp c_api_test.cpp scratch_limit_test.cpp selection_test.cpp
+  SOURCES backward_test.cpp c_api_test.cpp feature_arguments_test.cpp scratch_limit_test.cpp selection_test.cpp
   USES attune_tuner Threads::Threads
   NEEDS attune_sim attune_toolchain)
 if(TARGET idle_driver)

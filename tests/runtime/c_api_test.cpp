@@ -118,6 +118,14 @@ TEST_CASE_METHOD(Session, "a launch refuses what a kernel would misread, and enq
   SECTION("key mask") { expect(args.key_mask_stride_bytes, 1, "key_mask has no meaning"); }
   SECTION("tree mask") { expect(args.tree_mask_offsets, some, "tree_mask_offsets has no meaning"); }
   SECTION("tree mask's size") { expect(args.tree_mask_bytes, 8, "tree_mask is null"); }
+  SECTION("captured tensor") { expect(args.captures.tensors[3].data, floats, "t3 has no meaning"); }
+  SECTION("captured scalar") { expect(args.captures.ints[7], 1, "a captured scalar has no meaning"); }
+  SECTION("block map") { expect(args.block_map.data, floats, "block_map has no meaning"); }
+  SECTION("page lists") { expect(args.page_lists.data, some, "page_lists has no meaning"); }
+  SECTION("second pool") { expect(args.second_pool.page_size, 1, "needs the plan's second_kv_dtype"); }
+  SECTION("largest scores") {
+    expect(args.largest_scores.data, args.lse.data, "largest_scores has no meaning");
+  }
   SECTION("size") { expect(args.struct_size, 0U, "struct_size"); }
   CHECK(attune_launch(plan, &args) == ATTUNE_INVALID_ARGUMENT);
   CHECK_THAT(attune_last_error(), Contains(cause));
@@ -245,6 +253,12 @@ TEST_CASE("a description names its problem, and refuses a field that its flags l
                                      {&attune_plan_desc::options, -1},
                                      {&attune_plan_desc::bias_dtype, ATTUNE_DTYPE_FP16},
                                      {&attune_plan_desc::kv_dtype, ATTUNE_DTYPE_FP16},
+                                     {&attune_plan_desc::block_keys, 128},
+                                     {&attune_plan_desc::sparse, ATTUNE_SPARSE_TOKENS},
+                                     {&attune_plan_desc::sparse, 3},
+                                     {&attune_plan_desc::record, 4},
+                                     {&attune_plan_desc::second_kv_dtype, ATTUNE_DTYPE_BF16},
+                                     {&attune_plan_desc::reserved, 1},
                                      {&attune_plan_desc::page_size, 16}}) {
     attune_plan_desc desc = plan_desc({}, {});
     desc.*field = value;
