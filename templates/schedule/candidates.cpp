@@ -148,6 +148,12 @@ constexpr std::array kHopper = std::to_array<Schedule>({
     {kDecode, 4, 16, 32, 2, 16, false, false, 4},
 });
 
+// For MLA's listed tokens in fp8, which shared memory limits: each channel part reads all of K there.
+constexpr std::array kHopperNarrowList = std::to_array<Schedule>({
+    {kDecode, 4, 16, 64, 1, 16, false, false, 2},
+    {kDecode, 4, 16, 64, 2, 16, false, false, 2},
+});
+
 // The usual tiles straddle a block map's blocks: Hopper's have 192 rows and 80 keys, and CDNA's 256 rows.
 constexpr std::array kCdnaAligned = std::to_array<Schedule>({
     banded(hopeful({kPrefill, 8, 16, 64, 2, 16, true})),
@@ -161,13 +167,16 @@ constexpr std::array kHopperAligned = std::to_array<Schedule>({
 
 bool has_wide_output(const Problem& problem) { return problem.head_dim_v > 256; }
 
+bool has_narrow_list(const Problem& problem) { return problem.lists_tokens() && is_fp8(problem.kv_dtype()); }
+
 std::vector<Schedule> listed_for(Arch arch, const Problem& problem) {
   const auto usual = by_family<std::span<const Schedule>>(arch, kCdna, kHopper);
   std::vector<Schedule> listed(usual.begin(), usual.end());
   if (is_amd(arch) && problem.v_in_k && has_wide_output(problem))
     listed.insert(listed.begin(), kCdnaLatent.begin(), kCdnaLatent.end());
-  if (is_amd(arch) && problem.lists_tokens() && is_fp8(problem.kv_dtype()))
-    listed.insert(listed.begin(), kCdnaNarrowList);
+  if (is_amd(arch) && has_narrow_list(problem)) listed.insert(listed.begin(), kCdnaNarrowList);
+  if (!is_amd(arch) && has_narrow_list(problem) && has_wide_output(problem))
+    listed.insert(listed.begin(), kHopperNarrowList.begin(), kHopperNarrowList.end());
   if (problem.has_block_map()) {
     // A mask function mostly keeps runs of blocks, and on those CDNA's larger tile is still the faster.
     const auto place = listed.begin() + (is_amd(arch) && problem.mask_mod ? 1 : 0);
@@ -211,7 +220,8 @@ std::vector<Schedule> candidate_schedules(Arch arch, const Problem& problem, Tem
     const Variant variant{arch, problem, schedule};
     return make_plan(target_spec(variant)).through_registers && footprint(variant).workgroups_per_unit > 1;
   };
-  if (kind == kDecode && by_family(arch, /*cdna=*/false, /*hopper=*/!problem.invariant())) {
+  const bool keeps_ranking = problem.invariant() || (has_narrow_list(problem) && has_wide_output(problem));
+  if (kind == kDecode && by_family(arch, /*cdna=*/false, /*hopper=*/!keeps_ranking)) {
     if (const auto first = std::ranges::find_if(legal, has_two); first != legal.end())
       std::rotate(legal.begin(), first, first + 1);
   }

@@ -5,19 +5,6 @@
 #include "templates/attention/block_map.h"
 
 namespace attune::inline kernel_parts {
-namespace {
-
-// A sequence's pairs of tiles are numbered with their KV head and split fastest, `per_tile` of those. This
-// takes a few heads at a time through all the pairs instead. Tiles that skip blocks do not sweep in step, so
-// they find each other's keys only if L2 holds those heads whole.
-Value in_bands(Value number, Value tile_pairs, Value per_tile) {
-  constexpr int kBand = 4;
-  const Value own = number % (tile_pairs * per_tile), first_head = own / (tile_pairs * kBand) * kBand;
-  const Value heads = min(per_tile - first_head, kBand), in_band = own - first_head * tile_pairs;
-  return number - own + in_band / heads * per_tile + first_head + in_band % heads;
-}
-
-}  // namespace
 
 // In a persistent kernel the copying waves find each item, and post it. They run ahead, so the matrix units
 // do not wait while that is done. An item with no rows ends the series.

@@ -60,4 +60,16 @@ Dealt<Int> deal(const Int& round, const Int& workgroup, const Int& workgroups, c
   return {first + place + half * (2 * (count - place) - 1), half};
 }
 
+// A sequence's pairs of tiles are numbered with their KV head and split fastest, `per_tile` of those. This
+// takes a few heads at a time through all the pairs instead. Tiles that skip blocks do not sweep in step, so
+// they find each other's keys only if L2 holds those heads whole.
+template <class Int>
+Int in_bands(const Int& number, const Int& tile_pairs, const Int& per_tile) {
+  using std::min;
+  constexpr int kBand = 4;
+  const Int own = number % (tile_pairs * per_tile), first_head = own / (tile_pairs * kBand) * kBand;
+  const Int heads = min(per_tile - first_head, kBand), in_band = own - first_head * tile_pairs;
+  return number - own + in_band / heads * per_tile + first_head + in_band % heads;
+}
+
 }  // namespace attune::inline kernel_parts

@@ -35,6 +35,33 @@ TEST_CASE("both templates have a default for every supported problem") {
   }
 }
 
+TEST_CASE("both templates have a default for functions, block maps and lists") {
+  for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
+    const auto expect_defaults = [&](const std::string& name) {
+      const Problem problem = canonical(parse_problem(name));
+      INFO(to_string(arch) << " " << name);
+      CHECK_FALSE(candidate_schedules(arch, problem, Template::kPrefill).empty());
+      CHECK_FALSE(candidate_schedules(arch, problem, Template::kDecode).empty());
+    };
+    const std::string fp8 = to_string(fp8_dialect(arch));
+    for (const std::string& types : {std::string("dtype=fp16"), "dtype=" + fp8, "cache=" + fp8}) {
+      for (const char* feature :
+           {",mask_mod=k%3!=0,score_mod=tanh(score),block_queries=32,block_keys=32",
+            ",kv=paged,page_size=32,sparse=pages", ",kv=paged,page_size=96,sparse=pages,layout=vectorized",
+            ",kv=paged,sparse=tokens", ",kv=paged,page_size=3,sparse=tokens,v_in_k=1,second_pool=same"}) {
+        for (int head_dim : {16, 80, 128, 256, 272, 512, 576}) {
+          expect_defaults(types + feature + ",head_dim=" + std::to_string(head_dim) +
+                          ",head_dim_v=" + std::to_string(std::min(head_dim, 512)));
+        }
+      }
+    }
+    for (const char* record : {"v3.2,head_dim=576", "v4,head_dim=512", "v4.1,head_dim=512"}) {
+      for (const char* rest : {",head_dim_v=64", ",head_dim_v=512", ",head_dim_v=512,numerics=invariant"})
+        expect_defaults(std::string("kv=paged,sparse=tokens,v_in_k=1,cache=e4m3fn,record=") + record + rest);
+    }
+  }
+}
+
 TEST_CASE("an illegal variant is refused with its reason") {
   CHECK(reason(Arch::kGfx942, "stages=2") == "legal");
   CHECK_THAT(reason(Arch::kGfx942, "waves=3"), Contains("waves must be one of 1, 2, 4, 8, not 3"));

@@ -24,5 +24,24 @@ TEST_CASE("persistent workgroups are dealt each tile once, and whole pairs while
   }
 }
 
+TEST_CASE("bands take each pair once, and finish four heads before they begin the next") {
+  constexpr int kSequences = 2;
+  for (int tile_pairs : {1, 3, 8}) {
+    for (int per_tile = 1; per_tile < 14; ++per_tile) {
+      const int per_sequence = tile_pairs * per_tile;
+      std::set<int> taken;
+      std::vector<std::pair<int, int>> bands;
+      for (int number = 0; number < kSequences * per_sequence; ++number) {
+        const int pair = in_bands(number, tile_pairs, per_tile);
+        taken.insert(pair);
+        bands.emplace_back(pair / per_sequence, pair % per_tile / 4);
+      }
+      CHECK(std::ssize(taken) == kSequences * per_sequence);
+      CHECK(*taken.rbegin() == kSequences * per_sequence - 1);
+      CHECK(std::ranges::is_sorted(bands));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace attune
