@@ -35,12 +35,21 @@ if TYPE_CHECKING:
 
 # q, k and v, of which the last may be stacked in the one before: see `unstack`.
 Inputs = tuple[Tensor, Tensor | None, Tensor | None]
+# Options that FlexAttention spells otherwise.
+_TRACED_TYPES = {
+    **dict.fromkeys(("score_mod", "mask_mod"), ((str,), "text; attune.trace makes that from a function")),
+    **dict.fromkeys(("captured", "floats", "ints"), ((list, tuple), "a list")),
+    "block_size": ((list, tuple), "two numbers, for the queries and the keys"),
+}
 
 
 def _check_call(q: Tensor, v: Tensor, options: Options) -> None:
     for name in options:
         if name not in _operators.OPTIONS:
             raise TypeError(f"attune: attention has no option {name!r}")
+    for name, (types, wanted) in _TRACED_TYPES.items():
+        if not isinstance(options.get(name), (*types, type(None))):
+            raise TypeError(f"attune: {name} must be {wanted}")
     require(q.dim() >= 3 and v.dim() >= 3, "q, k and v need axes for tokens, heads and channels")
 
 

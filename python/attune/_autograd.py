@@ -164,7 +164,8 @@ def differentiable(
     values = [options.get(name) for name in TRAINING_OPTIONS]
     for place in _LIST_PLACES:
         # PyTorch would take an empty list for one of tensors, and want a list for its gradient.
-        values[place] = values[place] or None
+        # It is copied, since the caller may change it before the backward pass.
+        values[place] = list(cast(Sequence[object], values[place] or ())) or None
     # Every argument costs time, in both passes.
     while values and values[-1] is None:
         values.pop()

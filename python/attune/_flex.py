@@ -54,6 +54,8 @@ def _check_tensors(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) 
         query.dim() == key.dim() == value.dim() == 4,
         "query, key and value must be [batch, heads, tokens, dim]",
     )
+    if not {len(key), len(value)} <= {1, len(query)}:
+        raise ValueError(f"attune: key and value must have a batch of 1, or the query's {len(query)}")
     if query.shape[1] != key.shape[1] and not enable_gqa:
         raise ValueError(
             f"attune: query has {query.shape[1]} heads and key {key.shape[1]}, which needs enable_gqa=True"

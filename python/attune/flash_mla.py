@@ -150,6 +150,8 @@ def flash_mla_with_kvcache(
     options["index_names"] = "seqlens_k=topk_length token_lists=indices"
     if is_fp8_kvcache:
         options["record"] = _record_of(k_cache)
+    else:
+        require(pool.dtype != torch.uint8, "a k_cache of bytes needs is_fp8_kvcache=True")
     if extra_k_cache is not None and extra_indices_in_kvcache is not None:
         options["second_pool"] = _unsigned(extra_k_cache)
         options["second_lists"] = _lists("extra_indices_in_kvcache", extra_indices_in_kvcache, q)

@@ -67,7 +67,8 @@ def test_sparse_prefill():
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-def test_sparse_prefill_compiles():
+def test_sparse_prefill_compiles(monkeypatch):
+    monkeypatch.undo()  # The compiler cannot trace the poisoning method.
     inputs, compiled = prefill_inputs(), torch.compile(flash_mla_sparse_fwd, backend=BACKEND, fullgraph=True)
     assert_all_same_bits(compiled(*inputs), flash_mla_sparse_fwd(*inputs))
 
@@ -154,6 +155,7 @@ def test_bad_arguments_are_refused_by_flashmlas_names():
         for pool, options, message in (
             (cache, {"is_fp8_kvcache": True}, "need indices"),
             (cache, {}, "give block_table and cache_seqlens"),
+            (cache, {"indices": indices}, "needs is_fp8_kvcache"),
             (cache, sparse | {"causal": True}, "causal cannot go with indices"),
             (cache, sparse | {"indices": indices[:1]}, r"indices must have the shape \[2, 1, 1\]"),
             (cache, sparse | {"topk_length": ints([1])}, r"topk_length must have the shape \[2\]"),

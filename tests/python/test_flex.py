@@ -227,6 +227,7 @@ class TestWithOtherKernels:
         (lambda: {"block_mask": documents(100)[1]}, "is for 100 queries and 100 keys, and the call has 150"),
         (lambda: dict(zip(("mask_mod", "block_mask"), documents(), strict=True)), "not both"),
         (lambda: {"return_lse": True, "return_aux": AuxRequest()}, "not both"),
+        (lambda: {"key": randn(3, HEADS, TOKENS, 64)}, "a batch of 1, or the query's 2"),
         (lambda: {"numerics": "exact"}, "numerics must be"),
     ],
 )

@@ -147,6 +147,22 @@ def test_a_capture_that_changes_before_the_backward_pass_is_noticed():
         out.sum().backward()
 
 
+def test_the_backward_pass_has_the_numbers_of_its_own_call():
+    (q, k, v), options = randn(3, 2, 70, 2, 64).unbind(), random_options(2, 70)
+    options["floats"], d_out = list(options["floats"]), torch.randn_like(q.requires_grad_())
+    (expected,) = torch.autograd.grad(attune.attention(q, k, v, **options), q, d_out)
+    out = attune.attention(q, k, v, **options)
+    options["floats"][0] *= 3
+    assert_same_bits(torch.autograd.grad(out, q, d_out)[0], expected)
+
+
+def test_flexattentions_spellings_are_refused_by_name():
+    inputs = randn(3, 1, 9, 2, 64).unbind()
+    for name, value in (("mask_mod", lambda b, h, q, k: q > k), ("captured", inputs[0]), ("block_size", 128)):
+        with pytest.raises(TypeError, match=f"attune: {name} must be"):
+            attune.attention(*inputs, **{name: value})
+
+
 def test_a_learned_capture_is_refused_only_with_gradients_on():
     inputs, options = randn(3, 2, 70, 2, 64).unbind(), random_options(2, 70)
     plan = attune.Plan(*inputs, **options)

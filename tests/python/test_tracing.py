@@ -134,6 +134,48 @@ def test_a_captured_number_is_never_in_the_text():
     }
 
 
+def test_a_captured_number_that_equals_a_local_one_is_still_an_argument():
+    def text(offset):
+        def mask_mod(b, h, q, k):
+            window = 128
+            grid = (8, 8)
+            return (q + offset - k < window) & (k >= grid[0])
+
+        return attune.trace(mask_mod=mask_mod)["mask_mod"]
+
+    assert {text(offset) for offset in (127, 128, numpy.int64(8))} == {"q + i0 - k < 128 and k >= i1"}
+
+
+def test_views_of_the_same_elements_are_one_captured_tensor():
+    start, ids = torch.tensor([5]), torch.randint(3, (2, 14))
+    options = assert_traced_right(
+        lambda s, b, h, q, k: s + sum(q - start for _ in range(9)),
+        lambda b, h, q, k: ids[0][q] == ids[1][k] * ids[0][k],
+    )
+    assert len(options["captured"]) == 3
+
+
+def test_pythons_types_convert():
+    keep = torch.randint(2, (14,))
+    assert_traced_right(
+        lambda s, b, h, q, k: torch.ops.aten.where(~keep[k].to(bool), -2.0, s) + (q > k).to(dtype=float),
+        lambda b, h, q, k: (q / 4).to(int) == (k / 4).to(int),
+    )
+
+
+@pytest.mark.parametrize(
+    "function", [torch.sigmoid, torch.nn.functional.logsigmoid, torch.expm1, lambda x: x.abs().log1p()]
+)
+def test_small_results_keep_their_precision_and_their_slope(function):
+    sizes = torch.cat([torch.zeros(1), torch.logspace(-9, 1.7, 200)])
+    x = torch.cat([-sizes, sizes]).view(1, 1, 1, -1).requires_grad_()
+    found = scores_by_text(x, attune.trace(lambda s, b, h, q, k: function(s)))
+    expected = function(x.double())
+    assert torch.allclose(found, expected, rtol=2e-5, atol=0)
+    slopes = [torch.autograd.grad(y.sum(), x)[0] for y in (found, expected)]
+    assert torch.allclose(*slopes, rtol=1e-4, atol=1e-7)
+
+
 def test_numbers_past_the_eighth_become_constants():
     def hides(keys):
         return and_masks(*[lambda b, h, q, k, key=key: k != key for key in keys])
@@ -192,6 +234,9 @@ TABLE, LEARNED = torch.zeros(4, 4), torch.zeros(4, requires_grad=True)
         (lambda s, b, h, q, k: TABLE[h][q, k], IndexError, "too many indices"),
         (lambda s, b, h, q, k: q % 2**40, NotImplementedError, "32 bits"),
         (lambda s, b, h, q, k: q.to(torch.uint8), NotImplementedError, "torch.uint8"),
+        (lambda s, b, h, q, k: s.type("torch.LongTensor"), NotImplementedError, "to torch.LongTensor"),
+        (lambda s, b, h, q, k: torch.round(s, decimals=1), NotImplementedError, "`round` .* 'decimals'"),
+        (lambda s, b, h, q, k: s[None], NotImplementedError, "a subscript on a score"),
         (lambda s, b, h, q, k: s**q, NotImplementedError, "varying exponent"),
         (lambda s, b, h, q, k: s * math.nan, NotImplementedError, "NaN"),
         (lambda s, b, h, q, k: s & 1, TypeError, "cannot take a float"),

@@ -24,7 +24,7 @@ _LEAVE_THE_STACK = ("EXTENDED_ARG", "KW_NAMES", "NOP")
 
 @functools.lru_cache(1024)
 def _literals_by_offset(code: CodeType) -> dict[int, list[object]]:
-    """The literals that the instruction at each offset takes from the stack, or may find in a variable.
+    """The literals that the instruction at each offset takes, also by way of a local variable.
 
     All of `code.co_consts` would not do: a captured offset would be a constant whenever it equalled one.
     """
@@ -32,7 +32,7 @@ def _literals_by_offset(code: CodeType) -> dict[int, list[object]]:
     ends = [instruction.offset for instruction in instructions[1:]] + [len(code.co_code)]
     literals: dict[int, list[object]] = {}
     on_stack: list[tuple[int, object]] = []
-    in_variables: list[object] = []
+    in_variables: dict[str, list[object]] = {}
     passed_on: list[object] = []
     depth = 0
     for instruction, end in zip(instructions, ends, strict=True):
@@ -42,13 +42,19 @@ def _literals_by_offset(code: CodeType) -> dict[int, list[object]]:
         taken, passed_on = passed_on, []
         while on_stack and on_stack[-1][0] >= depth:
             taken.append(on_stack.pop()[1])
-        if instruction.opname in _LOADS:
-            on_stack.append((depth, instruction.argval))
+        operand = instruction.argval
+        if instruction.opname in _LOADS and isinstance(operand, int | float):
+            on_stack.append((depth, operand))
+        elif instruction.opname.startswith("LOAD_FAST"):
+            # From Python 3.13 on, one instruction may load two.
+            for below, name in enumerate(reversed(operand) if isinstance(operand, tuple) else [operand]):
+                on_stack += [(depth - below, literal) for literal in in_variables.get(name, ())]
+            on_stack.sort(key=lambda entry: entry[0])
         elif instruction.opname in _PREPARATIONS:
             passed_on = list(taken)
-        elif instruction.opname.startswith("STORE_FAST"):
-            in_variables += taken
-        literals.update(dict.fromkeys(range(instruction.offset, end, 2), taken + in_variables))
+        elif instruction.opname == "STORE_FAST":
+            in_variables[operand] = taken
+        literals.update(dict.fromkeys(range(instruction.offset, end, 2), taken))
     return literals
 
 

@@ -1,5 +1,6 @@
 """PyTorch's operations on `Value`s, with PyTorch's rules for types, and its names for their arguments."""
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +27,8 @@ _Unary = Callable[[Any], Value]
 _Binary = Callable[[Any, Any], Value]
 _ZERO, _ONE = constant(0), constant(1)
 _MOST_EXPONENT = 64  # Of the text's `**`.
+_SERIES_BOUND = constant(2**-6)
+_PYTHON_TYPES: dict[object, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 def _pair(first: Any, second: Any, least: int = BOOL) -> tuple[int, tuple[Value, Value]]:
@@ -195,10 +198,36 @@ def _power(input: Any, exponent: Any) -> Value:
     return Value("**", kind, (base, constant(int(exponent))))
 
 
+def _near_zero(plain: _Unary, second: float, third: float) -> _Unary:
+    """`plain` cancels near 0, so there this takes its series, x + second * x^2 + third * x^3."""
+
+    def apply(input: Any) -> Value:
+        x = lift(input, FLOAT)
+        series = _times(x, _plus(_ONE, _times(x, _plus(constant(second), _times(x, constant(third))))))
+        return _where(_less(_abs(x), _SERIES_BOUND), series, plain(x))
+
+    return apply
+
+
+_expm1 = _near_zero(lambda x: _minus(_exp(x), _ONE), 1 / 2, 1 / 6)
+_log1p = _near_zero(lambda x: _log(_plus(_ONE, x)), -1 / 2, 1 / 3)
+
+
+def _decay(input: Any) -> tuple[Value, Value, Value]:
+    """x, whether it is negative, and exp(-|x|), which cannot overflow. `abs` would have no slope at 0."""
+    x = lift(input, FLOAT)
+    is_negative = _less(x, _ZERO)
+    return x, is_negative, _exp(_where(is_negative, x, _negate(x)))
+
+
 def _sigmoid(input: Any) -> Value:
-    """The quotient with exp(-x) would have the derivative NaN far below 0."""
-    half = constant(0.5)
-    return _plus(_times(_tanh(_times(input, half)), half), half)
+    _, is_negative, decay = _decay(input)
+    return _true_divide(_where(is_negative, decay, _ONE), _plus(_ONE, decay))
+
+
+def _log_sigmoid(input: Any) -> Value:
+    x, is_negative, decay = _decay(input)
+    return _minus(_where(is_negative, x, _ZERO), _log1p(decay))
 
 
 def _relu(input: Any, inplace: bool = False) -> Value:
@@ -209,6 +238,7 @@ def _relu(input: Any, inplace: bool = False) -> Value:
 
 
 def _kind_for(dtype: torch.dtype) -> int:
+    dtype = _PYTHON_TYPES.get(dtype, dtype)
     kind = kind_of_dtype(dtype)
     if kind == INT and dtype not in (torch.int32, torch.int64):
         refuse(f"a conversion to {dtype}")
@@ -218,7 +248,12 @@ def _kind_for(dtype: torch.dtype) -> int:
 def _to(input: Any, *targets: Any, dtype: torch.dtype | None = None, **_placement: Any) -> Any:
     """A device is ignored, and so is the rounding to a narrower float."""
     for target in targets:
-        dtype = target if isinstance(target, torch.dtype) else getattr(target, "dtype", dtype)
+        if isinstance(target, Value | Tensor):
+            dtype = target.dtype
+        elif isinstance(target, torch.dtype) or target in _PYTHON_TYPES:
+            dtype = target
+        elif isinstance(target, type) or (isinstance(target, str) and target.endswith("Tensor")):
+            refuse(f"a conversion to {target}", "give a dtype")
     if dtype is None:
         return input
     if isinstance(input, Tensor):
@@ -269,7 +304,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "__neg__ neg negative": _negate,
     "__invert__ bitwise_not": _invert,
     "__abs__ abs absolute": _abs,
-    "__pos__ positive clone contiguous squeeze": lambda input: lift(input),
+    "__pos__ positive clone contiguous squeeze": lambda input, *_, **__: lift(input),
     "logical_and": _on_bools(_and),
     "logical_or": _on_bools(_or),
     "logical_xor": _on_bools(_xor),
@@ -296,13 +331,14 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda input: _true_divide(_ONE, _sqrt(input)),
     "exp": _exp,
     "exp2 special_exp2": _exp2,
-    "expm1": lambda input: _minus(_exp(input), _ONE),
+    "expm1": _expm1,
     "log": _log,
     "log2": _log2,
     "log10": lambda input: _times(_log2(input), constant(math.log10(2))),
-    "log1p": lambda input: _log(_plus(_ONE, input)),
+    "log1p": _log1p,
     "tanh": _tanh,
     "sigmoid special_expit": _sigmoid,
+    "log_sigmoid": _log_sigmoid,
     "relu": _relu,
     "silu": lambda input, inplace=False: refuse("silu in place")
     if inplace
@@ -321,10 +357,20 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _as_method(operation: Callable[..., Any]) -> Callable[..., Any]:
-    if not isinstance(operation, partial):
-        return operation
-    return lambda *arguments, **keywords: operation(*arguments, **keywords)
+def _named(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
+    """`operation` as a method, which refuses by name the arguments that only PyTorch's takes."""
+
+    def apply(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return operation(*arguments, **keywords)
+        except TypeError:
+            try:
+                inspect.signature(operation).bind(*arguments, **keywords)
+            except TypeError as mismatch:
+                refuse(f"`{name}` with these arguments ({mismatch})")
+            raise
+
+    return apply
 
 
 def _install() -> None:
@@ -335,8 +381,9 @@ def _install() -> None:
     for names, operation in _OTHERS.items():
         OPERATIONS.update(dict.fromkeys(names.split(), operation))
     for name, operation in OPERATIONS.items():
-        setattr(Value, name, _as_method(operation))
-    OPERATIONS["torch.where"] = _where
+        OPERATIONS[name] = _named(name, operation)
+        setattr(Value, name, OPERATIONS[name])
+    OPERATIONS["torch.where"] = _named("where", _where)
 
 
 _install()

@@ -67,7 +67,7 @@ class _Writer:
         self.ints = _number_scalars(scalars[INT], "i", self._scalar_names)
         self.floats = _number_scalars(scalars[FLOAT], "f", self._scalar_names)
         self.tensors: list[Tensor] = []
-        self._tensor_names: dict[int, str] = {}
+        self._tensor_names: dict[object, str] = {}
         self._definitions: list[str] = []
         self._defined: dict[int, _Phrase] = {}
 
@@ -78,14 +78,16 @@ class _Writer:
 
     def _tensor_name(self, load: Value) -> str:
         tensor: Tensor = load.source
-        if id(tensor) not in self._tensor_names:
+        # Each use of `table[0]` is another object.
+        view = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+        if view not in self._tensor_names:
             if len(self.tensors) == _MOST_TENSORS:
                 refuse(f"more than {_MOST_TENSORS} captured tensors, counting both functions")
             if tensor.dtype not in ELEMENTS:
                 tensor = tensor.float() if load.kind == FLOAT else tensor.int()
-            self._tensor_names[id(load.source)] = f"t{len(self.tensors)}_{ELEMENTS[tensor.dtype][1]}"
+            self._tensor_names[view] = f"t{len(self.tensors)}_{ELEMENTS[tensor.dtype][1]}"
             self.tensors.append(tensor.detach() if tensor.requires_grad else tensor)
-        return self._tensor_names[id(load.source)]
+        return self._tensor_names[view]
 
     def _operation(self, value: Value) -> _Phrase:
         op, parts = value.op, [self._phrase(operand) for operand in value.operands]

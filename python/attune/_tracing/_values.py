@@ -73,8 +73,9 @@ class Value:
     def __torch_function__(
         cls, function: Any, _types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        # The method of this name takes its arguments in another order.
-        name = "torch.where" if function is torch.where else function.__name__
+        name = function.__name__
+        if name == "where" and function is not Tensor.where:
+            name = "torch.where"  # The method takes its arguments in another order.
         if name == "__getitem__":
             return subscript(*args)
         if name not in OPERATIONS:
@@ -85,6 +86,9 @@ class Value:
         if name.startswith("_") or not hasattr(Tensor, name):
             raise AttributeError(f"attune: a tensor has no attribute {name!r}")
         refuse(f"Tensor.{name}")
+
+    def __getitem__(self, key: object) -> "Value":
+        refuse("a subscript on a score or an index, which has no axes")
 
     def __bool__(self) -> NoReturn:
         refuse(
