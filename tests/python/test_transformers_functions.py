@@ -1,19 +1,23 @@
 """Chunks, packed positions and image spans, as mask functions with block maps."""
 
+import subprocess
 from functools import partial
 
 import pytest
 import torch
+from reference import forget_packs, randn
+from test_packs import COMMAND, needs_command
 from test_tracing import scores_by_text
 from test_transformers import assert_as_close_as_pytorch, packed, small_model
 from test_transformers_training import parameter_gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.checkpoint import detach_variable
+from torch.utils.checkpoint import checkpoint, detach_variable
 from transformers import LlamaForCausalLM, masking_utils
 
 import attune
 from attune.integrations.transformers import _functions
+from attune.integrations.transformers._attention import attend
 
 
 @pytest.fixture
@@ -111,6 +115,40 @@ def test_a_mask_that_the_model_writes_to_is_dense_from_then_on():
     assert not mask[0, 0, 5].any()
 
 
+def test_a_new_tensor_from_the_mask_has_its_elements():
+    mask, expected = mask_of("chunks", 20), mask_of("chunks", 20, "sdpa")
+    assert torch.equal(torch.as_tensor(mask, dtype=torch.float32), expected.float())
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_checkpointed_layer_may_offload_its_mask(pinned):
+    def layer(x, mask):
+        return attend(None, x, x, x, mask)[0]
+
+    x = randn(2, 1, 20, 64).requires_grad_()
+    (expected,) = torch.autograd.grad(layer(x, mask_of("chunks", 20, "sdpa")).sum(), x)
+    with torch.autograd.graph.save_on_cpu(pinned):
+        out = checkpoint(layer, x, mask_of("chunks", 20), use_reentrant=False)
+    assert torch.equal(torch.autograd.grad(out.sum(), x)[0], expected)
+
+
+@needs_command
+def test_a_pack_with_only_the_dense_bias_still_serves(tmp_path, monkeypatch):
+    def attend_with(implementation):
+        return attend(None, x, x, x, mask_of("chunks", 20, implementation))[0]
+
+    x, pack = randn(2, 1, 20, 64), tmp_path / "bias.pack"
+    forget_packs(monkeypatch)
+    with attune.configure(pack=[], generate=False):
+        with pytest.raises(attune.NoKernelError, match="mask_mod="):
+            attend_with("attune")
+        with pytest.raises(attune.NoKernelError, match="bias=") as error:
+            attend_with("sdpa")
+        subprocess.run([COMMAND, *str(error.value).split("`")[1].split()[1:-1], pack], check=True)
+        attune.configure(pack=pack)
+        assert torch.equal(attend_with("attune"), attend_with("sdpa"))
+
+
 def test_a_function_that_cannot_be_traced_gives_a_dense_mask():
     config = LlamaForCausalLM.config_class(attn_implementation="attune")
     mask = masking_utils.create_causal_mask(
@@ -146,10 +184,22 @@ def test_a_compiled_layer_may_read_the_mask(fresh_compiler):
     assert torch.equal(read(mask), mask_of("chunks", 20, "sdpa")[:, :, :10])
 
 
+def test_a_compiled_packed_mask_has_overlays_by_position_and_spans_by_index(fresh_compiler):
+    def make(implementation):
+        config = LlamaForCausalLM.config_class(attn_implementation=implementation)
+        return lambda: masking_utils.create_causal_mask(
+            config, embeds, None, None, positions, lambda b, h, q, k: k < 2, block_sequence_ids=spans
+        )
+
+    positions, spans = packed(4, 7)[1], torch.tensor([[-1] * 8 + [0, 0, -1]])
+    embeds = torch.zeros(1, 11, 1)
+    assert torch.equal(torch.compile(make("attune"), backend="eager", fullgraph=True)(), make("sdpa")())
+
+
 @pytest.mark.parametrize("overlay", [False, True])
 def test_a_compiled_model_keeps_packed_positions_apart(overlay, calls, fresh_compiler, monkeypatch):
     if overlay:
-        create = partial(masking_utils.create_causal_mask, and_mask_function=lambda b, h, q, k: q - k != 2)
+        create = partial(masking_utils.create_causal_mask, or_mask_function=lambda b, h, q, k: k < 6)
         monkeypatch.setattr("transformers.models.llama.modeling_llama.create_causal_mask", create)
     tokens, positions = packed(10, 14)
 

@@ -1,6 +1,7 @@
 """The attention function that attune registers with Transformers."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,8 +9,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from attune._attention import attention
+from attune._native import NoKernelError
 from attune._options import Options
-from attune.integrations.transformers._functions import FunctionMask, function_options, keep_apart
+from attune.integrations.transformers._functions import (
+    FunctionMask,
+    dense_from_now,
+    function_options,
+    keep_apart,
+)
 from attune.integrations.transformers._lengths import Sequences, given_sequences, sequence_ids
 from attune.integrations.transformers._masks import Pattern, allowed_by
 from attune.integrations.transformers._packing import MaskOrigin
@@ -102,15 +109,15 @@ def _sequences(
     return Sequences(bounds, bounds, mask.longest, mask.longest)
 
 
-def attend(
+def _attend(
     module: torch.nn.Module,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     attention_mask: Pattern | Tensor | None,
-    dropout: float = 0.0,
-    scaling: float | None = None,
-    **extra: Any,
+    dropout: float,
+    scaling: float | None,
+    extra: dict[str, Any],
 ) -> tuple[Tensor, None]:
     for name, what in _REFUSED.items():
         if extra.get(name) is not None and extra[name] is not False:
@@ -155,3 +162,25 @@ def attend(
     options["cu_seqlens_k"], options["max_seqlen_k"] = sequences.bounds_k, sequences.longest_k
     out = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **options)
     return out.view(*q.shape[:2], *out.shape[1:]), None
+
+
+def attend(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Pattern | Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **extra: Any,
+) -> tuple[Tensor, None]:
+    arguments = module, query, key, value, attention_mask, dropout, scaling, extra
+    try:
+        return _attend(*arguments)
+    except NoKernelError:
+        # Where nothing can be generated, the pack may have the kernel for a dense bias instead.
+        if isinstance(attention_mask, FunctionMask):
+            dense_from_now(attention_mask)
+            with suppress(NoKernelError):
+                return _attend(*arguments)
+        raise

@@ -34,7 +34,7 @@ class FunctionMask(Tensor):
     attune_outline: Tensor  # One element, expanded: a plain tensor with the mask's shape, type and device.
     attune_make: Callable[[], Tensor]
     attune_dense: Tensor | None
-    attune_version: int | None  # That of the dense mask when it was made, where PyTorch counts writes.
+    attune_version: int | None  # That of the dense mask when it was made. With none, attention reads that.
 
     @classmethod
     def __torch_function__(
@@ -49,7 +49,20 @@ class FunctionMask(Tensor):
                 return args[0]
             if function is Tensor.to and outline.to(*args[1:], **kwargs) is outline:
                 return args[0]
-        args, kwargs = tree_map_only(FunctionMask, _dense_of, (args, kwargs))
+        # Offloaded activations are copied with gradients off. A checkpointed layer is run again with that
+        # copy, and must take the same path both times.
+        is_offloaded = function in (Tensor.cpu, Tensor.copy_) and not torch.is_grad_enabled()
+        args, kwargs = tree_map_only(
+            FunctionMask, dense_from_now if is_offloaded else _dense_of, (args, kwargs)
+        )
+        return function(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Any, _types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        """For those that pass by the above, as `torch.tensor` does."""
+        args, kwargs = tree_map_only(FunctionMask, _dense_of, (args, kwargs or {}))
         return function(*args, **kwargs)
 
 
@@ -62,6 +75,12 @@ def _dense_of(mask: FunctionMask) -> Tensor:
         mask.attune_dense = mask.attune_make()
         mask.attune_version = _version_of(mask.attune_dense)
     return mask.attune_dense
+
+
+def dense_from_now(mask: FunctionMask) -> Tensor:
+    dense = _dense_of(mask)
+    mask.attune_version = None
+    return dense
 
 
 def function_options(mask: FunctionMask, q: Tensor, k: Tensor) -> Options | None:

@@ -19,7 +19,7 @@ from transformers import PreTrainedModel, masking_utils
 
 from attune._settings import settings
 from attune.integrations.transformers._functions import function_mask
-from attune.integrations.transformers._packing import MaskOrigin, can_read
+from attune.integrations.transformers._packing import MaskOrigin, as_packed, can_read
 
 _MISUSE = "attune cannot serve a model that takes its mask for a tensor: use another attn_implementation"
 
@@ -193,8 +193,7 @@ def make_mask(**request: Any) -> Pattern | Tensor:
     dropped = kv_offset if settings.invariant and request.get("local_size") is not None else 0
     usual = _usual_pattern(request)
     if usual is None and origin.sequence_ids is not None:
-        same_sequence = masking_utils.packed_sequence_mask_function(origin.sequence_ids)
-        request["mask_function"] = masking_utils.and_masks(request["mask_function"], same_sequence)
+        request["mask_function"] = as_packed(request["mask_function"], origin)
     if usual is None and (not dropped or request["q_length"] > 1):
         return _tensor_mask(request, origin)
     if dropped and origin.filled is not None:

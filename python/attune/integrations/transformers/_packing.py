@@ -19,6 +19,9 @@ from transformers.utils.import_utils import is_tracing
 _preprocess = masking_utils._preprocess_mask_arguments
 # Some models pass them by name, and the cache's name depends on the version of Transformers.
 _FIRST_PARAMETERS = list(inspect.signature(_preprocess).parameters)[:5]
+# Older versions give mask functions indices, and lack these.
+_remap: Any = getattr(masking_utils, "remap_positions_for_packed_sequence", None)
+_pad_spans: Any = getattr(masking_utils, "maybe_pad_block_sequence_ids", None)
 
 
 @dataclass(eq=False)
@@ -31,8 +34,11 @@ class MaskOrigin:
     filled: int | Tensor | None = None
     # If the positions restart: where each key's sequence begins, as [batch, keys].
     starts: Tensor | None = None
-    # In a compiled model with no cache: the number of each token's sequence, as [batch, tokens].
+    # In a compiled model with no cache: the number of each token's sequence, its position there, and the
+    # number of its span of mutual attention. All are [batch, tokens].
     sequence_ids: Tensor | None = None
+    positions: Tensor | None = None
+    spans: Tensor | None = None
     width: int | None = None  # The keys that the mask was made for.
     # The lengths that an earlier layer has checked, for `given_sequences`.
     checked: dict[object, Any] = field(default_factory=dict)
@@ -102,8 +108,16 @@ def _preprocess_with_packing(*args: Any, **kwargs: Any) -> Any:
     if cache is None:
         if sequence_ids is None or q_length != kv_length or not _takes_over_packing(config):
             return found
-        carrier = _carrier(MaskOrigin(sequence_ids=sequence_ids), inputs_embeds, kv_length)
-        return finished, carrier, None, q_length, kv_length, q_offset, kv_offset
+        origin = MaskOrigin(sequence_ids=sequence_ids, positions=position_ids.expand_as(sequence_ids))
+        return (
+            finished,
+            _carrier(origin, inputs_embeds, kv_length),
+            None,
+            q_length,
+            kv_length,
+            q_offset,
+            kv_offset,
+        )
     _refuse_to_continue(cache, q_offset)
     if padding is not None and not isinstance(padding, Tensor):
         return found  # It is a mask that attune made ahead of the model.
@@ -118,6 +132,29 @@ def _preprocess_with_packing(*args: Any, **kwargs: Any) -> Any:
     return finished, carrier, sequence_ids, q_length, kv_length, q_offset, kv_offset
 
 
+def _set_spans_aside(
+    block_sequence_ids: Tensor, attention_mask: Any, kv_length: int, kv_offset: int
+) -> Tensor:
+    """Spans go by index, and the rest of a packed mask by position, so `as_packed` must get them apart."""
+    spans: Tensor = _pad_spans(block_sequence_ids, attention_mask, kv_length, kv_offset)
+    origin = getattr(attention_mask, "attune_origin", None)
+    if origin is None or origin.sequence_ids is None:
+        return spans
+    origin.spans = spans
+    return torch.full_like(spans, -1)
+
+
+def as_packed(allows: Any, origin: MaskOrigin) -> Any:
+    """The mask function that Transformers would have made, if attune had not taken over the packing."""
+    if _remap is not None:
+        allows = _remap(allows, origin.positions)
+    if origin.spans is not None:
+        allows = masking_utils.or_masks(allows, masking_utils.blockwise_overlay(origin.spans))
+    return masking_utils.and_masks(allows, masking_utils.packed_sequence_mask_function(origin.sequence_ids))
+
+
 def watch_positions() -> None:
     """Models with any other attention implementation are not affected."""
     masking_utils._preprocess_mask_arguments = _preprocess_with_packing
+    if _remap is not None:
+        masking_utils.maybe_pad_block_sequence_ids = _set_spans_aside
