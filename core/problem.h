@@ -130,6 +130,8 @@ struct Problem {
   bool lists_pages() const { return sparsity == Sparsity::kPages; }
   bool has_records() const { return record != KvRecord::kPlain; }
   bool has_second_pool() const { return second_pool != SecondPool::kNone; }
+  // The keys that one of a call's page ids stands for.
+  int keys_per_page_id() const { return lists_tokens() ? 1 : page_size; }
   DataType kv_dtype() const;
   DataType second_kv_dtype() const;
   DataType output_dtype() const { return is_fp8(dtype) ? DataType::kBf16 : dtype; }

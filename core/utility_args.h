@@ -62,6 +62,8 @@ enum class Subject : int32_t {
   kKeyCount,
   kPageIds,
   kTreeMaskOffsets,
+  kSecondLengths,
+  kSecondSlots,
 };
 
 // A sequence's first bad entry: the subject's entry `index` is `value`, which is outside `least` to `most`.
@@ -89,6 +91,14 @@ struct CheckArgs : ExtendedArgs {
   int32_t most_pages = 0;  // Whose tokens can be counted in 31 bits.
   int32_t appending = 0;   // Only the pages of the last tokens are used, and the sequence must have those.
   int32_t tree_mask_bytes = 0;
+  int32_t unused = 0;
+
+  // The second pool's lists, as in FeatureArgs. An append has none.
+  uint64_t second_list = 0;
+  int64_t second_list_stride_bytes = 0;
+  uint64_t second_lengths = 0;
+  int32_t second_list_size = 0;
+  int32_t second_pool_slots = 0;
 };
 
 }  // namespace attune

@@ -49,7 +49,7 @@ void check_pages(const Description& plan, const attune_kv& kv, int batch) {
   require_size("kv.page_ids_size", kv.page_ids_size, kv.page_ids);
   require(listed || kv.page_ids_size > 0 || kv.pages == 0 || batch == 0, "kv.page_ids",
           "is empty, but a block table needs at least one column");
-  require(kv.sequences.tokens <= kv.page_ids_size * plan.keys_per_page_id(), "kv.sequences.tokens",
+  require(kv.sequences.tokens <= kv.page_ids_size * plan.problem.keys_per_page_id(), "kv.sequences.tokens",
           "is more than a row of the block table holds");
 }
 
@@ -92,7 +92,8 @@ void bind_room(const Description& plan, const Call& call, KernelArgs& args) {
   int64_t room = kv.sequences.tokens;
   if (plan.problem.paged()) {
     // Kernels count a sequence's tokens in 31 bits, and a row of a table is one sequence's.
-    const int64_t most_ids = kv.kv_indptr != nullptr ? INT32_MAX : INT32_MAX / plan.keys_per_page_id();
+    const int64_t most_ids =
+        kv.kv_indptr != nullptr ? INT32_MAX : INT32_MAX / plan.problem.keys_per_page_id();
     room = kv.pages == 0 ? 0 : std::min(kv.page_ids_size, most_ids);
     args.last_page = static_cast<int32_t>(kv.pages - 1);
   }
@@ -122,7 +123,7 @@ void complete_sequences(const Description& plan, const Call& call, KernelArgs& a
     check_unpaged(kv);
   }
   if (problem.v_in_k) args.v = args.k;
-  args.page_size = plan.keys_per_page_id();
+  args.page_size = plan.problem.keys_per_page_id();
   bind_room(plan, call, args);
   if ((args.cu_seqlens_k | args.seq_lens | args.kv_indptr) == 0) {
     // Left padding, which is on the device, may account for any excess, and so may pages that are not listed.
@@ -304,10 +305,10 @@ KernelArgs list_args(const Description& plan, const attune_work_list_args& call,
   bind_room(plan, lengths, args);
   if (problem.paged()) {
     require_key_lengths(lengths.kv);
-    args.kv_room = INT32_MAX / (call.kv_indptr != nullptr ? 1 : plan.keys_per_page_id());
+    args.kv_room = INT32_MAX / (call.kv_indptr != nullptr ? 1 : plan.problem.keys_per_page_id());
   }
   args.batch = call.batch;
-  args.page_size = plan.keys_per_page_id();
+  args.page_size = plan.problem.keys_per_page_id();
   args.seqlen_q = static_cast<int32_t>(call.queries.tokens);
   args.seqlen_kv = static_cast<int32_t>(call.keys.tokens);
   return args;

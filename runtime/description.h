@@ -18,9 +18,6 @@ struct Description {
   // What is worth tuning for this plan: the bounds, cut down to max_tokens_q.
   Shape heaviest_batch() const;
 
-  // The keys that one of kv.page_ids stands for.
-  int keys_per_page_id() const { return problem.lists_tokens() ? 1 : problem.page_size; }
-
   Problem problem;
   Captures captures;
   bool has_functions = false;  // Even if the Problem has folded them away.

@@ -25,8 +25,20 @@ std::string name_of(const BadIndex& bad) {
     case Subject::kKeyCount: return "the number of keys";
     case Subject::kPageIds: return "the page id at " + index;
     case Subject::kTreeMaskOffsets: return "tree_mask_offsets" + index;
+    case Subject::kSecondLengths: return "the length of its second list";
+    case Subject::kSecondSlots: return "the entry " + index + " of its second list";
     default: throw InputError("the workspace does not hold the result of a check");
   }
+}
+
+// feature_args() refuses a pool whose numbers do not fit, before anything is launched.
+void describe_second_pool(const attune_second_pool& pool, CheckArgs& check) {
+  check.second_list = reinterpret_cast<uint64_t>(pool.slots);
+  check.second_list_stride_bytes = pool.slots_stride_bytes;
+  check.second_lengths = reinterpret_cast<uint64_t>(pool.seq_lens);
+  check.second_list_size = static_cast<int32_t>(pool.slots_size);
+  check.second_pool_slots =
+      static_cast<int32_t>(static_cast<uint64_t>(pool.pages) * static_cast<uint64_t>(pool.page_size));
 }
 
 }  // namespace
@@ -50,12 +62,13 @@ std::optional<CheckArgs> route_through_check(const Description& plan, const Call
   check.safe_kv_starts = check.safe_seq_lens + array_bytes;
   check.tokens_q = static_cast<int32_t>(call.queries.tokens);
   check.tokens_kv = static_cast<int32_t>(call.kv.sequences.tokens);
-  check.pages =
-      static_cast<int32_t>(call.kv.pages * (plan.problem.lists_tokens() ? plan.problem.page_size : 1));
+  const int keys_per_id = std::max(plan.problem.keys_per_page_id(), 1);
+  check.pages = static_cast<int32_t>(call.kv.pages * (plan.problem.page_size / keys_per_id));
   check.page_ids_size = static_cast<int32_t>(call.kv.page_ids_size);
-  check.most_pages = INT32_MAX / std::max(plan.keys_per_page_id(), 1);
+  check.most_pages = INT32_MAX / keys_per_id;
   check.appending = appending;
   check.tree_mask_bytes = call.tree_mask_bytes;
+  describe_second_pool(call.second_pool, check);
   if (args.cu_seqlens_q != 0) args.cu_seqlens_q = check.safe_cu_seqlens_q;
   args.seq_lens_q = check.safe_seq_lens_q;
   args.seq_lens = check.safe_seq_lens;

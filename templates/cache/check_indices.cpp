@@ -33,6 +33,7 @@ class Checker {
     if (problem_.paged()) {
       b_.when(sound() & (queries > 0), [&] { check_pages(first_page.get(), start.get(), queries, keys); });
     }
+    if (problem_.has_second_pool()) check_second_list(queries);
     if (problem_.tree_mask) check_tree_mask(queries, keys);
     b_.when(equal(lane_index(b_), 0), [&] { report(queries, tokens, start.get()); });
   }
@@ -120,15 +121,34 @@ class Checker {
     const Value table = step(argument(b_, &KernelArgs::block_table), sequence_,
                              argument(b_, &KernelArgs::block_table_stride_bytes));
     const Value end = select(tokens.begin < tokens.end, first_page + (tokens.end - 1) / size + 1, 0);
+    check_entries(Subject::kPageIds, table, {first_page + tokens.begin / size, end}, last_id);
+  }
+
+  void check_second_list(Value queries) {
+    const Value lengths = argument(b_, &CheckArgs::second_lengths);
+    const Value room = argument(b_, &CheckArgs::second_list_size);
+    Var length(room);
+    b_.when(differ(lengths, 0), [&] { length.set(load_index(lengths, sequence_)); });
+    expect(Subject::kSecondLengths, sequence_, length.get(), 0, room);
+    b_.when(sound() & (queries > 0), [&] {
+      const Value list = step(argument(b_, &CheckArgs::second_list), sequence_,
+                              argument(b_, &CheckArgs::second_list_stride_bytes));
+      check_entries(Subject::kSecondSlots, list, {b_.i32(0), length.get()},
+                    argument(b_, &CheckArgs::second_pool_slots) - 1);
+    });
+  }
+
+  // In a list of tokens, a negative entry is padding.
+  void check_entries(Subject subject, Value table, const Range<Value>& entries, Value last_id) {
     Var first_bad(b_.i32(INT_MAX));
-    b_.loop(first_page + tokens.begin / size + lane_index(b_), end, wave_size(b_.arch()), [&](Value entry) {
+    b_.loop(entries.begin + lane_index(b_), entries.end, wave_size(b_.arch()), [&](Value entry) {
       const Value id = load_index(table, entry);
       first_bad.set(
           min(first_bad.get(),
               select(problem_.lists_tokens() ? id > last_id : (id < 0) | (id > last_id), entry, INT_MAX)));
     });
     const Value entry = reduce_lanes(first_bad.get(), ir::min);
-    b_.when(entry < INT_MAX, [&] { expect(Subject::kPageIds, entry, load_index(table, entry), 0, last_id); });
+    b_.when(entry < INT_MAX, [&] { expect(subject, entry, load_index(table, entry), 0, last_id); });
   }
 
   // A call that appends has no tree mask, and `read` then does nothing.

@@ -195,7 +195,9 @@ TEST_CASE("the kernels' arguments stay where they were released") {
     keep_places({{&S::findings, 640}, {&S::safe_cu_seqlens_q, 648}, {&S::safe_seq_lens_q, 656},
                  {&S::safe_seq_lens, 664}, {&S::safe_kv_starts, 672}, {&S::tokens_q, 680},
                  {&S::tokens_kv, 684}, {&S::pages, 688}, {&S::page_ids_size, 692}, {&S::most_pages, 696},
-                 {&S::appending, 700}, {&S::tree_mask_bytes, 704}});
+                 {&S::appending, 700}, {&S::tree_mask_bytes, 704}, {&S::second_list, 712},
+                 {&S::second_list_stride_bytes, 720}, {&S::second_lengths, 728},
+                 {&S::second_list_size, 736}, {&S::second_pool_slots, 740}});
   }
 }
 // clang-format on

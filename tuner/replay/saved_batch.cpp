@@ -70,7 +70,7 @@ int length_of(const attune_sequences& sequences, const char* seq_lens_name, int 
 }
 
 int64_t paged_length(const attune_kv& kv, const Problem& problem, int sequence) {
-  const int page_size = problem.lists_tokens() ? 1 : problem.page_size;
+  const int page_size = problem.keys_per_page_id();
   const bool listed = kv.kv_indptr != nullptr;
   const int64_t pages =
       listed ? entry_at(kv.kv_indptr, sequence + 1) - entry_at(kv.kv_indptr, sequence) : kv.page_ids_size;
