@@ -26,8 +26,21 @@ Value absolute(Value number) {
   return number.type().is_float() ? magnitude(number) : max(number, negate(number));
 }
 
+struct Division {
+  Value quotient, remainder;
+};
+
+// a / b may round up to a whole number, and its floor is then one too many. The exact remainder shows that by
+// its sign. A quotient of 0 is set apart because b may be infinite.
+Division divide_floats(Value a, Value b) {
+  const Value quotient = floor(a / b);
+  const Value remainder = select(equal(quotient, 0), a, fma(negate(b), quotient, a));
+  const Value is_over = select(b < 0, remainder > 0, remainder < 0);
+  return {select(is_over, quotient - 1, quotient), select(is_over, remainder + b, remainder)};
+}
+
 Value remainder_of(Value a, Value b) {
-  if (a.type().is_float()) return fma(negate(b), floor(a / b), a);
+  if (a.type().is_float()) return divide_floats(a, b).remainder;
   return select(equal(b, 0), 0, a - b * floor_divide(a, b));
 }
 
@@ -54,7 +67,7 @@ Value binary(Op op, Value a, Value b, bool exactly) {
     case Op::kSubtract: return a - b;
     case Op::kMultiply: return a * b;
     case Op::kDivide: return exactly ? a / b : a * reciprocal(b);
-    case Op::kFloorDivide: return a.type().is_float() ? floor(a / b) : floor_divide(a, b);
+    case Op::kFloorDivide: return floor_divide(a, b);
     case Op::kRemainder: return remainder_of(a, b);
     case Op::kMin: return min(a, b);
     case Op::kMax: return max(a, b);
@@ -135,9 +148,10 @@ Value compute(const expr::Node& node, std::span<const Value> operands, bool exac
                               : binary(node.op, operands[0], operands[1], exactly);
 }
 
-// A negative quotient -n / d rounds down to ~((n - 1) / d). For a constant divisor the compiler drops the
-// tests of it.
 Value floor_divide(Value number, Value divisor) {
+  if (number.type().is_float()) return divide_floats(number, divisor).quotient;
+  // A negative quotient -n / d rounds down to ~((n - 1) / d). For a constant divisor the compiler drops the
+  // tests of it.
   const Value is_negative = select(divisor < 0, number > 0, number < 0);
   const Value flip = select(is_negative, number.builder().i32(-1), 0);
   const Value dividend = select(divisor < 0, negate(number), number) ^ flip;

@@ -29,7 +29,7 @@ Value load_value(const expr::Node& node, const Array& tensor, std::span<const Va
 // rounded, so that a floor or a comparison of them falls as it would on the host.
 Value compute(const expr::Node& node, std::span<const Value> operands, bool exactly);
 
-// Of integers, by any divisor.
+// Of two ints or two floats, by any divisor.
 Value floor_divide(Value number, Value divisor);
 
 // cap * tanh(x * scale / cap). Its error is some ulps of the cap, which is too much for a small x under a cap

@@ -17,6 +17,8 @@ bool is_slow(Op op) {
          (op >= Op::kDivide && op <= Op::kRemainder) || op == Op::kSoftcap;
 }
 
+bool chooses(Op op) { return op == Op::kWhere || op == Op::kMin || op == Op::kMax || op == Op::kAbs; }
+
 // Whether the result jumps as a float operand changes.
 bool has_steps(const Node& node) {
   return node.type != expr::Type::kFloat || node.op == Op::kFloor || node.op == Op::kFloorDivide ||
@@ -55,13 +57,14 @@ std::vector<NodeTraits> traits_of(const expr::Graph& graph) {
     };
     const bool passes_slope =
         !has_steps(node) || (node.op == Op::kRemainder && node.type == expr::Type::kFloat);
-    all.push_back(
-        {.uses = uses[all.size()],
-         .is_costly = (is_slow(node.op) && (uses[all.size()] & (kUsesQuery | kUsesKey)) != 0) ||
-                      any_operand(&NodeTraits::is_costly),
-         .has_slope = node.op == Op::kScore || (passes_slope && any_operand(&NodeTraits::has_slope)),
-         .is_shifted_score = is_shifted_score(node, all),
-         .key_step = key_step_of(node, all)});
+    const bool has_slope = node.op == Op::kScore || (passes_slope && any_operand(&NodeTraits::has_slope));
+    all.push_back({.uses = uses[all.size()],
+                   .is_costly = (is_slow(node.op) && (uses[all.size()] & (kUsesQuery | kUsesKey)) != 0) ||
+                                any_operand(&NodeTraits::is_costly),
+                   .has_slope = has_slope,
+                   .is_shifted_score = is_shifted_score(node, all),
+                   .may_be_flat = has_slope && (chooses(node.op) || any_operand(&NodeTraits::may_be_flat)),
+                   .key_step = key_step_of(node, all)});
   }
   for (int number = static_cast<int>(graph.size()) - 1; number >= 0; --number) {
     for (const int operand : graph[number].operands()) {

@@ -14,6 +14,7 @@ struct NodeTraits {
   bool decides = false;    // Whether a floor, a cast or a comparison depends on it, without the score.
   bool has_slope = false;  // Whether its derivative by the score can differ from 0.
   bool is_shifted_score = false;  // Whether that is always 1.
+  bool may_be_flat = false;       // Whether a where, min, max or abs can cut that to exactly 0.
   // For an int that is a sum of positions, lengths and small constants: what it gains from one key to the
   // next.
   std::optional<int> key_step;

@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include <algorithm>
+#include <cmath>
 
 #include "spelled_built_ins.h"
 #include "tuner/verify/invariance.h"
@@ -72,6 +73,52 @@ TEST_CASE("a wild length of a second list changes no other sequence's result") {
       plan.launch(args);
       gpu.synchronize();
       expect_right(spoiler.accuracy_of(batch, 0));
+    }
+  });
+}
+
+TEST_CASE("the check names a bad length or slot of a second list, and skips only its sequence") {
+  const auto wanted = [](const Kernel& kernel) { return kernel.problem.has_second_pool(); };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    const Spoiler spoiler(kernel, Indexing::kLengths);
+    const Layout& layout = spoiler.layout;
+    const ApiPlan plan(gpu, kernel, desc_for(layout, 2, ATTUNE_OPTION_CHECK_INDICES));
+    const auto expect = [&](const int32_t* attune_second_pool::* field, std::vector<int32_t> entries,
+                            size_t index, int64_t value, const std::string& name, int64_t most) {
+      entries.at(index) = static_cast<int32_t>(value);
+      const DeviceBatch batch(gpu, spoiler.inputs, spoiler.placement);
+      const Buffer spoiled = Buffer::holding(gpu, entries);
+      attune_launch_args args = batch.call();
+      args.second_pool.*field = pointer_to<int32_t>(spoiled.address());
+      plan.launch(args);
+      CHECK(plan.check_result(2) == ATTUNE_BAD_INDEX);
+      CHECK_THAT(attune_last_error(),
+                 Catch::Contains("sequence 1: " + name + " of its second list is " + std::to_string(value) +
+                                 ", and must be from 0 to " + std::to_string(most)));
+      CHECK(std::isnan(batch.read_all().at({.sequence = 1}).lse));
+      expect_right(spoiler.accuracy_of(batch, 0));
+    };
+    const attune_second_pool& pool = layout.call.second_pool;
+    for (const int64_t length : {int64_t{-1}, pool.slots_size + 1})
+      expect(&attune_second_pool::seq_lens, layout.second_lengths, 1, length, "the length", pool.slots_size);
+    const int64_t slots = pool.pages * pool.page_size;
+    const int last = layout.second_lengths[1] - 1;
+    expect(&attune_second_pool::slots, layout.second_lists, pool.slots_stride_bytes / sizeof(int32_t) + last,
+           slots, "the entry [" + std::to_string(last) + "]", slots - 1);
+  });
+}
+
+TEST_CASE("// and % of floats follow Python, though the quotient rounds to a whole number") {
+  const auto wanted = [](const Kernel& kernel) {
+    return kernel.problem.score_mod.text().find("//f0") != std::string::npos;
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    for (const float divisor : {0.1F, -0.1F, 0.3F, 2.0F}) {
+      CAPTURE(divisor);
+      Inputs inputs(kernel.problem, 1, 1, {{3, 100}});
+      inputs.randomize(1);
+      inputs.functions.floats[0] = divisor;
+      expect_right(compare(inputs, run(gpu, kernel, inputs, {}, 1)));
     }
   });
 }

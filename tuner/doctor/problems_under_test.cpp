@@ -121,10 +121,11 @@ constexpr const char* kInvariantFunctions =
     "score_mod=score-t1_f32[h]*(p-k)+t2_bf16[min(p-k,70)]";
 
 void add_functions_and_lists(List& list, Arch arch) {
-  const auto add = [&](const std::string& name) { list.push_back({canonical(parse_problem(name))}); };
+  const auto add = [&](const std::string& name) { list.push_back({parse_problem(name)}); };
   add(kSpelledBuiltIns);
   add(kInvariantFunctions);
   add(std::string(kInvariantFunctions) + ",kv=paged,page_size=16,block_queries=32,block_keys=64");
+  add("head_dim=16,score_mod=x=float(k-p//2);score+x//f0%2.0+x%f0/f0");
   add("head_dim=48,head_dim_v=48,kv=paged,page_size=64,causal=1,sparse=pages");
   add("head_dim=48,head_dim_v=32,v_in_k=1,kv=paged,sparse=tokens,second_pool=same,numerics=invariant");
 
@@ -204,6 +205,9 @@ std::vector<ProblemUnderTest> backward_problems_under_test(Arch arch) {
   add(kSpelledBuiltIns);
   add(kInvariantFunctions);
   add(std::string(kInvariantFunctions) + ",block_queries=32,block_keys=64");
+  // Where the score is cut off, a slope of 0 meets an infinite one. The second is relu(score) ** 1.5.
+  add("head_dim=16,score_mod=sqrt(max(score,0))");
+  add("head_dim=16,score_mod=exp2(log2(where(0<score,score,0))*1.5)");
   for (int seed : seeds_for(arch, 1))
     list.push_back({random_function_problem(arch, seed, Pass::kBackward), Schedules::kAny});
   return list;

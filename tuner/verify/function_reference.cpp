@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <optional>
 
 namespace attune {
 namespace {
@@ -73,6 +74,19 @@ int64_t floor_divide(int64_t a, int64_t b) {
   return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
+// Python's a // b, where a kernel must give just that: its operands are exact, and the quotient is small.
+std::optional<double> exact_floor_quotient(const Number& a, const Number& b) {
+  constexpr double kExactBelow = 0x1p23;
+  const bool is_small = std::abs(a.value / b.value) < kExactBelow;
+  if (a.noise != 0 || b.noise != 0 || !is_small) return std::nullopt;
+  const double rest = std::fmod(a.value, b.value);
+  return std::round((a.value - rest) / b.value) - (rest != 0 && (rest < 0) != (b.value < 0) ? 1 : 0);
+}
+
+Number remainder(const Number& a, const Number& b, double quotient) {
+  return smooth(quotient == 0 ? a.value : std::fma(-b.value, quotient, a.value), {{a, 1}, {b, -quotient}});
+}
+
 // Of ints or bools, before the result wraps around.
 int64_t of_integers(const expr::Node& node, int64_t a, int64_t b) {
   switch (node.op) {
@@ -124,6 +138,10 @@ Number FunctionReference::of_floats(const expr::Node& node, const Number& a, con
   const auto floor = [&](const Number& of) {
     return Number{step(of.value, of.noise, [](double x) { return std::floor(x); })};
   };
+  const auto floor_quotient = [&] {
+    const auto exact = exact_floor_quotient(a, b);
+    return exact ? Number{*exact} : floor(divide(a, b));
+  };
   const auto truth = [](bool value) { return Number{value ? 1.0 : 0.0}; };
   const auto negate = [](const Number& of) { return Number{-of.value, -of.slope, of.noise, of.of_score}; };
   switch (node.op) {
@@ -131,7 +149,9 @@ Number FunctionReference::of_floats(const expr::Node& node, const Number& a, con
       if (node.type == expr::Type::kBool) return truth(!is_equal(a, {}));
       return {step(a.value, a.noise, truncated)};
     case kNegate: return negate(a);
-    case kAbs: return is_less(a, {}) ? negate(a) : a;
+    case kAbs:
+      if (is_less(a, {})) return negate(a);
+      return {a.value, a.value == 0 && lean_ == 0 ? 0 : a.slope, a.noise, a.of_score};
     case kFloor: return floor(a);
     case kSqrt: {
       const double root = std::sqrt(a.value);
@@ -146,10 +166,11 @@ Number FunctionReference::of_floats(const expr::Node& node, const Number& a, con
     case kSubtract: return subtract(a, b);
     case kMultiply: return multiply(a, b);
     case kDivide: return divide(a, b);
-    case kFloorDivide: return floor(divide(a, b));
-    case kRemainder: return subtract(a, multiply(b, floor(divide(a, b))));
-    case kMin: return is_less(b, a) || std::isnan(b.value) ? b : a;
-    case kMax: return is_less(a, b) || std::isnan(b.value) ? b : a;
+    case kFloorDivide: return floor_quotient();
+    case kRemainder: return remainder(a, b, floor_quotient().value);
+    // At a tie the slope is the second operand's, so that max(score, 0) is flat at 0.
+    case kMin: return is_less(a, b) || std::isnan(a.value) ? a : b;
+    case kMax: return is_less(b, a) || std::isnan(a.value) ? a : b;
     case kLess: return truth(is_less(a, b));
     case kLessEqual: return {step(a.value, a.noise + b.noise, [&](double x) { return x <= b.value; })};
     case kEqual: return truth(is_equal(a, b));

@@ -1,6 +1,8 @@
 // Every backward kernel against the float64 reference, on random data, into poisoned outputs.
 #include <catch2/catch.hpp>
 
+#include <cmath>
+
 #include "../spelled_built_ins.h"
 #include "../under_test.h"
 #include "core/contract.h"
@@ -55,6 +57,27 @@ TEST_CASE("softcap and causal as functions have the built-in features' gradients
       batch.launch(LoadedKernel(gpu.device(), kernel), 1);
       expect_right(compare(built_in, batch.read_all()));
     }
+  });
+}
+
+TEST_CASE("a score that is cut off under a root or a logarithm has finite gradients") {
+  const auto wanted = [](const Kernel& kernel) {
+    const std::string& text = kernel.problem.score_mod.text();
+    return text.starts_with("sqrt(max(") || text.starts_with("exp2(log2(where(");
+  };
+  for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
+    Inputs inputs(kernel.problem, 2, 1, {{64, 64}});
+    inputs.randomize(1);
+    std::ranges::fill(inputs.q(0, 5, 1), 0);  // Its scores are just where they are cut.
+    give_forward_results(inputs);
+    GradientBatch batch(gpu, inputs, {});
+    batch.launch(LoadedKernel(gpu.device(), kernel), 1);
+    const Gradients gradients = batch.read_all();
+    for (const auto& [gradient, rows] : gradients) {
+      for (const auto& [row, values] : rows)
+        REQUIRE(std::ranges::all_of(values, [](double value) { return std::isfinite(value); }));
+    }
+    expect_right(compare(inputs, gradients));
   });
 }
 

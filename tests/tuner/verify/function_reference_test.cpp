@@ -28,9 +28,7 @@ FunctionResult result_of(const std::string& text, double score = 0, double noise
   return FunctionReference(function, values)(kPair, score, noise);
 }
 
-Problem small(const std::string& keys) {
-  return canonical(parse_problem("head_dim=32,head_dim_v=32," + keys));
-}
+Problem small(const std::string& keys) { return parse_problem("head_dim=32,head_dim_v=32," + keys); }
 
 // What a perfect kernel would write.
 Results rounded_reference(const Inputs& inputs) {
@@ -73,6 +71,33 @@ TEST_CASE("the reference's integers follow Python's rules, and wrap around") {
   }));
   CAPTURE(text);
   CHECK(result_of(text).value == expected);
+}
+
+TEST_CASE("the reference divides floats by Python's rule, though the quotient rounds to a whole number") {
+  const auto [text, expected] = GENERATE(table<std::string, double>({
+      {"k//0.1", 99},
+      {"-k//-0.1", 99},
+      {"-k//0.1", -100},
+      {"k%0.1", std::fmod(10.0, double{0.1F})},
+      {"-k%0.1", double{0.1F} - std::fmod(10.0, double{0.1F})},
+      {"-k//inf", -1},
+      {"k%inf", 10},
+  }));
+  CAPTURE(text);
+  const FunctionResult result = result_of(text);
+  CHECK(result.least == expected);
+  CHECK(result.most == expected);
+}
+
+TEST_CASE("a score that is cut off has a slope of 0, even under a root or a logarithm") {
+  for (const double score : {-1.0, 0.0}) {
+    CHECK(result_of("sqrt(max(score,0))", score).slope == 0);
+    CHECK(result_of("sqrt(-min(-score,0))", score).slope == 0);
+    CHECK(result_of("exp2(log2(where(0<score,score,0))*1.5)", score).slope == 0);
+  }
+  CHECK(result_of("sqrt(abs(score))", 0).slope == 0);
+  CHECK(result_of("sqrt(max(score,0))", 4).slope == 0.25);
+  CHECK(result_of("exp2(log2(where(0<score,score,0))*1.5)", 4).slope == Approx(3));
 }
 
 TEST_CASE("a step takes its operand as float32 has it") {
