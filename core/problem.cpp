@@ -81,10 +81,12 @@ void validate_functions(const Problem& problem) {
     throw InputError("softcap cannot go with score_mod; write softcap(score, cap) in the function");
   captures_of(problem.score_mod, problem.mask_mod);
   if (problem.block_queries == 0 && problem.block_keys == 0) return;
-  for (const int size : {problem.block_queries, problem.block_keys}) {
-    require_within("each side of a block", size, kMinBlock, kMaxBlock);
+  for (const auto& [name, size] :
+       {std::pair{"block_queries", problem.block_queries}, {"block_keys", problem.block_keys}}) {
+    if (size == 0) throw InputError(std::string("a block map needs ") + name + " too");
+    require_within(name, size, kMinBlock, kMaxBlock);
     if (!std::has_single_bit(static_cast<unsigned>(size)))
-      throw InputError("each side of a block must be a power of two, not " + std::to_string(size));
+      throw InputError(name + std::string(" must be a power of two, not ") + std::to_string(size));
   }
   if (problem.key_mask) throw InputError("a block map cannot go with a key mask; put that in mask_mod");
 }

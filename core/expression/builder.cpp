@@ -28,6 +28,18 @@ TypeRange operand_types(Op op) {
 
 bool is_comparison(Op op) { return op >= Op::kLess && op <= Op::kNotEqual; }
 
+// Checks the last operand, if it is a float constant. NaN that comes of folding is caught apart.
+void require_domain(const Node& node, const Graph& graph) {
+  if (node.arity == 0) return;
+  const Node& last = graph[node.operands().back()];
+  if (last.op != Op::kConstant || last.type != Type::kFloat) return;
+  if (node.op == Op::kSqrt && last.real < 0) throw InputError("a negative number has no square root");
+  if ((node.op == Op::kLog || node.op == Op::kLog2) && last.real < 0)
+    throw InputError("a negative number has no logarithm");
+  if ((node.op == Op::kFloorDivide || node.op == Op::kRemainder) && last.real == 0)
+    throw InputError("// and % of floats cannot divide by 0");
+}
+
 // Copies the node at `place` and all that it needs. `copies` says where each node has gone.
 int copy_depth_first(const Graph& from, int place, std::vector<int>& copies, Graph& to) {
   if (copies[place] != kNowhere) return copies[place];
@@ -50,6 +62,7 @@ int count_needed(const Graph& graph, int result) {
 }  // namespace
 
 int Builder::add(const Node& node) {
+  require_domain(node, nodes_);
   if (const int same = simplified(node); same != kNowhere) return same;
   if (std::isnan(node.real)) throw InputError("the result is NaN");
   const Key key{node.op,
@@ -64,7 +77,8 @@ int Builder::add(const Node& node) {
   return entry->second;
 }
 
-// No rule here drops a load, because a call may give only the tensors that its functions name.
+// A call may give only the tensors that its functions' graphs read. No rule here drops a load, so that
+// fold_functions keeps them all. But a text's graph lacks a load under `** 0`, or in an unused definition.
 int Builder::simplified(const Node& node) {
   if (const auto constant = folded(node, nodes_)) return add(*constant);
   if (node.arity != 2) return kNowhere;

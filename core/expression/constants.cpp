@@ -53,6 +53,18 @@ std::optional<int64_t> of_ints(Op op, int64_t a, int64_t b) {
   }
 }
 
+// As in Python, both come from the exact remainder. A rounded quotient could be a whole number too large.
+double floor_remainder(double a, double b) {
+  const double rest = std::fmod(a, b);
+  if (rest == 0) return std::copysign(0.0, b);
+  return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+double floor_quotient(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return std::round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+}
+
 std::optional<float> of_floats(Op op, float a, float b) {
   switch (op) {
     case Op::kNegate: return -a;
@@ -62,6 +74,8 @@ std::optional<float> of_floats(Op op, float a, float b) {
     case Op::kSubtract: return a - b;
     case Op::kMultiply: return a * b;
     case Op::kDivide: return a / b;
+    case Op::kFloorDivide: return static_cast<float>(floor_quotient(double{a}, double{b}));
+    case Op::kRemainder: return static_cast<float>(floor_remainder(a, b));
     case Op::kMin: return std::min(a, b);
     case Op::kMax: return std::max(a, b);
     default: return std::nullopt;

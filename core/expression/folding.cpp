@@ -3,6 +3,7 @@
 #include "core/expression/builder.h"
 #include "core/expression/constants.h"
 #include "core/expression/key_bounds.h"
+#include "core/expression/printer.h"
 
 namespace attune {
 namespace {
@@ -19,11 +20,42 @@ expr::Builder builder_from(const expr::Graph& graph) {
 
 int result_of(const expr::Graph& graph) { return static_cast<int>(graph.size()) - 1; }
 
+// A conversion can take a function past a limit. The error then begins with `what`.
+Expression finished(const expr::Builder& builder, int result, const std::string& what) {
+  expr::Graph graph;
+  try {
+    graph = builder.finish(result);
+  } catch (const InputError& error) {
+    throw InputError(what + ": " + error.what());
+  }
+  return Expression::parse(expr::print_graph(graph), what);
+}
+
 Expression as_float(const Expression& function) {
   const expr::Graph& graph = function.graph();
   if (graph.back().type == Type::kFloat) return function;
   expr::Builder builder = builder_from(graph);
-  return Expression::of(builder.finish(builder.convert(result_of(graph), Type::kFloat)));
+  return finished(builder, builder.convert(result_of(graph), Type::kFloat), "score_mod");
+}
+
+// The parser makes `and` and `or` of numbers into a `where`. Here they become those of bools again, so that
+// the conjuncts of `t0_u8[b, k] and k <= p` can be folded.
+Expression as_bool(const Expression& function) {
+  const expr::Graph& graph = function.graph();
+  if (graph.back().type == Type::kBool) return function;
+  expr::Builder builder = builder_from(graph);
+  std::vector<int> truths;  // Whether each node is not 0.
+  const auto truth_of = [&](int place) {
+    const expr::Node& node = graph[place];
+    const auto truth = [&](int operand) { return truths[node.slots[operand]]; };
+    if (node.op == Op::kConvert && (node.type != Type::kInt || builder.type(node.slots[0]) == Type::kBool))
+      return truth(0);
+    if (node.op == Op::kWhere && truth(2) == truth(0)) return builder.apply(Op::kAnd, {truth(0), truth(1)});
+    if (node.op == Op::kWhere && truth(1) == truth(0)) return builder.apply(Op::kOr, {truth(0), truth(2)});
+    return builder.convert(place, Type::kBool);
+  };
+  for (int place = 0; place <= result_of(graph); ++place) truths.push_back(truth_of(place));
+  return finished(builder, truths.back(), "mask_mod");
 }
 
 void narrow(int& window, std::optional<int64_t> bound) {
@@ -54,7 +86,7 @@ class MaskFolder {
 
   Expression rest() {
     const int result = rest_of(result_of(graph_));
-    return result == result_of(graph_) ? problem_.mask_mod : Expression::of(builder_.finish(result));
+    return result == result_of(graph_) ? problem_.mask_mod : finished(builder_, result, "mask_mod");
   }
 
  private:
@@ -82,6 +114,7 @@ class MaskFolder {
 void fold_functions(Problem& problem) {
   if (problem.score_mod) problem.score_mod = as_float(problem.score_mod);
   if (problem.score_mod.text() == "score") problem.score_mod = {};
+  if (problem.mask_mod) problem.mask_mod = as_bool(problem.mask_mod);
   if (problem.mask_mod && !problem.has_block_map() && !problem.lists_tokens())
     problem.mask_mod = MaskFolder(problem).rest();
   if (problem.mask_mod.text() == "true") problem.mask_mod = {};

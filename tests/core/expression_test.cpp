@@ -61,7 +61,9 @@ TEST_CASE("a function has one text") {
                {"q ** -2", "x0=float(q);1.0/(x0*x0)"},
                {"2 ** -h", "exp2(float(-h))"},
                {"10 ** score", "exp2(score*log2(10.0))"},
-               {"exp(1)", "exp(1.0)"}});
+               {"exp(1)", "exp(1.0)"},
+               {"log(0) + sqrt(0)", "log(0.0)+sqrt(0.0)"},
+               {"unused = t0_f32[h]; score * t1_f32[h] ** 0", "score*1.0"}});
   CHECK_FALSE(parsed(""));
   CHECK(Expression().text().empty());
   CHECK(Expression().graph().empty());
@@ -79,6 +81,13 @@ TEST_CASE("constants follow Python's rules and precedence") {
                {"-7 % -3", "-1"},
                {"-6 % 3", "0"},
                {"7 / 2", "3.5"},
+               {"-7.5 // 2", "-4.0"},
+               {"-7.5 % 2", "0.5"},
+               {"7.5 % -2", "-0.5"},
+               {"1 // 0.1", "9.0"},
+               {"1 % 0.1", "0.09999999"},
+               {"-1 // inf", "-1.0"},
+               {"1 % inf", "1.0"},
                {"-2 ** 2", "-4"},
                {"2 ** 3 ** 2", "512"},
                {"2 ** -2", "0.25"},
@@ -155,6 +164,12 @@ TEST_CASE("a bad function is refused with the place and the cause") {
       {"1e39", "1e39 does not fit in a 32-bit float"},
       {"2k", "'2k' is not a decimal number"},
       {"inf - inf", "at character 5: the result is NaN"},
+      {"inf % 2", "at character 5: the result is NaN"},
+      {"score + sqrt(-1)", "at character 9: a negative number has no square root"},
+      {"log(1 - 2)", "a negative number has no logarithm"},
+      {"log2(-inf)", "a negative number has no logarithm"},
+      {"score + 1.0 % 0", "at character 13: // and % of floats cannot divide by 0"},
+      {"score // -0.0", "// and % of floats cannot divide by 0"},
       {"nan", "unknown name 'nan'"},
       {"q \xe2\x89\xa4 k", "at character 3: only printable ASCII"}};
   for (const auto& [text, message] : faults) CHECK_THROWS_WITH(parsed(text), Contains(message));
@@ -288,8 +303,22 @@ TEST_CASE("a Problem's name holds its functions") {
   CHECK(to_string(problem) == name);
   CHECK(parse_problem(name) == problem);
   CHECK_THROWS_WITH(parse_problem("mask_mod=q<"), "mask_mod: at the end: expected a value");
-  CHECK_THROWS_WITH(parse_problem("mask_mod=q&k"), Contains("mask_mod must give a bool"));
+  CHECK_THROWS_WITH(validate(Problem{.mask_mod = parsed("q&k")}), Contains("mask_mod must give a bool"));
   CHECK_THROWS_WITH(parse_problem("mask_mod=k<=q and score>0"), "mask_mod cannot use the score");
+}
+
+TEST_CASE("a Problem's errors name the function or the side of a block") {
+  const std::string longest = "q" + repeated("+q", expr::kMaxNodes - 1);
+  for (const std::string key : {"score_mod", "mask_mod"}) {
+    CHECK_THROWS_WITH(parse_problem(std::string(key).append("=").append(longest)),
+                      key + ": it has 257 values and operations, and the limit is 256");
+  }
+  CHECK_THROWS_WITH(parse_problem("block_queries=128"), "a block map needs block_keys too");
+  CHECK_THROWS_WITH(parse_problem("block_keys=128"), "a block map needs block_queries too");
+  CHECK_THROWS_WITH(parse_problem("block_queries=16,block_keys=64"),
+                    "block_queries must be from 32 to 1048576, not 16");
+  CHECK_THROWS_WITH(parse_problem("block_queries=64,block_keys=96"),
+                    "block_keys must be a power of two, not 96");
 }
 
 }  // namespace

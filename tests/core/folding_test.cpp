@@ -53,6 +53,17 @@ TEST_CASE("score_mod gives a float, and functions that change nothing are droppe
   CHECK(folded("score_mod=(score),mask_mod=1<2") == "causal=0");
 }
 
+TEST_CASE("a mask that gives a number keeps the keys for which it is not 0") {
+  CHECK(folded("mask_mod=t0_u8[b,k]") == "causal=0,mask_mod=bool(t0_u8[b,k])");
+  CHECK(folded("mask_mod=t0_u8[b,k] and k<=p") == "causal=1,mask_mod=bool(t0_u8[b,k])");
+  CHECK(folded("mask_mod=k<=p and t0_u8[b,k] and t1_f32[k] and p-k<9") ==
+        "causal=1,window_left=8,mask_mod=bool(t0_u8[b,k])&bool(t1_f32[k])");
+  CHECK(folded("mask_mod=t0_u8[b,k] or k<=p") == "causal=0,mask_mod=bool(t0_u8[b,k])|(k<=p)");
+  CHECK(folded("mask_mod=int(f0)") == "causal=0,mask_mod=bool(int(f0))");
+  CHECK(folded("mask_mod=q if h else k") == "causal=0,mask_mod=bool(where(bool(h),q,k))");
+  CHECK(folded("mask_mod=0.5") == "causal=0");
+}
+
 TEST_CASE("a conjunct that is shared without bound folds at once") {
   std::string text = "y0=(k<=p)&(h<2);";
   for (int count = 0; count < 100; ++count) {
