@@ -121,8 +121,9 @@ std::optional<std::string> why_past_limits(const Problem& problem, const Shape& 
 }
 
 std::optional<std::string> why_unsupported_everywhere(const Problem& problem) {
-  const bool fnuz = problem.kv_dtype() == fp8_dialect(Arch::kGfx942);
-  return why_unsupported(fnuz ? Arch::kGfx942 : Arch::kGfx950, problem);
+  const DataType fnuz = fp8_dialect(Arch::kGfx942);
+  const bool has_fnuz = problem.kv_dtype() == fnuz || problem.second_kv_dtype() == fnuz;
+  return why_unsupported(has_fnuz ? Arch::kGfx942 : Arch::kGfx950, problem);
 }
 
 Shape divide_heads(Shape shape, int ranks) {

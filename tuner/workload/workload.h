@@ -45,6 +45,9 @@ struct Deployment {
 
   // The sparse flags apply only to token lists, and second_pool only where there is one.
   void apply_sparse(Problem& problem) const {
+    if (sparse.second_pool == SecondPool::kNone)
+      throw InputError(
+          "--second-pool cannot be none here: it gives the type of the second pools that there are");
     SparseFlags flags = sparse;
     if (!problem.has_second_pool()) flags.second_pool.reset();
     if (problem.lists_tokens()) flags.apply(problem);

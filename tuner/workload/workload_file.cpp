@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bitset>
 #include <functional>
+#include <map>
 #include <set>
 
 #include "tuner/workload/csv.h"
@@ -19,8 +20,9 @@ namespace {
 // What both formats have in common: the workload so far, and the notes on it.
 class Collector {
  public:
-  Collector(std::string source, const Deployment& deployment)
-      : source_(std::move(source)), deployment_(deployment) {}
+  // With `claims_all`, no column that has one of our names is taken for the user's own.
+  Collector(std::string source, const Deployment& deployment, bool claims_all)
+      : source_(std::move(source)), deployment_(deployment), claims_all_(claims_all) {}
 
   const std::string& source() const { return source_; }
   void add(const WorkloadRow& row) { row.add_to(workload_, deployment_); }
@@ -50,10 +52,28 @@ class Collector {
     return column;
   }
 
+  // Whether the cell belongs in its row. If not, its column gets a note.
+  bool claims(std::string_view column, std::string_view cell) {
+    const Owner owner = claims_all_ ? Owner::kEither : owner_of(column, cell);
+    if (owner == Owner::kAttune) ours_.insert(column);
+    if (owner == Owner::kUser) users_.try_emplace(column, folded(cell).substr(0, 60));
+    return owner != Owner::kUser;
+  }
+
+  // Whether a cell that was left out must be a mistake: its column has our values too, or the file has lists.
+  bool left_out_a_mistake() const {
+    return std::ranges::any_of(
+        users_, [&](const auto& entry) { return ours_.contains(entry.first) || ours_.contains("sparse"); });
+  }
+
   Workload finish() {
     if (workload_.items().empty()) throw InputError(source_ + " has no shapes");
     for (const std::string& column : unknown_)
       note(fmt::format("the column '{}' is unknown, and was not used", column));
+    for (const auto& [column, cell] : users_) {
+      note(fmt::format("the column '{}' was taken for one of your own, since it holds '{}', and was not used",
+                       column, cell));
+    }
     if (unknown_.size() > kMaxUnknownColumns) note("any further unknown columns are not named");
     note_overridden_flags();
     return std::move(workload_);
@@ -95,8 +115,11 @@ class Collector {
 
   std::string source_;
   const Deployment& deployment_;
+  bool claims_all_;
   Workload workload_;
   std::set<std::string> unknown_;
+  std::set<std::string_view> ours_;
+  std::map<std::string_view, std::string> users_;  // With the first cell that shows it.
 };
 
 void require_columns(const std::vector<std::string_view>& columns) {
@@ -169,12 +192,13 @@ class CsvHeader {
     return known == columns_.size();
   }
 
-  void fill(WorkloadRow& row, CsvCells cells) const {
+  void fill(WorkloadRow& row, CsvCells cells, Collector& collector) const {
     size_t position = 0;
     bool overflows = false;
     for (size_t known = 0; !cells.empty(); ++position) {
       const std::string_view cell = cells.take();
-      if (const auto column = column_at(position, known)) row.set(*column, cell);
+      if (const auto column = column_at(position, known); column && collector.claims(*column, cell))
+        row.set(*column, cell);
       overflows |= position >= width_ && !is_blank(cell);
     }
     if (overflows || position < named_width_)
@@ -212,7 +236,7 @@ void read_csv_rows(std::string_view text, Collector& collector) {
         header.emplace(cells, collector);
       } else if (header && !is_blank_or_comment(cells) && !header->is_repeated_by(cells)) {
         row.clear();
-        header->fill(row, cells);
+        header->fill(row, cells, collector);
         collector.add(row);
       }
     });
@@ -235,15 +259,16 @@ class JsonRows : public JsonVisitor {
     if (in_list()) begin_row(value.type());
     if (!in_row() || !column_ || value.is_null()) return;
     at_row([&] {
-      if (value.is_string()) return row_.set(*column_, value.get_ref<const std::string&>());
+      if (value.is_string()) return set(value.get_ref<const std::string&>());
       // dump() is the slower.
-      row_.set(*column_, value.is_number_unsigned() ? fmt::to_string(value.get<uint64_t>()) : value.dump());
+      set(value.is_number_unsigned() ? fmt::to_string(value.get<uint64_t>()) : value.dump());
     });
   }
 
   void open(Json::value_t type) override {
     if (in_list()) begin_row(type);
-    if (in_row() && column_) {
+    if (in_row() && column_ &&
+        collector_.claims(*column_, type == Json::value_t::array ? "[...]" : "{...}")) {
       at_row(
           [&] { throw InputError(fmt::format("{} must be one value, not a list or an object", *column_)); });
     }
@@ -280,6 +305,10 @@ class JsonRows : public JsonVisitor {
     collector_.at(": shape ", rows_, read);
   }
 
+  void set(std::string_view cell) {
+    if (column_ && collector_.claims(*column_, cell)) row_.set(*column_, cell);
+  }
+
   void begin_row(Json::value_t type) {
     ++rows_;
     if (type != Json::value_t::object) at_row([] { throw InputError("it is not an object"); });
@@ -303,13 +332,18 @@ class JsonRows : public JsonVisitor {
 Workload read_workload(const std::filesystem::path& path, const Deployment& deployment) {
   const std::string text = read_text_file(path);
   const std::string start = folded(text.substr(0, 4096));
-  Collector collector(path.string(), deployment);
-  if (start.starts_with('[') || start.starts_with('{') || folded(path.extension().string()) == ".json") {
-    JsonRows(collector).read(text);
-  } else {
-    read_csv_rows(text, collector);
-  }
-  return collector.finish();
+  const auto read = [&](bool claims_all) {
+    Collector collector(path.string(), deployment, claims_all);
+    if (start.starts_with('[') || start.starts_with('{') || folded(path.extension().string()) == ".json") {
+      JsonRows(collector).read(text);
+    } else {
+      read_csv_rows(text, collector);
+    }
+    return collector;
+  };
+  Collector first = read(/*claims_all=*/false);
+  // A second reading names the mistake and its line.
+  return first.left_out_a_mistake() ? read(/*claims_all=*/true).finish() : first.finish();
 }
 
 }  // namespace attune

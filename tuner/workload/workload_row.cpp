@@ -45,7 +45,33 @@ std::string_view plain(std::string_view word) {
   return found != kSynonyms.end() ? found->second : word;
 }
 
+bool spells_off(std::string_view cell) { return plain(cell) == "0" || cell == "none"; }
+
+// Such as `alibi` or `17`.
+bool is_label(std::string_view function) {
+  return function != "score" &&
+         function.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.") == std::string_view::npos;
+}
+
 }  // namespace
+
+Owner owner_of(std::string_view column, std::string_view cell) {
+  // How our values begin, and the likely mistakes for them.
+  static const std::map<std::string_view, std::vector<std::string_view>> kStems = {
+      {"sparse", {"tok", "pag"}},
+      {"record", {"v3", "v4", "plain"}},
+      {"pass", {"for", "fwd", "bac", "bwd", "both"}},
+      {"score_mod", {}},
+      {"mask_mod", {}}};
+  const auto stems = kStems.find(column);
+  if (stems == kStems.end()) return Owner::kEither;
+  const std::string value = folded(cell);
+  if (value.empty() || (spells_off(value) && column != "pass")) return Owner::kEither;
+  const auto begins = [&](std::string_view stem) { return value.starts_with(stem); };
+  const bool is_ours =
+      column.ends_with("_mod") ? !is_label(value) : std::ranges::any_of(stems->second, begins);
+  return is_ours ? Owner::kAttune : Owner::kUser;
+}
 
 std::optional<std::string_view> known_column(std::string_view heading) {
   static const auto kColumns = [] {
@@ -153,16 +179,16 @@ Shape WorkloadRow::shape() const {
 
 bool WorkloadRow::is_backward() const { return get("pass", Pass::kForward) == Pass::kBackward; }
 
-Sparsity WorkloadRow::sparsity(Sparsity fallback) const {
-  return has("sparse") && plain(*find("sparse")) == "0" ? Sparsity::kNone : get("sparse", fallback);
-}
+bool WorkloadRow::is_off(std::string_view column) const { return has(column) && spells_off(*find(column)); }
 
 // What the other columns change. The flags that describe a cache do not apply to the backward pass.
 Problem WorkloadRow::starting_problem(const Deployment& deployment) const {
   if (has("problem")) return parse_problem(*find("problem"));
   Problem problem = deployment.problem();
   // Any mask that the row describes by itself is the whole mask.
-  problem.causal = !has("mask_mod") && get("block_keys", 0) == 0 && sparsity() != Sparsity::kTokens;
+  update_or_clear("sparse", problem.sparsity);
+  problem.causal =
+      (!has("mask_mod") || is_off("mask_mod")) && get("block_keys", 0) == 0 && !problem.lists_tokens();
   return is_backward() ? trained_problem(problem) : problem;
 }
 
@@ -183,7 +209,7 @@ void WorkloadRow::read_storage(Problem& problem, const Deployment& deployment) c
 }
 
 void WorkloadRow::read_lists(Problem& problem, const Deployment& deployment) const {
-  problem.sparsity = sparsity(problem.sparsity);
+  update_or_clear("sparse", problem.sparsity);
   if (has("second_pool")) {
     const std::string_view pool = plain(*find("second_pool"));
     problem.second_pool = pool == "0"   ? SecondPool::kNone
@@ -194,7 +220,7 @@ void WorkloadRow::read_lists(Problem& problem, const Deployment& deployment) con
   Deployment flags = has("problem") ? Deployment{} : deployment;
   if (has("record")) {
     flags.sparse.record.reset();
-    update("record", problem.record);
+    update_or_clear("record", problem.record);
   }
   if (has("second_pool") && plain(*find("second_pool")) != "1") flags.sparse.second_pool.reset();
   flags.apply_sparse(problem);
@@ -203,8 +229,8 @@ void WorkloadRow::read_lists(Problem& problem, const Deployment& deployment) con
 }
 
 void WorkloadRow::read_functions(Problem& problem) const {
-  update("score_mod", problem.score_mod);
-  update("mask_mod", problem.mask_mod);
+  update_or_clear("score_mod", problem.score_mod);
+  update_or_clear("mask_mod", problem.mask_mod);
   update("block_queries", problem.block_queries);
   update("block_keys", problem.block_keys);
 }

@@ -23,6 +23,11 @@ inline bool follows_from_mix(std::string_view column) {
 // The column that a heading names, if any: "Head Dim", "head-dim" and "headDim" are "head_dim".
 std::optional<std::string_view> known_column(std::string_view heading);
 
+// Release 0.1.0 ignored `record`, `sparse`, `pass`, `score_mod` and `mask_mod`, so a file may have a column
+// of its own by such a name. A cell shows whose it is, and one that is nearly a value of ours counts as ours.
+enum class Owner { kEither, kAttune, kUser };
+Owner owner_of(std::string_view column, std::string_view cell);
+
 class WorkloadRow {
  public:
   // Where ',' separates cells, '.' is surely the decimal point.
@@ -45,11 +50,16 @@ class WorkloadRow {
   void update(std::string_view column, Value& value) const {
     value = get(column, value);
   }
+  // The same, for a column in which 0 and none stand for the value's default.
+  template <class Value>
+  void update_or_clear(std::string_view column, Value& value) const {
+    value = is_off(column) ? Value{} : get(column, value);
+  }
+  bool is_off(std::string_view column) const;
   double number(std::string_view column, std::string_view cell, bool may_be_fraction) const;
 
   Shape shape() const;
   bool is_backward() const;
-  Sparsity sparsity(Sparsity fallback = Sparsity::kNone) const;
   Problem starting_problem(const Deployment& deployment) const;
   void read_storage(Problem& problem, const Deployment& deployment) const;
   void read_lists(Problem& problem, const Deployment& deployment) const;

@@ -42,6 +42,46 @@ TEST_CASE("a row with a mask of its own is not causal unless it says so") {
                     Contains(":2: score_mod: at character 1: unknown function 'sin'"));
 }
 
+TEST_CASE("0 and none turn a row's function, list or record off") {
+  const std::string off = GENERATE("0", "none", "False");
+  const Deployment flags{.sparse = {.record = KvRecord::kDeepSeekV4}};
+  for (const char* column : {"score_mod", "mask_mod", "sparse", "record", "second_pool"})
+    CHECK(row_problem(column, off) == paged("causal=1"));
+  CHECK(row_problem("v_in_k,sparse,record", "1,tokens," + off, flags) == paged("v_in_k=1,sparse=tokens"));
+  CHECK(row_problem("problem,mask_mod", "mask_mod=k<i0," + off) == parse_problem("head_dim=512"));
+}
+
+TEST_CASE("a file's own column may have the name of one that release 0.1.0 lacked") {
+  const std::string header = "batch,heads_q,heads_kv,seqlen_q,seqlen_kv,head_dim,",
+                    row = "\n8,16,1,1,2048,512,";
+  const auto [column, cell] = GENERATE(table<std::string, std::string>({{"record", "17"},
+                                                                        {"sparse", "0.5"},
+                                                                        {"sparse", "1"},
+                                                                        {"pass", "ok"},
+                                                                        {"score_mod", "alibi"},
+                                                                        {"mask_mod", "1"}}));
+  const Workload workload = workload_from(header + column + row + "0" + row + cell + row + cell);
+  CHECK(workload.items() == std::vector<WorkItem>{{paged("causal=1"), {8, 16, 1, 1, 2048}, 3}});
+  REQUIRE(workload.notes.size() == 1);
+  CHECK_THAT(workload.notes[0], Contains("the column '" + column + "' was taken for one of your own"));
+}
+
+TEST_CASE("a JSON file's own record may be any value") {
+  const std::string record = GENERATE("17", R"("a")", R"({"batch": 2})", "[1]");
+  const Workload workload = workload_from(R"([{"record": )" + record + R"(, "batch": 1, "heads_q": 2,
+      "heads_kv": 2, "seqlen_q": 9, "seqlen_kv": 9, "head_dim": 512}])");
+  CHECK(workload.has(paged("causal=1"), {1, 2, 2, 9, 9}));
+  CHECK_THAT(workload.notes.at(0), Contains("the column 'record' was taken for one of your own"));
+}
+
+TEST_CASE("a mistake in a column of ours is not taken for the file's own column") {
+  CHECK_THROWS_WITH(row_problem("sparse", "token"), Contains(":2: sparse must be one of"));
+  CHECK_THROWS_WITH(row_problem("record", "v3"), Contains(":2: record must be one of"));
+  CHECK_THROWS_WITH(row_problem("sparse,record", "tokens,fp8_ds_mla"), Contains(":2: record must be one of"));
+  CHECK_THROWS_WITH(row_problem("mask_mod", "causal\n8,16,1,1,2048,512,k<i0"),
+                    Contains(":2: mask_mod: at character 1: unknown name 'causal'"));
+}
+
 TEST_CASE("a row's lists and records come from its columns, and else from the flags") {
   const std::string lists = "v_in_k=1,sparse=tokens,";
   const Deployment flags{.sparse = {.record = KvRecord::kDeepSeekV4, .flash_mla_lse = true}};
@@ -54,7 +94,7 @@ TEST_CASE("a row's lists and records come from its columns, and else from the fl
   CHECK(row_problem("sparse,page_size", "pages,128", flags) ==
         parse_problem("head_dim=512,kv=paged,page_size=128,causal=1,sparse=pages"));
   CHECK_THROWS_WITH(row_problem("sparse,causal", "tokens,1"), Contains("cannot go with a causal mask"));
-  CHECK_THROWS_WITH(row_problem("sparse", "1"), Contains("sparse must be one of none, tokens, pages"));
+  CHECK_THROWS_WITH(row_problem("sparse", "page"), Contains("sparse must be one of none, tokens, pages"));
 }
 
 TEST_CASE("training takes a row's functions, and leaves out its lists") {
@@ -136,6 +176,16 @@ TEST_CASE("DeepSeek V4's layers read a window, and a second pool by their compre
   CHECK_FALSE(two_dialects.layers.at(0).problem.has_second_pool());
   CHECK(two_dialects.layers.at(1).problem.kv_dtype() == DataType::kE4m3fnuz);
   CHECK(two_dialects.layers.at(1).problem.second_kv_dtype() == DataType::kE4m3fn);
+
+  const Model second_fnuz =
+      model_from(keys + kinds, {.sparse = {KvRecord::kDeepSeekV4, SecondPool::kE4m3fnuz}});
+  CHECK(second_fnuz.layers.at(1).problem.second_kv_dtype() == DataType::kE4m3fnuz);
+  for (const Layer& layer : second_fnuz.layers) CHECK(layer.unsupported.empty());
+
+  const Deployment none{.sparse = {.second_pool = SecondPool::kNone}};
+  CHECK_THROWS_WITH(model_from(keys + kinds, none), Contains("--second-pool cannot be none"));
+  CHECK_THROWS_WITH(row_problem("v_in_k,sparse,second_pool", "1,tokens,1", none),
+                    Contains("--second-pool cannot be none"));
 }
 
 TEST_CASE("MiniMax M3's sparse layers read lists of pages of the indexer's size") {
