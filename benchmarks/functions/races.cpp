@@ -13,7 +13,7 @@ constexpr int kTopKeys = 2048;
 
 // The cap is that of the built-in softcap's Bench, and i0 is 0.
 Entrant with_functions(const std::string& name, const std::string& keys, const Shape& shape) {
-  const Problem problem = canonical(parse_problem(keys));
+  const Problem problem = parse_problem(keys);
   FunctionValues values(problem);
   if (problem.score_mod) values.floats[0] = scalar_features().front().samples.back();
   values.ints[0] = 0;
@@ -53,8 +53,7 @@ Race block_map_against_dense(int heads_kv) {
 // Each query is a sequence, with a list of its own. With no `pool_slots`, no two lists share a token.
 Entrant top_keys(const std::string& name, const std::string& keys, int64_t pool_slots = 0) {
   return {name,
-          canonical(parse_problem(
-              "head_dim=576,head_dim_v=512,v_in_k=1,kv=paged,page_size=64,sparse=tokens," + keys)),
+          parse_problem("head_dim=576,head_dim_v=512,v_in_k=1,kv=paged,page_size=64,sparse=tokens," + keys),
           {.pool_slots = pool_slots}};
 }
 

@@ -61,7 +61,7 @@ struct Request {
 std::vector<Problem> problems_named(const std::string& word, Arch arch) {
   std::smatch parts;
   if (!std::regex_match(word, parts, std::regex("(functions|gradients|lists):([0-9]+)(-([0-9]+))?")))
-    return {canonical(parse_problem(word))};
+    return {parse_problem(word)};
   std::vector<Problem> problems;
   for (int seed = std::stoi(parts[2]); seed <= std::stoi(parts[parts[4].matched ? 4 : 2]); ++seed) {
     const Pass pass = parts[1] == "gradients" ? Pass::kBackward : Pass::kForward;

@@ -10,8 +10,7 @@ using Catch::Contains;
 // A call of two sequences with 4/2 heads. Its arrays are never read, so all have one address.
 class Described {
  public:
-  explicit Described(const char* problem)
-      : plan_(plan_desc(canonical(parse_problem(problem)), {2, 4, 2, 1, 1})) {
+  explicit Described(const char* problem) : plan_(plan_desc(parse_problem(problem), {2, 4, 2, 1, 1})) {
     call.q.data = call.kv.k.data = memory.data();
   }
 

@@ -38,7 +38,7 @@ TEST_CASE("both templates have a default for every supported problem") {
 TEST_CASE("both templates have a default for functions, block maps and lists") {
   for (Arch arch : {Arch::kGfx942, Arch::kGfx950, Arch::kSm90a}) {
     const auto expect_defaults = [&](const std::string& name) {
-      const Problem problem = canonical(parse_problem(name));
+      const Problem problem = parse_problem(name);
       INFO(to_string(arch) << " " << name);
       CHECK_FALSE(candidate_schedules(arch, problem, Template::kPrefill).empty());
       CHECK_FALSE(candidate_schedules(arch, problem, Template::kDecode).empty());
