@@ -20,6 +20,8 @@ _PHRASES = {
     r"the number of queries": "the number of queries that {cu_seqlens_q} gives",
     r"the number of keys": "the number of keys that {lengths} gives",
     r"the page id at (\[\d+\])": r"its entry \1 in {page_ids}",
+    r"the length of its second list": "the length that {second_lengths} gives",
+    r"the entry (\[\d+\]) of its second list": r"its entry \1 in {second_lists}",
 }
 
 

@@ -147,7 +147,10 @@ def flash_mla_with_kvcache(
     require(not causal, "causal cannot go with indices; list only the keys that each query may see")
     options["token_lists"] = _lists("indices", indices, q)
     options["seqlens_k"] = _lengths("topk_length", topk_length, q)
-    options["index_names"] = "seqlens_k=topk_length token_lists=indices"
+    options["index_names"] = (
+        "seqlens_k=topk_length token_lists=indices "
+        "second_lengths=extra_topk_length second_lists=extra_indices_in_kvcache"
+    )
     if is_fp8_kvcache:
         options["record"] = _record_of(k_cache)
     else:

@@ -1,6 +1,7 @@
 """Token lists and page lists through `attention`. test_flash_mla.py has the records and the second pool."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,16 @@ def test_the_index_check_reports_what_is_past_a_list_or_the_pool_and_no_padding(
         assert_right(out, None, attend_dense(q, *(listed(pool, lists) for pool in pools)))
         with pytest.raises(RuntimeError, match=r"sequence 1: .*seqlens_k.* is 31"):
             attune.attention(q, *pools, token_lists=lists, seqlens_k=ints([30, 31]))
+
+
+def test_the_check_names_the_second_list(pools):
+    q, lists, (k, _) = randn(1, 1, 4, 64), ints([[0, 1, 2]]), pools
+    call = partial(attune.attention, q, k, k[..., :32], token_lists=lists, second_pool=k[:1])
+    with attune.configure(check_indices=True):
+        with pytest.raises(RuntimeError, match=r"its entry \[2\] in second_lists is 99"):
+            call(second_lists=ints([[0, -1, 99]]))
+        with pytest.raises(RuntimeError, match="the length that second_lengths gives is 4"):
+            call(second_lists=lists, second_lengths=ints([4]))
 
 
 def test_bad_arguments_are_refused_by_name(pools):
