@@ -38,14 +38,12 @@ void add_functions(std::vector<Race>& all, const std::string& step, const std::s
                   entrant("softcap(score,f0)", "causal=1,score_mod=softcap(score,f0)")}});
 }
 
-Race block_map_against_dense(int heads_kv) {
+Race block_map_against_dense(const Shape& shape) {
   constexpr double kShare = 0.15;
   const Problem problem{.block_queries = 128, .block_keys = 128};
-  Shape shape = kPrefill;
-  shape.heads_kv = heads_kv;
   FunctionValues values(problem);
   values.block_map = block_map_keeping(problem, shape, kShare);
-  return {fmt::format("block map, {}/{} heads", shape.heads_q, heads_kv),
+  return {fmt::format("block map, {} tokens, {}/{} heads", shape.seqlen_q, shape.heads_q, shape.heads_kv),
           shape,
           {{"dense", {}}, {"15% of the blocks", problem, {.functions = values}, kShare}}};
 }
@@ -63,7 +61,8 @@ std::vector<Race> races(Arch arch) {
   std::vector<Race> all;
   add_functions(all, "prefill", "", kPrefill);
   add_functions(all, "decode", "kv=paged,page_size=16,", kDecode);
-  for (int heads_kv : {16, 4}) all.push_back(block_map_against_dense(heads_kv));
+  for (const Shape& shape : {kPrefill, Shape{2, 16, 4, 8192, 8192}, Shape{1, 16, 4, 16384, 16384}})
+    all.push_back(block_map_against_dense(shape));
 
   const std::string fp8 = to_string(fp8_dialect(arch));
   for (int batch : {64, 256}) {
