@@ -23,6 +23,8 @@ def fresh_compiler():
 @pytest.fixture
 def poisoned(monkeypatch):
     """The package's new results and gradients begin as NaN, so that a part that is not written shows."""
+    # The compiler lists Tensor's methods once in a process, and must find the real one.
+    torch._dynamo.trace_rules.get_tensor_method()
     new_empty = torch.Tensor.new_empty
 
     def new_poison(*arguments, **keywords):

@@ -67,8 +67,7 @@ def test_sparse_prefill():
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-def test_sparse_prefill_compiles(monkeypatch):
-    monkeypatch.undo()  # The compiler cannot trace the poisoning method.
+def test_sparse_prefill_compiles():
     inputs, compiled = prefill_inputs(), torch.compile(flash_mla_sparse_fwd, backend=BACKEND, fullgraph=True)
     assert_all_same_bits(compiled(*inputs), flash_mla_sparse_fwd(*inputs))
 

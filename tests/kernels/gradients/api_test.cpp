@@ -123,7 +123,10 @@ TEST_CASE("the check reports packed sequences that share rows, which the forward
 }
 
 TEST_CASE("a captured backward call reads dropout's seed at each replay, on a workspace that it has used") {
-  const auto wanted = [](const Kernel& kernel) { return kernel.problem.dropout; };
+  // A block map may hide the only block, and then no seed changes a gradient.
+  const auto wanted = [](const Kernel& kernel) {
+    return kernel.problem.dropout && !kernel.problem.has_block_map();
+  };
   for_each_kernel(wanted, [](const Gpu& gpu, const Kernel& kernel) {
     const Case spec{.heads_q = 2, .lengths = {{20, 30}}};
     Inputs inputs = make_inputs(kernel, spec);
