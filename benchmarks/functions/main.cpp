@@ -11,6 +11,8 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <functional>
+#include <random>
 #include <regex>
 #include <set>
 
@@ -30,7 +32,7 @@
 namespace attune {
 namespace {
 
-constexpr int kScreeningRounds = 3, kRounds = 15;
+constexpr int kScreeningRounds = 3, kRounds = 61;
 constexpr size_t kFinalists = 2;
 
 std::vector<Race> chosen_races(Arch arch, const std::regex& chosen) {
@@ -163,8 +165,11 @@ int time_races(const Gpu& gpu, const std::vector<Race>& all, const Pack& pack) {
   for (const Race& race : all) {
     std::deque<Runner> runners;
     for (const Entrant& entrant : race.entrants) runners.emplace_back(gpu, race.shape, entrant, pack);
+    // The clock depends on what ran just before, so each round has a new order.
+    std::vector<std::reference_wrapper<Runner>> order(runners.begin(), runners.end());
     for (int round = 0; round < kRounds && !gpu.info().simulated; ++round) {
-      for (Runner& runner : runners) runner.sample();
+      std::ranges::shuffle(order, std::mt19937(round));
+      for (Runner& runner : order) runner.sample();
     }
     for (const Runner& runner : runners) all_right &= runner.print(race.name, runners.front().time_us());
   }

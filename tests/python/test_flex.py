@@ -69,13 +69,14 @@ def assert_both_passes_right(qkv, score_mod, mask_mod, /, **options):
 
 
 @on_chips("variant", known_functions.VARIANTS, [known_functions.documents, known_functions.t5_table])
-def test_well_known_variants(variant, device, poisoned, fresh_compiler):
+def test_well_known_variants(variant, device, poisoned, fresh_compiler, monkeypatch):
     score_mod, mask_mod = variant(BATCH, HEADS, TOKENS)
     qkv, options = (
         inputs(heads_kv=1),
         {"block_mask": mask_mod and block_mask_of(mask_mod), "enable_gqa": True},
     )
     out, lse = assert_both_passes_right(qkv, score_mod, mask_mod, **options)
+    monkeypatch.undo()  # FlexAttention makes leaves with `new_empty`, which cannot be poisoned.
 
     def theirs(*qkv):
         out, aux = flex_attention(*qkv, score_mod, return_aux=AuxRequest(lse=True), **options)

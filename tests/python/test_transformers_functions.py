@@ -127,8 +127,9 @@ def test_a_checkpointed_layer_may_offload_its_mask(pinned):
 
     x = randn(2, 1, 20, 64).requires_grad_()
     (expected,) = torch.autograd.grad(layer(x, mask_of("chunks", 20, "sdpa")).sum(), x)
-    with torch.autograd.graph.save_on_cpu(pinned):
-        out = checkpoint(layer, x, mask_of("chunks", 20), use_reentrant=False)
+    mask = mask_of("chunks", 20)
+    with torch.autograd.graph.save_on_cpu(pinned), torch.device("cpu"):
+        out = checkpoint(layer, x, mask, use_reentrant=False)
     assert torch.equal(torch.autograd.grad(out.sum(), x)[0], expected)
 
 
