@@ -6,15 +6,18 @@
 //
 // REGEX keeps the rows whose "race: entrant" matches. Each row tries its templates' candidates, or with
 // --defaults only an untuned pack's, and the split counts of the two fastest. Its winner is checked against
-// the reference at full size.
+// the reference at full size. It is timed under a steady load, and then rested: after a pause, before the
+// power limit has lowered the clock.
 
 #include <fmt/format.h>
 
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <random>
 #include <regex>
 #include <set>
+#include <thread>
 
 #include "core/file.h"
 #include "core/pack.h"
@@ -32,7 +35,8 @@
 namespace attune {
 namespace {
 
-constexpr int kScreeningRounds = 3, kRounds = 61;
+constexpr int kScreeningRounds = 3, kRounds = 61, kRestedRounds = 5;
+constexpr std::chrono::milliseconds kRest(100);
 constexpr size_t kFinalists = 2;
 
 std::vector<Race> chosen_races(Arch arch, const std::regex& chosen) {
@@ -108,9 +112,14 @@ class Runner {
     }
     best_ = std::ranges::min(trials, {}, &Trial::median_us);
     if (!gpu.info().simulated) best_.samples_us.clear();
+    rested_ = best_;
   }
 
   void sample() { add_sample(best_); }
+  void sample_rested() {
+    std::this_thread::sleep_for(kRest);
+    add_sample(rested_);
+  }
   double time_us() const { return best_.median_us(); }
 
   // Returns whether the winner is right.
@@ -125,8 +134,8 @@ class Runner {
     const std::string share =
         peak ? fmt::format("{:.0f}%", kv_bytes_per_us / peak->terabytes_per_second / 1e4) : "";
     const Accuracy accuracy = check_sampled(gpu_, loaded_[index], shape_, splits);
-    fmt::print("| {}: {} | {:.1f} | {:.1f} | {:.3f} | {:.0f} | {:.0f} | {} | {}, {} |{}\n", race,
-               entrant_.name, default_us_, time_us(), time_us() / first_us,
+    fmt::print("| {}: {} | {:.1f} | {:.1f} | {:.1f} | {:.3f} | {:.0f} | {:.0f} | {} | {}, {} |{}\n", race,
+               entrant_.name, default_us_, time_us(), rested_.median_us(), time_us() / first_us,
                entrant_.pair_share * cost.flops / time_us() / 1e6, kv_bytes_per_us / 1e3, share,
                loaded_[index].kernel().schedule, describe_splits(splits),
                accuracy.passed() ? "" : " WRONG: " + accuracy.failure);
@@ -150,7 +159,7 @@ class Runner {
   const Entrant& entrant_;
   std::deque<LoadedKernel> loaded_;
   Bench bench_;
-  Trial best_;
+  Trial best_, rested_;
   double default_us_ = 0;
 };
 
@@ -158,9 +167,10 @@ int time_races(const Gpu& gpu, const std::vector<Race>& all, const Pack& pack) {
   fmt::print("{}: every time is {}.\n\n", gpu.info().model,
              gpu.info().simulated ? "an estimate" : "measured");
   fmt::print(
-      "| case | default, us | best, us | over the first | TFLOP/s | GB/s of KV | of the bandwidth | best "
+      "| case | default, us | best, us | rested, us | over the first | TFLOP/s | GB/s of KV | of the "
+      "bandwidth | best "
       "schedule |\n");
-  fmt::print("|---|---|---|---|---|---|---|---|\n");
+  fmt::print("|---|---|---|---|---|---|---|---|---|\n");
   bool all_right = true;
   for (const Race& race : all) {
     std::deque<Runner> runners;
@@ -170,6 +180,9 @@ int time_races(const Gpu& gpu, const std::vector<Race>& all, const Pack& pack) {
     for (int round = 0; round < kRounds && !gpu.info().simulated; ++round) {
       std::ranges::shuffle(order, std::mt19937(round));
       for (Runner& runner : order) runner.sample();
+    }
+    for (int round = 0; round < kRestedRounds && !gpu.info().simulated; ++round) {
+      for (Runner& runner : runners) runner.sample_rested();
     }
     for (const Runner& runner : runners) all_right &= runner.print(race.name, runners.front().time_us());
   }
