@@ -125,6 +125,16 @@ Value KeyBlocks::first_key_of_candidate(Value candidate) const {
   return candidate * keys_per_block_;
 }
 
+Value KeyBlocks::stand_in(Value key) const {
+  const Value in_window = max(key, keys.begin);
+  if (problem_.sink_tokens == 0) return in_window;
+  if (!problem_.lists_pages()) return select(key < problem_.sink_tokens, key, in_window);
+  // Only the key's own page is known to be listed, and another may hold anything.
+  const Value is_before_window = key < keys.begin - keys.begin % problem_.page_size;
+  return select((key < problem_.sink_tokens) | is_before_window, min(key, problem_.sink_tokens - 1),
+                in_window);
+}
+
 KeyBlock KeyBlocks::at(Value block) const {
   if (!set_) return {block};
   const BlockSet::Member member = (*set_)[block];

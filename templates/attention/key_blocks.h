@@ -37,6 +37,8 @@ class KeyBlocks {
   KeyBlock at(Value block) const;
   Value first_key(const KeyBlock& block) const;
   Value first_key(Value block) const { return first_key(at(block)); }
+  // The key itself, or one that may be read if it lies between the sink tokens and `keys`.
+  Value stand_in(Value key) const;
   Value any() const { return begin < end; }
 
   Value begin, end;

@@ -60,12 +60,7 @@ RowSource kv_source(const WorkItem& work) {
     };
     source.last_page = argument(b, &KernelArgs::last_page);
   }
-  if (has_left_bound(problem)) {
-    source.past_gap = [&](Value key) {
-      const Value in_window = max(key, work.blocks.keys.begin);
-      return problem.sink_tokens > 0 ? select(key < problem.sink_tokens, key, in_window) : in_window;
-    };
-  }
+  if (has_left_bound(problem)) source.past_gap = [&](Value key) { return work.blocks.stand_in(key); };
   if (problem.key_mask) {
     source.is_kept = [&](Value key) {
       return b.load(ir::kI8, step(key_mask_of(sequence.index), sequence.first_column + key, 1)).to(ir::kI32);

@@ -37,7 +37,7 @@ struct RowSource {
   // The rest are optional. This one gives the address of the i32 id of the page that holds a row.
   std::function<Value(Value row)> page_entry;
   Value last_page;  // It goes with page_entry, and stands in for any id outside the pool.
-  // The row itself, or a later one if it lies in a gap that must not be read.
+  // The row itself, or another if it lies in a gap that must not be read.
   std::function<Value(Value row)> past_gap;
   // An i32 that is 0 if the row may hold anything. A stream that sums over rows gets zeros in its place.
   std::function<Value(Value row)> is_kept;

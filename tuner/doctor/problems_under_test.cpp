@@ -127,6 +127,8 @@ void add_functions_and_lists(List& list, Arch arch) {
   add(std::string(kInvariantFunctions) + ",kv=paged,page_size=16,block_queries=32,block_keys=64");
   add("head_dim=16,score_mod=x=float(k-p//2);score+x//f0%2.0+x%f0/f0");
   add("head_dim=48,head_dim_v=48,kv=paged,page_size=64,causal=1,sparse=pages");
+  add("head_dim=48,kv=paged,page_size=32,layout=vectorized,causal=1,window_left=40,sink_tokens=4,sparse="
+      "pages");
   add("head_dim=48,head_dim_v=32,v_in_k=1,kv=paged,sparse=tokens,second_pool=same,numerics=invariant");
 
   // DeepSeek V3.2's decode and prefill, and V4's, whose pools on gfx942 are in both dialects.
