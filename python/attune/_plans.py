@@ -56,6 +56,13 @@ def _command_for(arch: str, problem: str) -> Path:
     )
 
 
+def may_serve_mask_functions() -> bool:
+    """A pack holds its problems' names as plain text."""
+    if settings.generate and find_command():
+        return True
+    return any(b"mask_mod=" in pack.read_bytes() for pack in settings.packs)
+
+
 def _generated_pack(device: Device, problem: str) -> LoadedPack:
     if not settings.generate or (device.name, problem) not in _packs:
         arch = _native.device_arch(device.name)

@@ -197,6 +197,26 @@ def test_a_compiled_packed_mask_has_overlays_by_position_and_spans_by_index(fres
     assert torch.equal(torch.compile(make("attune"), backend="eager", fullgraph=True)(), make("sdpa")())
 
 
+@needs_command
+@pytest.mark.parametrize(("problem", "is_dense"), [("bias=16-bit", True), ("mask_mod=k%2==0", False)])
+def test_a_compiled_packed_mask_is_dense_if_no_function_can_be_had(
+    problem, is_dense, tmp_path, fresh_compiler
+):
+    config, pack = LlamaForCausalLM.config_class(attn_implementation="attune"), tmp_path / "one.pack"
+    embeds, positions = torch.zeros(1, 11, 1), packed(4, 7)[1]
+
+    def gives_tensor():
+        return isinstance(
+            masking_utils.create_causal_mask(config, embeds, None, None, positions), torch.Tensor
+        )
+
+    subprocess.run(
+        [COMMAND, "pack", "--arch=gfx950", f"--problem=head_dim=64,{problem}", "-o", pack], check=True
+    )
+    with attune.configure(pack=pack, generate=False):
+        assert torch.compile(gives_tensor, backend="eager", fullgraph=True)() == is_dense
+
+
 @pytest.mark.parametrize("overlay", [False, True])
 def test_a_compiled_model_keeps_packed_positions_apart(overlay, calls, fresh_compiler, monkeypatch):
     if overlay:

@@ -16,6 +16,8 @@ from torch.nn.functional import pad
 from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
 
+from attune._plans import may_serve_mask_functions
+
 _preprocess = masking_utils._preprocess_mask_arguments
 # Some models pass them by name, and the cache's name depends on the version of Transformers.
 _FIRST_PARAMETERS = list(inspect.signature(_preprocess).parameters)[:5]
@@ -79,12 +81,19 @@ def _find_starts(positions: Tensor, cached: int | Tensor, keys: int) -> Tensor |
     return (begins * torch.arange(keys, device=begins.device)).cummax(1).values
 
 
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def _has_function_kernels() -> bool:
+    """A compiled call cannot turn to a dense bias once it finds its kernel missing."""
+    return may_serve_mask_functions()
+
+
 def _takes_over_packing(config: Any) -> bool:
     """Transformers would put the sequences in the mask function, which cannot be traced in a compiled model.
 
     Chunks stay there, since they count from each sequence's positions.
     """
-    return torch.compiler.is_compiling() and getattr(config, "attention_chunk_size", None) is None
+    has_chunks = getattr(config, "attention_chunk_size", None) is not None
+    return torch.compiler.is_compiling() and not has_chunks and _has_function_kernels()
 
 
 def _carrier(origin: MaskOrigin, inputs_embeds: Tensor, keys: int) -> Tensor:
