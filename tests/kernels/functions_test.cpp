@@ -43,7 +43,8 @@ TEST_CASE("a function of p and k gives the same bits in prefill and decode, with
 TEST_CASE("a long sequence has more blocks or listed pages than a wave has bits for") {
   const auto kind_of = [](const Problem& problem) -> std::optional<Problem> {
     if (problem.head_dim > 64 || (!problem.has_block_map() && !problem.lists_pages())) return std::nullopt;
-    return Problem{.sparsity = problem.sparsity};
+    return Problem{.sink_tokens = problem.lists_pages() ? problem.sink_tokens : 0,
+                   .sparsity = problem.sparsity};
   };
   for_each_kernel(one_for_each(kind_of), [](const Gpu& gpu, const Kernel& kernel) {
     Inputs inputs(kernel.problem, 1, 1, {{1, 2100 * kernel.keys_per_block + 7}});
@@ -56,6 +57,12 @@ TEST_CASE("a long sequence has more blocks or listed pages than a wave has bits 
     HostArray& chosen = lists ? inputs.page_lists = {expr::Element::kI32, {1, 1, count}, -1}
                               : inputs.functions.block_map = {expr::Element::kU8, {1, 1, 1, count}, 0};
     for (int index = count - 1; index >= 0; index -= 97) chosen.values[index] = lists ? index : 1 + index % 2;
+    // With so long a list the sink tokens and the window's first key must be finite, and unlisted ones are
+    // not.
+    if (lists && kernel.problem.sink_tokens > 0) {
+      for (int key : {0, inputs.shape().seqlen_kv - 1 - kernel.problem.window_left})
+        chosen.values[key / size] = key / size;
+    }
     expect_right(compare(inputs, run(gpu, kernel, inputs, {}, 3)));
   });
 }
