@@ -1,6 +1,10 @@
 // The part of a call from `captures` on, validated and turned into FeatureArgs.
 #pragma once
 
+#include <array>
+#include <cstring>
+#include <span>
+
 #include "core/feature_args.h"
 #include "runtime/call.h"
 
@@ -18,9 +22,9 @@ void with_feature_args(const Description& plan, const Call& call, Args& args, co
     return;
   }
   // The usual case, in which a launch should not pay for a check of each field.
-  static constexpr Call kZero{};
-  constexpr size_t kFirst = offsetof(Call, captures);
-  if (std::memcmp(&call.captures, &kZero.captures, sizeof(Call) - kFirst) != 0) feature_args(plan, call);
+  static constexpr std::array<std::byte, sizeof(Call) - offsetof(Call, captures)> kZeros{};
+  const auto own = std::as_bytes(std::span(&call, 1)).last<kZeros.size()>();
+  if (std::memcmp(own.data(), kZeros.data(), kZeros.size()) != 0) feature_args(plan, call);
   use(args);
 }
 

@@ -60,8 +60,8 @@ TEST_CASE("a long sequence has more blocks or listed pages than a wave has bits 
     // With so long a list the sink tokens and the window's first key must be finite, and unlisted ones are
     // not.
     if (lists && kernel.problem.sink_tokens > 0) {
-      for (int key : {0, inputs.shape().seqlen_kv - 1 - kernel.problem.window_left})
-        chosen.values[key / size] = key / size;
+      for (int page : {0, (inputs.shape().seqlen_kv - 1 - kernel.problem.window_left) / size})
+        chosen.values[page] = page;
     }
     expect_right(compare(inputs, run(gpu, kernel, inputs, {}, 3)));
   });
