@@ -23,7 +23,7 @@ void with_feature_args(const Description& plan, const Call& call, Args& args, co
   }
   // The usual case, in which a launch should not pay for a check of each field.
   static constexpr std::array<std::byte, sizeof(Call) - offsetof(Call, captures)> kZeros{};
-  const auto own = std::as_bytes(std::span(&call, 1)).last<kZeros.size()>();
+  const auto own = std::as_bytes(std::span(&call, 1)).last(kZeros.size());
   if (std::memcmp(own.data(), kZeros.data(), kZeros.size()) != 0) feature_args(plan, call);
   use(args);
 }
