@@ -44,12 +44,13 @@ _TRACED_TYPES = {
 
 
 def _check_call(q: Tensor, v: Tensor, options: Options) -> None:
-    for name in options:
+    for name, value in options.items():
         if name not in _operators.OPTIONS:
             raise TypeError(f"attune: attention has no option {name!r}")
-    for name, (types, wanted) in _TRACED_TYPES.items():
-        if not isinstance(options.get(name), (*types, type(None))):
-            raise TypeError(f"attune: {name} must be {wanted}")
+        if name in _TRACED_TYPES and value is not None:
+            types, wanted = _TRACED_TYPES[name]
+            if not isinstance(value, types):
+                raise TypeError(f"attune: {name} must be {wanted}")
     require(q.dim() >= 3 and v.dim() >= 3, "q, k and v need axes for tokens, heads and channels")
 
 

@@ -165,7 +165,8 @@ def differentiable(
     for place in _LIST_PLACES:
         # PyTorch would take an empty list for one of tensors, and want a list for its gradient.
         # It is copied, since the caller may change it before the backward pass.
-        values[place] = list(cast(Sequence[object], values[place] or ())) or None
+        given: Any = values[place]
+        values[place] = list(given) if given else None
     # Every argument costs time, in both passes.
     while values and values[-1] is None:
         values.pop()

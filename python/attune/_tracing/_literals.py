@@ -47,9 +47,9 @@ def _literals_by_offset(code: CodeType) -> dict[int, list[object]]:
             on_stack.append((depth, operand))
         elif instruction.opname.startswith("LOAD_FAST"):
             # From Python 3.13 on, one instruction may load two.
-            for below, name in enumerate(reversed(operand) if isinstance(operand, tuple) else [operand]):
-                on_stack += [(depth - below, literal) for literal in in_variables.get(name, ())]
-            on_stack.sort(key=lambda entry: entry[0])
+            names = operand if isinstance(operand, tuple) else (operand,)
+            for place, name in enumerate(names, depth + 1 - len(names)):
+                on_stack += [(place, literal) for literal in in_variables.get(name, ())]
         elif instruction.opname in _PREPARATIONS:
             passed_on = list(taken)
         elif instruction.opname == "STORE_FAST":
